@@ -1,11 +1,13 @@
+from uuid import UUID
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from schemas.campaign import Terms
+from schemas.campaign import Campaign, Terms
 from schemas.documents import documents
-from schemas.errors import UserError
+from schemas.errors import UserError, explain
 from schemas.settings import Settings, load_settings
 from schemas.values import format_duration, parse_duration, printable
 from tests.support.servers import ROOT
@@ -51,6 +53,41 @@ def test_bad_terms_name_their_field(terms):
         Terms(**{"arms": ["A"]} | terms)
 
 
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"arms": []}, "arms: must list at least 1"),
+        ({"arms": list(range(2001))}, "arms: must list at most 2000"),
+        ({"arms": "hunter2"}, "arms: must be a list, in square brackets"),
+        ({"holdout": 5}, "holdout: must be at most 1"),
+        ({"holdout": -0.1}, "holdout: must be at least 0"),
+        ({"holdout": "hunter2"}, "holdout: must be a number"),
+        ({"window": "31d"}, "window: must be between 1ms and 30d"),
+        ({"paused": ["{x}"]}, "paused: '{x}' is not one of the arms"),
+        ({"windw": "hunter2"}, "windw: is not a known key; check its spelling"),
+        (
+            {"policy": "hunter2"},
+            "policy: must be 'adaptive', 'thompson', 'ucb', 'kl-ucb' or 'uniform'",
+        ),
+    ],
+)
+def test_limits_are_refused_in_plain_words(terms, message):
+    with pytest.raises(ValidationError) as raised:
+        Terms(**{"arms": ["A"]} | terms)
+    assert explain(raised.value) == message
+
+
+def test_an_error_without_words_of_our_own_does_not_borrow_any():
+    with pytest.raises(ValidationError) as raised:
+        TypeAdapter(UUID).validate_python("hunter2")
+    assert explain(raised.value) == "is not valid"
+
+
+def test_a_stored_definition_keeps_the_outer_spaces_of_its_names():
+    stored = Campaign.model_validate_json('{"name": " a ", "arms": ["A", "A "], "generation": 1}')
+    assert (stored.name, stored.revised().arms) == (" a ", ["A", "A "])
+
+
 names = st.text(alphabet="a{}:%7BDshown", min_size=1)
 
 
@@ -88,7 +125,12 @@ def test_a_flag_beats_the_environment_which_beats_a_secret_file(monkeypatch, tmp
         ("KAFKA_PASSWORD", "hunter2", "go together"),
         ("IMPRESSION_FIELDS", '{"id": "a"}', "impression_id"),
         ("FEEDBACK_TOPIC", "adbandit.impressions", "five different names"),
-        ("NAMESPACE", "a{b}", "ADBANDIT_NAMESPACE"),
+        ("NAMESPACE", "a{b}", "ADBANDIT_NAMESPACE: must be 1 to 200 letters, digits"),
+        ("PARTITIONS", "0", "ADBANDIT_PARTITIONS: must be at least 1$"),
+        ("HTTP_PORT", "70000", "ADBANDIT_HTTP_PORT: must be at most 65535$"),
+        ("HTTP_PORT", "hunter2", "ADBANDIT_HTTP_PORT: must be a whole number$"),
+        ("CREATE_TOPICS", "hunter2", "must be true or false$"),
+        ("KAFKA_CA_FILE", "hunter2", "must name a file that exists$"),
         ("START_FROM", "yesterday", "earliest"),
     ],
 )

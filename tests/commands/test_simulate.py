@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.servers import ROOT
 from tests.support.world import run_command
 
 SCENARIO = """
@@ -31,6 +32,28 @@ def test_a_click_file_is_scored_against_its_best_ad(tmp_path):
     done = run_command("simulate", file, "--policy", "ucb", "--runs", 1, "--batch", 10, "--json")
     result = json.loads(done.stdout)["policies"]["ucb"]
     assert (result["clicks"], result["lost_clicks"]) == (5, 5)
+
+
+def test_a_skipped_column_is_noted_apart_from_the_result():
+    done = run_command(
+        "simulate", ROOT / "tests/inputs/viewer-id-column.csv", "--runs", 1, "--json"
+    )
+    assert list(json.loads(done.stdout)["policies"]["ucb"]["shown"]) == ["Red", "Blue", "Green"]
+    assert done.stderr.count("'user_id', is skipped") == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("ticks = 20", "ticks = 0", "ticks: must be at least 1"),
+        ("ticks = 20", "", "ticks: is missing"),
+        ("sigma = 1", "sigma = 0", "sigma: must be more than 0"),
+        ('"lognormal"', '"normal"', "delay: 'kind' must be one of 'exponential', 'lognormal'"),
+    ],
+)
+def test_a_scenario_is_refused_in_plain_words(tmp_path, old, new, message):
+    (file := tmp_path / "s.toml").write_text(SCENARIO.replace(old, new))
+    assert run_command("simulate", file, status=1).stderr.endswith(f"{message}\n")
 
 
 def test_a_misspelt_key_is_named(tmp_path):

@@ -1,14 +1,19 @@
 """Campaigns from a TOML file: what the file asks for, and how that differs from what runs."""
 
 import tomllib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from adbandit.names import tidy
 from schemas.campaign import Campaign, Terms
 from schemas.errors import UserError, explain
 from schemas.values import Name
+from worker.campaigns import lost_campaign
+
+Finder = Callable[[str], Campaign | None]
 
 
 class _File(BaseModel):
@@ -17,13 +22,69 @@ class _File(BaseModel):
     campaigns: dict[Name, Terms]
 
 
-def read_campaign_file(path: Path) -> dict[str, Terms]:
+def read_campaign_file(path: Path, find: Finder = lambda _: None) -> dict[str, Terms]:
+    """`find` gives the stored campaign of a name, whose own spelling of names is respected."""
+    if not path.exists():
+        raise UserError(f"{path}: there is no such file")
     try:
-        return _File.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig"))).campaigns
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"{path}: a TOML file must be saved as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: {error}") from None
+
+    if isinstance(tables := content.get("campaigns"), dict):
+        content["campaigns"] = tidied = {}
+        for typed, table in tables.items():
+            name = tidy(typed, find)
+            if name in tidied:
+                raise UserError(f"{path}: the campaign {name!r} is listed twice")
+            tidied[name] = _with_tidy_arms(name, table, find)
+    try:
+        return _File.model_validate(content).campaigns
     except ValidationError as error:
         raise UserError(f"{path}: {explain(error)}") from None
+
+
+def _with_tidy_arms(name: str, table: Any, find: Finder) -> Any:
+    """Whatever has the wrong type is left as it is, for validation to name."""
+    if not isinstance(table, dict) or not isinstance(table.get("arms"), list):
+        return table
+
+    def is_stored(arm: str) -> bool:
+        campaign = find(name)
+        return campaign is not None and arm in campaign.arms
+
+    def tidy_each(arms: list[Any], is_known: Callable[[str], bool]) -> list[Any]:
+        return [tidy(arm, is_known) if isinstance(arm, str) else arm for arm in arms]
+
+    table = table | {"arms": tidy_each(table["arms"], is_stored)}
+    if isinstance(table.get("paused"), list):
+        table["paused"] = tidy_each(table["paused"], table["arms"].__contains__)
+    return table
+
+
+def running_campaigns(
+    wanted: Mapping[str, Terms], stored: Mapping[str, Campaign], published: Mapping[str, Campaign]
+) -> dict[str, Campaign]:
+    """Those of the wanted campaigns that exist. Raises if any of them could not be applied."""
+    running = {}
+    for name, terms in wanted.items():
+        copies = filter(None, (stored.get(name), published.get(name)))
+        current = max(copies, key=lambda copy: copy.version, default=None)
+        if not current or current.deleted:
+            continue
+        if name not in stored or stored[name].generation != current.generation:
+            raise lost_campaign(name)
+        try:
+            current.revised(**merged_terms(current, terms))
+        except ValidationError as error:
+            raise UserError(
+                f"campaigns.{name}: {explain(error)}, counting the arms that the campaign has "
+                "already, which are paused and kept if the file leaves them out"
+            ) from None
+        running[name] = current
+    return running
 
 
 def merged_terms(current: Campaign, wanted: Terms) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
+from pydantic import ValidationError
 from rich.console import Group, RenderableType
 from rich.live import Live
 
@@ -13,7 +14,7 @@ from producer.click_file import ClickFile
 from producer.link import Link
 from producer.replay import Pacing, Replay, Score
 from schemas.campaign import DEFAULT_POLICY, Campaign, PolicyName, Terms
-from schemas.errors import UnavailableError, UserError
+from schemas.errors import UnavailableError, UserError, explain
 from worker.campaigns import Campaigns
 from worker.kafka.python_support import sorted_errors
 from worker.servers import Servers
@@ -30,7 +31,10 @@ def campaign_for(
     """Created from the header if it is missing. One that exists must fit the file."""
     campaign = servers.definitions.get(name)
     if not campaign:
-        terms = Terms(arms=clicks.arms, policy=policy or DEFAULT_POLICY)
+        try:
+            terms = Terms(arms=clicks.arms, policy=policy or DEFAULT_POLICY)
+        except ValidationError as error:
+            raise UserError(f"{clicks.path}: {explain(error)}") from None
         return Campaigns(servers).create(name, terms)
     if strangers := set(campaign.arms) - set(campaign.paused) - set(clicks.arms):
         raise UserError(
@@ -116,12 +120,14 @@ def _progress_line(score: Score) -> str:
 
 def _table(score: Score) -> RenderableType:
     table = terminal.table("Ad", "Shown", "Clicks", "Rate", "")
+    # Spelled out, each block would take six characters.
+    block = "#" if terminal.out.options.ascii_only else "█"
     most = max(score.shown.values(), default=1)
     busiest = set(sorted(score.arms, key=lambda arm: -score.shown[arm])[:_MOST_ROWS_SHOWN])
     for arm in filter(busiest.__contains__, score.arms):
         shown, clicks = score.shown[arm], score.clicks[arm]
         rate = f"{clicks / shown:.1%}" if shown else ""
-        bar = terminal.text("█" * round(30 * shown / most), "cyan")
+        bar = terminal.text(block * round(30 * shown / most), "cyan")
         table.add_row(terminal.text(arm), f"{shown:,}", f"{clicks:,}", rate, bar)
     table.columns[-1].justify = "left"
     if hidden := len(score.arms) - len(busiest):

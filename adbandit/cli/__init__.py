@@ -1,7 +1,10 @@
 """The command line. Commands import what is slow to load only when they run."""
 
+from typing import Annotated
+
 import typer
 
+from adbandit import terminal
 from adbandit.cli import campaign, repair, run, simulate, watch
 
 app = typer.Typer(
@@ -11,6 +14,25 @@ app = typer.Typer(
     # A pretty traceback can print local variables, and with them a password.
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        terminal.say(f"adbandit {version('adbandit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
 
 for command in (
     run.demo,

@@ -10,10 +10,16 @@ import typer
 from pydantic import ValidationError
 
 from adbandit import terminal
-from adbandit.campaign_file import describe_changes, merged_terms, read_campaign_file
+from adbandit.campaign_file import (
+    describe_changes,
+    merged_terms,
+    read_campaign_file,
+    running_campaigns,
+)
 from adbandit.cli.options import AsJson, CampaignName, Policy, with_settings
+from adbandit.names import campaign_name, find_campaign, published, tidy
 from schemas.campaign import Campaign, Terms
-from schemas.errors import UserError, explain
+from schemas.errors import UnavailableError, UserError, explain
 from schemas.settings import Settings
 from worker.campaigns import Campaigns, no_such_campaign
 from worker.servers import Servers
@@ -47,14 +53,15 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a campaign."""
+    arms = [tidy(typed) for typed in arm]
     try:
         terms = Terms(
-            **_given(arms=arm, policy=policy, window=window, max_age=max_age, holdout=holdout)
+            **_given(arms=arms, policy=policy, window=window, max_age=max_age, holdout=holdout)
         )
     except ValidationError as error:
         raise UserError(explain(error)) from None
     with Servers(settings, create_topics=True) as servers:
-        _print(Campaigns(servers).create(name, terms), as_json)
+        _print(Campaigns(servers).create(campaign_name(servers, name), terms), as_json)
 
 
 @app.command("list")
@@ -68,7 +75,9 @@ def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
     elif not campaigns:
         terminal.say("There are no campaigns.")
     else:
-        table = terminal.table("Campaign", "Policy", "Ads", "Paused", "Window", "Max age", left=2)
+        table = terminal.table(
+            "Campaign", "Policy", "Ads", "Paused", "Window", "Max age", "Holdout", left=2
+        )
         for c in map(_public, campaigns):
             cells = (
                 c["name"],
@@ -77,6 +86,7 @@ def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
                 len(c["paused"]),
                 c["window"],
                 c["max_age"],
+                f"{c['holdout'] * 100:.10g}%",
             )
             table.add_row(*map(terminal.text, cells))
         terminal.out.print(table)
@@ -87,6 +97,7 @@ def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
 def show(settings: Settings, name: CampaignName, as_json: AsJson = False) -> None:
     """Show a campaign's definition."""
     with Servers(settings) as servers:
+        name = campaign_name(servers, name)
         if not (campaign := servers.definitions.get(name)):
             raise no_such_campaign(name)
     _print(campaign, as_json)
@@ -116,9 +127,10 @@ def add_arm(settings: Settings, name: CampaignName, arm: Arm, as_json: AsJson = 
     """Add an ad."""
 
     def changes(campaign: Campaign) -> dict[str, list[str]]:
-        if arm in campaign.arms:
-            raise UserError(f"the campaign {name!r} has the arm {arm!r} already")
-        return {"arms": [*campaign.arms, arm]}
+        new = tidy(arm, campaign.arms.__contains__)
+        if new in campaign.arms:
+            raise UserError(f"the campaign {campaign.name!r} has the arm {new!r} already")
+        return {"arms": [*campaign.arms, new]}
 
     _change(settings, name, changes, as_json)
 
@@ -147,7 +159,7 @@ def delete(
 ) -> None:
     """Delete a campaign and its statistics."""
     with Servers(settings) as servers:
-        campaigns = Campaigns(servers)
+        campaigns, name = Campaigns(servers), campaign_name(servers, name)
         campaigns.newest(name)
         if not yes:
             print(
@@ -176,29 +188,45 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Make campaigns match a file. Those that it does not name are left alone."""
-    wanted = read_campaign_file(file)
     with Servers(settings, create_topics=not dry_run) as servers:
-        campaigns, running = Campaigns(servers), servers.definitions.load(wanted)
+        wanted = read_campaign_file(file, partial(find_campaign, servers))
+        running = running_campaigns(wanted, servers.definitions.load(wanted), published(servers))
         plan = {name: describe_changes(running.get(name), terms) for name, terms in wanted.items()}
         plan = {name: changes for name, changes in plan.items() if changes}
+        # The JSON says that the plan was applied, so it has to wait until that is true.
+        tell = terminal.note if as_json else terminal.say
         for name, changes in plan.items():
-            if not dry_run and name in running:
-                campaigns.change(name, partial(merged_terms, wanted=wanted[name]))
-            elif not dry_run:
-                campaigns.create(name, wanted[name])
-            if not as_json:
-                terminal.say(f"{name}: {'; '.join(changes)}")
+            tell(f"{name}: {'; '.join(changes)}")
+        if not dry_run:
+            _carry_out(Campaigns(servers), {name: wanted[name] for name in plan}, running)
     if as_json:
         terminal.print_json({"changes": plan, "applied": not dry_run})
     elif dry_run or not plan:
         terminal.say("Nothing was changed.")
+    else:
+        terminal.say("Applied.")
+
+
+def _carry_out(
+    campaigns: Campaigns, wanted: Mapping[str, Terms], running: Mapping[str, Campaign]
+) -> None:
+    for name, terms in wanted.items():
+        try:
+            if name in running:
+                campaigns.change(name, partial(merged_terms, wanted=terms))
+            else:
+                campaigns.create(name, terms)
+        except (UserError, UnavailableError):
+            terminal.note(f"Stopped at {name}. Apply the file again to finish.", "yellow")
+            raise
 
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _set_paused(arm: str, paused: bool, campaign: Campaign) -> dict[str, list[str]]:
+def _set_paused(typed: str, paused: bool, campaign: Campaign) -> dict[str, list[str]]:
+    arm = tidy(typed, campaign.arms.__contains__)
     if arm not in campaign.arms:
         raise UserError(f"the campaign {campaign.name!r} has no arm {arm!r}")
     return {"paused": [a for a in campaign.arms if (paused if a == arm else a in campaign.paused)]}
@@ -211,7 +239,7 @@ def _change(
     as_json: bool,
 ) -> None:
     with Servers(settings) as servers:
-        _print(Campaigns(servers).change(name, changes), as_json)
+        _print(Campaigns(servers).change(campaign_name(servers, name), changes), as_json)
 
 
 def _public(campaign: Campaign) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import typer
 from adbandit import playback, terminal
 from adbandit.cli.options import AsJson, Plot, Policy, Seed, end_like_ctrl_c, with_settings
 from adbandit.demo import demo_world
+from adbandit.names import campaign_name
 from adbandit.services.jars import write_console_tools
 from adbandit.services.local import LocalKafka, LocalRedis, running
 from producer.click_file import ClickFile
@@ -61,7 +62,7 @@ def demo(
 
         plots.require_writable(plot)
     with tempfile.TemporaryDirectory(prefix="adbandit-") as scratch:
-        clicks = ClickFile(csv or write_sample(Path(scratch, "sample.csv")), rows)
+        clicks = _open_clicks(csv, Path(scratch), rows)
         with demo_world(settings, Path(scratch), seed) as (servers, child):
             campaign = playback.campaign_for(servers, "demo", clicks, policy)
             score = playback.play(
@@ -154,13 +155,21 @@ def produce(
         tempfile.TemporaryDirectory(prefix="adbandit-") as scratch,
         Servers(settings, create_topics=True) as servers,
     ):
-        clicks = ClickFile(csv or write_sample(Path(scratch, "sample.csv")), rows)
-        target = playback.campaign_for(servers, campaign or clicks.path.stem, clicks, policy)
+        clicks = _open_clicks(csv, Path(scratch), rows)
+        name = campaign_name(servers, campaign or clicks.path.stem)
+        target = playback.campaign_for(servers, name, clicks, policy)
         terminal.note(f"Playing {clicks.rows:,} rows into the campaign {target.name}")
         score = playback.play(
             servers, target, clicks, pacing, lambda: terminal.note(silence, "yellow")
         )
     playback.print_result(score, target, as_json)
+
+
+def _open_clicks(csv: Path | None, scratch: Path, rows: int | None) -> ClickFile:
+    clicks = ClickFile(csv or write_sample(scratch / "sample.csv"), rows)
+    for note in clicks.notes:
+        terminal.note(note, "yellow")
+    return clicks
 
 
 def _seconds(click_delay: str) -> float:

@@ -1,10 +1,16 @@
 import csv
 import io
 import json
+import os
+import subprocess
 import time
+import tomllib
 
+import pytest
+
+from tests.support.servers import ROOT
 from tests.support.waiting import eventually
-from tests.support.world import ADBANDIT
+from tests.support.world import ADBANDIT, run_command
 
 
 def test_changes_reach_a_running_worker_at_once_and_keep_the_statistics(world):
@@ -41,6 +47,10 @@ def test_mistakes_get_one_line(world):
         (["create", "x", "--arm", "A", "--arm", "A"], "listed twice"),
         (["create", "x" * 201, "--arm", "A"], "name: must be text of 1 to 200"),
         (["set", "spring", "--window", "30"], "window: must be a duration"),
+        (["set", "spring", "--holdout", "5"], "holdout: must be at most 1"),
+        (["create", "x", "--arm", "A", "--arm", " A"], "listed twice"),
+        (["create", " ", "--arm", "A"], "name: must be text of 1 to 200"),
+        (["show", "caf\udce9"], "is not text in this terminal's encoding"),
         (["pause-arm", "spring", "Z"], "no arm 'Z'"),
         (["show", "winter"], "no campaign 'winter'"),
     ]:
@@ -69,6 +79,117 @@ def test_apply_shows_what_changes_and_changes_nothing_the_second_time(world, tmp
     assert "campaigns.spring.windw" in world.run("campaign", "apply", file, status=1).stderr
     file.write_text('[campaigns.spring]\narms = ["A"]\nholdout = true')
     assert "spring.holdout" in world.run("campaign", "apply", file, status=1).stderr
+
+
+def test_apply_changes_nothing_unless_all_of_the_file_can_be_applied(world, tmp_path):
+    world.create("full", arms=range(2000))
+    world.servers.definitions.remove(world.create("lost"))
+    file = tmp_path / "campaigns.toml"
+    for table, words in [
+        ('[campaigns.full]\narms = ["one more"]', "campaigns.full: arms: must list at most 2000"),
+        ('[campaigns.lost]\narms = ["A"]', "Redis has lost the campaign 'lost'"),
+        ('[campaigns." first"]\narms = ["A"]', "'first' is listed twice"),
+        ('[campaigns." "]\narms = ["A"]', "the name must be text of 1 to 200"),
+    ]:
+        file.write_text(f'[campaigns.first]\narms = ["A"]\n{table}')
+        for options in (["--dry-run"], []):
+            assert words in world.run("campaign", "apply", file, *options, status=1).stderr
+    assert list(world.servers.definitions.all()) == ["full"]
+
+
+def test_apply_changes_nothing_that_it_could_not_print(world):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*ADBANDIT, "campaign", "apply", ROOT / "tests/inputs/half-applied.toml"]
+    assert subprocess.run(command, env=world.env, stdout=writer).returncode == 1
+    os.close(writer)
+    assert world.servers.definitions.all() == {}
+
+
+def test_a_dry_run_creates_no_topics(world):
+    file = ROOT / "tests/inputs/half-applied.toml"
+    assert "summer: create" in world.run("campaign", "apply", file, "--dry-run").stdout
+    assert world.servers.admin.topics(world.topics) == {}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_no_terminal_encoding_ends_a_command(world, tmp_path, encoding):
+    def run(*arguments, stdin=b"", status=0):
+        env = world.env | {"PYTHONIOENCODING": encoding}
+        done = subprocess.run([*ADBANDIT, *arguments], env=env, input=stdin, capture_output=True)
+        assert done.returncode == status and b"Traceback" not in done.stderr, done.stderr
+        return done.stdout.decode(encoding)
+
+    world.create(arms=["Old", "Red banner"])
+    run("campaign", "apply", ROOT / "tests/inputs/half-applied.toml")
+    spring, summer = world.servers.definitions.all().values()
+    assert (spring.policy, spring.paused) == ("thompson", ["Old", "Video"])
+    assert summer.arms == ["Beach", "Pool"]
+
+    world.start_worker()
+    (file := tmp_path / "春.csv").write_text("赤,青\n1,0\n0,1\n", encoding="utf-8")
+    assert r"\u8d64" in run("produce", file)
+    for arguments in (["campaign", "list"], ["stats"], ["stats", "--csv"]):
+        assert r"\u6625" in run(*arguments)
+    run("simulate", file, "--runs", "2", "--policy", "ucb")
+    run("--help")
+    run("campaign", "delete", "春", stdin=b"\x81\n", status=1)
+
+
+def test_typed_names_lose_their_outer_spaces(world, tmp_path):
+    created = world.json("campaign", "create", " spring ", "--arm", "A ", "--arm", "\xa0B b")
+    assert (created["name"], created["arms"]) == ("spring", ["A", "B b"])
+    world.run("campaign", "add-arm", "spring ", " C")
+    assert "already" in world.run("campaign", "add-arm", "spring", "C ", status=1).stderr
+    world.run("campaign", "pause-arm", " spring", " A")
+    assert world.json("campaign", "show", "spring\r")["paused"] == ["A"]
+
+    file = tmp_path / "campaigns.toml"
+    file.write_text('[campaigns."spring "]\narms = [" A", "B b ", "C"]\npaused = ["A "]')
+    assert world.json("campaign", "apply", file)["changes"] == {}
+    assert world.json("campaign", "delete", " spring", "--yes") == {"deleted": "spring"}
+
+
+def test_names_that_are_stored_with_outer_spaces_stay_reachable(world, tmp_path):
+    world.create("spring ", arms=["A", "A "])
+    world.create("spring")
+    paused = world.json("campaign", "pause-arm", "spring ", "A ")
+    assert (paused["name"], paused["paused"]) == ("spring ", ["A "])
+
+    file = tmp_path / "campaigns.toml"
+    file.write_text('[campaigns."spring "]\narms = ["A", "A "]\npaused = ["A "]')
+    assert world.json("campaign", "apply", file)["changes"] == {}
+
+    # Even once Redis has lost it, its name must not lead to the other campaign.
+    world.servers.definitions.remove(world.servers.definitions.get("spring "))
+    assert world.json("campaign", "delete", "spring ", "--yes") == {"deleted": "spring "}
+    assert list(world.servers.definitions.all()) == ["spring"]
+
+
+def test_produce_notes_a_skipped_column_and_tidies_the_name(world):
+    world.start_worker()
+    file = ROOT / "tests/inputs/viewer-id-column.csv"
+    done = world.run("produce", file, "--campaign", " spring ")
+    assert "'user_id', is skipped" in done.stderr
+    assert world.servers.definitions.get("spring").arms == ["Red", "Blue", "Green"]
+
+
+def test_the_list_shows_each_holdout_unrounded(world):
+    for name, holdout in zip("abcd", (0, 0.004, 0.07, 0.9999), strict=True):
+        world.create(name, holdout=holdout)
+    heading, _, *rows = world.run("campaign", "list").stdout.splitlines()
+    assert [row.split()[-1] for row in (heading, *rows)] == [
+        "Holdout",
+        "0%",
+        "0.4%",
+        "7%",
+        "99.99%",
+    ]
+
+
+def test_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert run_command("--version").stdout == f"adbandit {project['version']}\n"
 
 
 def test_stats_in_each_form(world):

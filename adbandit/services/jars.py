@@ -10,6 +10,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from adbandit.services.java import find_java
 from adbandit.services.process import find_program, search_path
 from schemas.errors import UserError
 
@@ -29,7 +30,7 @@ _CONSOLE_TOOLS = {
 
 
 def java_command(*options: str) -> list[str]:
-    return [find_program("java"), "-cp", str(_jars() / "*"), *options]
+    return [find_java(), "-cp", str(_jars() / "*"), *options]
 
 
 def write_console_tools(folder: Path) -> Path:
@@ -57,10 +58,12 @@ def _jars() -> Path:
             f"<dependencies>{dependencies}</dependencies></project>"
         )
         options = ["-q", "-B", "-DincludeScope=runtime", "-DoutputDirectory=jars"]
+        # Maven runs on the first `java` on its path.
+        path = os.pathsep.join([str(Path(find_java()).parent), search_path()])
         maven = subprocess.run(
             [find_program("mvn"), *options, _COPY_GOAL],
             cwd=scratch,
-            env=os.environ | {"PATH": search_path()},
+            env=os.environ | {"PATH": path},
             capture_output=True,
             text=True,
         )

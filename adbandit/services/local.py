@@ -116,7 +116,7 @@ class LocalKafka(LocalServer):
             arguments = [*self.format_options, "-t", _CLUSTER_ID, "-c", str(config)]
             done = subprocess.run([*tool, *arguments], capture_output=True, text=True)
             if done.returncode:
-                raise UserError(f"Kafka, which needs Java 17 or later, failed: {done.stderr[:400]}")
+                raise UserError(f"Kafka could not format its folder: {done.stderr[:400]}")
         self._log_start = self._log_size()
         return java_command(
             "-Xmx1g", "-Dlog4j2.level=INFO", *self.java_options, "kafka.Kafka", str(config)

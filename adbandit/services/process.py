@@ -18,7 +18,6 @@ from schemas.errors import UserError
 _WATCHDOG = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
 
 _PACKAGES = {
-    "java": ("default-jre-headless", "openjdk"),
     "mvn": ("maven", "maven"),
     "redis-server": ("redis-server", "redis"),
 }

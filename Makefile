@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo install test test-tools lint schemas chaos bench bench-policies soak
+.PHONY: demo install test test-extra test-tools lint schemas chaos bench bench-policies soak
 
 demo: install ## The whole loop on local servers. Pass options with ARGS="my.csv --policy ucb".
 	$(BIN)/adbandit demo $(ARGS)
@@ -11,11 +12,14 @@ demo: install ## The whole loop on local servers. Pass options with ARGS="my.csv
 install: .venv/installed
 	@scripts/install-tools servers
 
-test: test-tools
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup $(ARGS)
+test: install .venv/installed-test ## The tests that need no program besides the demo's.
+	$(PYTEST) -m "not extra" $(ARGS)
+
+test-extra: test-tools ## The rest: other Redis versions, Chromium, promtool and Compose.
+	$(PYTEST) -m extra $(ARGS)
 
 test-tools: install .venv/installed-test
-	@scripts/install-tools tests
+	@scripts/install-tools extras
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -26,7 +30,7 @@ lint: .venv/installed-test
 schemas: .venv/installed ## Rewrite docs/schemas from the models.
 	$(BIN)/python -m schemas.documents
 
-chaos: test-tools ## A million impressions under a hundred random faults. ARGS="--seed 7"
+chaos: install .venv/installed-test ## A million impressions under a hundred random faults. ARGS="--seed 7"
 	$(BIN)/python -m tests.faults.chaos $(ARGS)
 
 bench: install .venv/installed-bench

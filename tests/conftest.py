@@ -10,6 +10,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    # The first needs Chromium. The second needs a Redis with TLS, which not every build has.
+    if {"browser", "secured"} & set(item.fixturenames):
+        item.add_marker("extra")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_settings():
     for name in [name for name in os.environ if name.upper().startswith("ADBANDIT_")]:

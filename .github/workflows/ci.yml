@@ -2,19 +2,22 @@ name: CI
 on: [push, pull_request]
 permissions:
   contents: read
+defaults:
+  run:
+    # Naming the shell turns on pipefail, without which `tee` would hide a failure.
+    shell: bash
 
 jobs:
   # A Docker engine answers here, so the tests get Kafka and Redis from testcontainers.
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
       - uses: actions/setup-java@v4
         with: { distribution: temurin, java-version: "21" }
-      - run: sudo apt-get update
       - run: .ci/run
 
   compose:
@@ -31,8 +34,10 @@ jobs:
           curl --fail http://127.0.0.1:8080/api/overview
       - name: Play a file of one's own
         run: |
-          printf 'A,B\n1,0\n0,1\n' > my.csv
+          # Each viewer clicks on both ads or on neither, so the score is the same whichever
+          # worker answers first and whichever ad it picks.
+          printf 'A,B\n1,1\n0,0\n1,1\n' > my.csv
           CSV=my.csv POLICY=ucb docker compose up --no-deps --exit-code-from producer producer | tee result.log
-          grep "ucb won 2 clicks" result.log
+          grep "ucb won 2 clicks from 3 impressions" result.log
       - if: failure()
         run: docker compose logs

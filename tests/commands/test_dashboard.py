@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from adbandit.services.local import LocalRedis, running
+from adbandit.services.process import search_path
 from schemas.campaign import Campaign
 from tests.support.ports import free_port
 from tests.support.world import ADBANDIT, said
@@ -18,10 +19,17 @@ pytestmark = pytest.mark.xdist_group("browser")
 expect.set_options(timeout=30_000)
 
 
+def start_dashboard(world):
+    port = free_port()
+    said(world.start(*ADBANDIT, "dashboard", "--port", port), "The dashboard is at")
+    return f"http://127.0.0.1:{port}/"
+
+
 @pytest.fixture(scope="module")
 def browser():
+    path = search_path()
     with sync_playwright() as playwright:
-        installed = shutil.which("chromium") or shutil.which("google-chrome")
+        installed = shutil.which("chromium", path=path) or shutil.which("google-chrome", path=path)
         yield playwright.chromium.launch(executable_path=installed, args=QUIET)
 
 
@@ -33,9 +41,7 @@ def visit(browser, tmp_path):
     page.on("pageerror", lambda error: errors.append(error))
 
     def open_dashboard(world):
-        port = free_port()
-        said(world.start(*ADBANDIT, "dashboard", "--port", port), "The dashboard is at")
-        addresses.append(f"http://127.0.0.1:{port}/")
+        addresses.append(start_dashboard(world))
         page.goto(addresses[0])
         return page
 
@@ -93,8 +99,9 @@ def test_a_thousand_campaigns(world, visit):
     assert min(seconds_for_an_overview() for _ in range(5)) < 1
 
 
-def test_it_is_read_only_and_answers_no_foreign_host_name(world, visit):
-    url = visit(world).url + "api/overview"
+def test_it_is_read_only_and_answers_no_foreign_host_name(world):
+    url = start_dashboard(world) + "api/overview"
+    assert urlopen(url).status == 200
     for request, status in (
         (Request(url, b""), 501),
         (Request(url, headers={"Host": "other.example"}), 403),

@@ -1,4 +1,4 @@
-"""The compose file and the manifest, as far as they can be tested without an engine."""
+"""The compose file, the workflow and the manifest, as far as tests with no engine can go."""
 
 import json
 import os
@@ -8,10 +8,12 @@ import sys
 from contextlib import closing
 
 import kubernetes_validate
+import pytest
 import yaml
 
 from adbandit.services.jars import KAFKA_VERSION
 from adbandit.services.local import LocalRedis, running
+from producer.click_file import ClickFile
 from schemas.settings import Settings
 from tests.support.ports import free_port
 from tests.support.servers import ROOT, local_kafka, program
@@ -26,6 +28,7 @@ def compose_services(**variables):
     ]
 
 
+@pytest.mark.extra
 def test_compose_is_pinned_checked_and_on_loopback():
     services = compose_services()
     assert {port["host_ip"] for s in services.values() for port in s.get("ports", [])} == {
@@ -39,6 +42,7 @@ def test_compose_is_pinned_checked_and_on_loopback():
     assert services["producer"]["command"][:3] == ["produce", "--campaign", "sample-adaptive"]
 
 
+@pytest.mark.extra
 def test_composes_own_commands_and_environment_play_a_users_file(tmp_path):
     (csv := tmp_path / "my clicks.csv").write_text("A,B\n" + "0,1\n" * 200)
     text = json.dumps(compose_services(CSV=str(csv), POLICY="ucb"))
@@ -77,6 +81,19 @@ def test_composes_own_commands_and_environment_play_a_users_file(tmp_path):
         assert producer.process.wait(60) == 0
         said(producer, "clicks from 200 impressions")
         assert world.total("shown", f"{csv}-ucb") == 200
+
+
+def test_the_workflow_expects_a_score_that_no_choice_of_ads_can_change(world, tmp_path):
+    workflow = (ROOT / ".github/workflows/ci.yml").read_text()
+    subprocess.run(["sh", "-c", re.search(r"printf .*", workflow)[0]], cwd=tmp_path, check=True)
+    viewers = [set(map(bool, viewer)) for viewer in ClickFile(tmp_path / "my.csv")]
+    assert all(len(viewer) == 1 for viewer in viewers), "each clicks on every ad or on none"
+    assert {True} in viewers and {False} in viewers, "so too few and too many clicks both show"
+
+    for _ in range(3):
+        world.start_worker()
+    output = world.run("produce", tmp_path / "my.csv", "--policy", "ucb").stdout
+    assert re.search(r'grep "(ucb won .*)"', workflow)[1] in output
 
 
 def test_the_kubernetes_manifest_fits_its_schema_and_our_settings():

@@ -1,6 +1,8 @@
 import re
 import subprocess
 
+import pytest
+
 from adbandit.services.local import LocalRedis, running
 from tests.support.http import get
 from tests.support.ports import free_port
@@ -10,7 +12,9 @@ from tests.support.world import said
 from worker.loop import Worker
 
 
-def test_metrics_pass_promtool_and_cover_the_alerts(world):
+@pytest.fixture
+def metrics(world):
+    """What a worker reports after a little of each kind of traffic."""
     world.create("a-campaign")
     port = free_port()
     world.start_worker("--http-port", port)
@@ -19,21 +23,28 @@ def test_metrics_pass_promtool_and_cover_the_alerts(world):
     world.impress("c", campaign="unknown")
     world.settle()
     eventually(lambda: "adbandit_lag_records{" in get(port, "/metrics")[1])
-    _, text = get(port, "/metrics")
+    return get(port, "/metrics")[1]
 
+
+def test_metrics_count_the_traffic_and_cover_the_alerts(metrics):
     for line in (
         'adbandit_impressions_total{outcome="in_time"} 2.0',
         'adbandit_feedback_total{outcome="duplicate"} 1.0',
         'adbandit_dead_letters_total{reason="unknown_campaign"} 1.0',
         "adbandit_decision_latency_seconds_count 2.0",
     ):
-        assert line in text
-    assert "a-campaign" not in text
-    subprocess.run([program("promtool"), "check", "metrics"], input=text.encode(), check=True)
+        assert line in metrics
+    assert "a-campaign" not in metrics
     for name in re.findall(r"adbandit_\w+", (ROOT / "deploy/alerts.yml").read_text()):
-        assert f"\n{name}" in text
+        assert f"\n{name}" in metrics
 
 
+@pytest.mark.extra
+def test_metrics_pass_promtool(metrics):
+    subprocess.run([program("promtool"), "check", "metrics"], input=metrics.encode(), check=True)
+
+
+@pytest.mark.extra
 def test_the_alert_rules_fire_when_they_should():
     for command in (
         ["check", "rules", "deploy/alerts.yml"],

@@ -1,15 +1,31 @@
+import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from adbandit.services.local import LocalRedis, running
+from adbandit.services.process import search_path
 from schemas.settings import Settings
 from tests.support.ports import free_port
 from tests.support.servers import program
 from worker.store.connection import Connection
 
 
-@pytest.fixture(scope="session", params=["redis-7.0", "redis-8", "valkey-9"])
+def is_the_demos_redis(name):
+    paths = [shutil.which(each, path=search_path()) for each in (name, "redis-server")]
+    return all(paths) and Path(paths[0]).samefile(paths[1])
+
+
+# Where `make` installed the demo's Redis, that is one of these versions, and is not tested twice.
+OTHER_VERSIONS = [
+    pytest.param(name, marks=pytest.mark.extra)
+    for name in ("redis-7.0", "redis-8", "valkey-9")
+    if not is_the_demos_redis(name)
+]
+
+
+@pytest.fixture(scope="session", params=["redis-server", *OTHER_VERSIONS])
 def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     server = LocalRedis(folder, free_port(), ["--appendonly", "no"], program(request.param))

@@ -24,7 +24,10 @@ FAST_KAFKA = {"group.min.session.timeout.ms": 1000, "broker.session.timeout.ms":
 
 
 def program(name):
-    return shutil.which(name, path=search_path()) or pytest.fail(f"{name}: run `make test-tools`")
+    """A program that the demo does not need. Only a test marked `extra` may ask for one."""
+    return shutil.which(name, path=search_path()) or pytest.fail(
+        f"{name} is missing: run `make test-tools`, and see that this test is marked `extra`"
+    )
 
 
 def shared_file(name):

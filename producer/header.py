@@ -8,10 +8,15 @@ from schemas.errors import UserError
 # Such as 19, 4.5%, $12, 300x250 or 15 s.
 _FIGURE = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+|x\s*\d+)?\s*[a-z]{0,2}\W*", re.IGNORECASE)
 _UNIT = re.compile(
-    r"\W*(clicks?|clicked|count|bool(ean)?|flag|int\d*|float\d*|y(es)?/no?|n/a|px|ms|kb|%)\W*",
+    r"\W*(clicks?|clicked|count|bool(ean)?|flag|int\d*|float\d*|y(es)?/no?|n/a|px|ms|kb|%|-)\W*"
+    r"|\(.*\)|\[.*\]",
     re.IGNORECASE,
 )
-_YEAR = re.compile(r"\b(19|20)\d\d\b")
+_DATE = re.compile(
+    r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? (\d\d?, )?\d{4}\b"
+    r"|\b\d{4}-\d\d-\d\d|\b\d\d?[./]\d\d?[./]\d{4}\b",
+    re.IGNORECASE,
+)
 
 
 def find_header(sheet: Sheet) -> Row:
@@ -83,7 +88,7 @@ def _holds_figures(row: Row) -> bool:
 
 
 def _is_title(sheet: Sheet, row: Row, over: Row) -> bool:
-    """A dated phrase with a space after its commas, over names that have no such space."""
+    """A phrase with one date and a space after its commas, over names with no such space."""
     text, spaced = sheet.text_of(row), f"{sheet.delimiter} "
-    is_phrase = spaced in text and bool(_YEAR.search(text))
+    is_phrase = spaced in text and len(_DATE.findall(text)) == 1
     return is_phrase and spaced not in sheet.text_of(over) and not _holds_figures(over)

@@ -7,17 +7,16 @@ from typing import Any, Literal, NamedTuple
 
 from schemas.errors import UnavailableError, UserError
 from schemas.limits import CLOCK_SKEW_MS
+from schemas.parsing import BadRecordError, Parser, absent_fields
 from schemas.values import rfc3339
 from worker.kafka.admin import Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import how_to_create
 from worker.kafka.types import Record
-from worker.parsing import BadRecordError, Parser
 from worker.servers import Servers
 from worker.store.health import denied_commands, require_safe_redis
 
 _SAMPLE = 100
-_KINDS = ("click", "not_shown", "skipped")
 _NEEDED_ON_TOPIC = {
     "impressions": {"READ"},
     "decisions": {"READ", "WRITE"},
@@ -125,7 +124,11 @@ def _sample(servers: Servers, role: str, topic: Topic, redis_works: bool) -> Ite
         max(a, b - each) for a, b in zip(admin.beginnings(topic)[topic.id], ends, strict=True)
     ]
     records = list(read_range(settings, topic, starts, ends))
-    parser = Parser(settings)
+    parser, setting = Parser(settings), f"{role.removesuffix('s')}_fields"
+    paths, setting = getattr(settings, setting), f"ADBANDIT_{setting.upper()}"
+    for name in absent_fields(paths, (record.value for record in records)) if records else ():
+        detail = f"none of the last {len(records)} records has {paths[name]}"
+        yield Finding("warning", topic.name, f"{detail}, which {setting} gives for {name}")
     examples: dict[str, str] = {}
     readings: Counter[str] = Counter()
     campaigns: set[str] = set()
@@ -143,7 +146,6 @@ def _sample(servers: Servers, role: str, topic: Topic, redis_works: bool) -> Ite
             yield Finding("ok", topic.name, f"{summary}, such as {examples[reading]}")
         else:
             status: Any = "problem" if 2 * count > len(records) else "warning"
-            setting = f"ADBANDIT_{role.removesuffix('s').upper()}_FIELDS"
             yield Finding(status, topic.name, f"{summary}: fix the sender, or set {setting}")
     if not redis_works or not records:
         return
@@ -167,9 +169,12 @@ def _read(parser: Parser, role: str, record: Record) -> tuple[str, dict[str, Any
     if role == "impressions":
         event = parser.impression(record.value)
         return "impressions", {name: value for name, value in event.items() if value is not None}
-    campaign, signal = parser.feedback(record)
-    fields = {"campaign": campaign}
-    if _KINDS[signal.kind] != "skipped":
-        fields = {"impression_id": parser.feedback_event(record.value)["impression_id"]} | fields
-        fields["happened"] = rfc3339(signal.happened)
-    return _KINDS[signal.kind], fields
+    feedback = parser.feedback(record.value, record.appended)
+    if feedback.kind == "skipped":
+        return "skipped", {"campaign": feedback.campaign}
+    reading = feedback.kind + " with the time of arrival for its own" * feedback.time_replaced
+    return reading, {
+        "impression_id": feedback.impression_id,
+        "campaign": feedback.campaign,
+        "happened": rfc3339(feedback.happened),
+    }

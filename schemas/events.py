@@ -1,12 +1,13 @@
 """The records on the impression, decision, feedback and dead-letter topics."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema
+from pydantic_core import core_schema
 
 from schemas.campaign import PolicyName
 from schemas.limits import MAX_ARMS
-from schemas.values import Id, Label, Name
+from schemas.values import Id, Name, Word
 
 NO_ELIGIBLE_ARM = "no_eligible_arm"
 
@@ -20,9 +21,17 @@ Reason = Literal[
     "unsupported_format",
 ]
 
+_NONE_IF_INVALID = GetPydanticSchema(
+    lambda type_, handler: core_schema.with_default_schema(
+        handler(type_), default=None, on_error="default"
+    )
+)
+# Leaves `3`, `3.0` and `"3"` as they were, and keeps `true` from being read as 1.
+_AS_TEXT = BeforeValidator(str)
+
 
 class Event(BaseModel):
-    impression_id: Id = Field(description="Unique within the campaign.")
+    impression_id: Id = Field(description="Unique within the campaign, and case-sensitive.")
     campaign: Name
     # In the value and not a header, because reading odd headers can crash confluent-kafka.
     adbandit_first_appended_ms: Annotated[int, Field(gt=0)] | None = Field(
@@ -36,8 +45,10 @@ class Impression(Event):
     eligible_arms: Annotated[list[Name], Field(max_length=MAX_ARMS, fail_fast=True)] | None = Field(
         None, description="Choose among these only. Names that the campaign lacks are ignored."
     )
-    segment: Label | None = Field(None, description="The audience, such as a country or device.")
-    reply_partition: Annotated[int, Field(ge=0, strict=True)] | None = Field(
+    segment: Annotated[Word | None, _NONE_IF_INVALID] = Field(
+        None, description="The audience, such as a country or device."
+    )
+    reply_partition: Annotated[int, Field(ge=0), _AS_TEXT] | None = Field(
         None, description="The partition of the decisions topic that gets the answer."
     )
 
@@ -45,19 +56,15 @@ class Impression(Event):
 class Feedback(Event):
     """A click, or word that the ad was never shown."""
 
-    type: Label | None = Field(
+    type: Word | None = Field(
         None, description="`click` (the default) or `not_shown`. Others are skipped and counted."
     )
-    timestamp: AwareDatetime | None = Field(
+    reward: Any = Field(None, description="If false or zero, this is a miss and is skipped.")
+    clicked: Any = Field(None, description="If false or zero, this is a miss and is skipped.")
+    timestamp: Any = Field(
         None,
-        description="When it happened: RFC 3339, or epoch seconds or milliseconds.",
-        json_schema_extra={
-            "anyOf": [
-                {"type": "string", "format": "date-time"},
-                {"type": "number"},
-                {"type": "null"},
-            ]
-        },
+        description="When it happened: RFC 3339 with a zone, or an epoch number in seconds, "
+        "milliseconds, microseconds or nanoseconds. The default is the time of arrival.",
     )
 
 
@@ -103,7 +110,7 @@ class DeadLetter(BaseModel):
     detail: str = Field(description="What is wrong, with the field where there is one.")
     source: Origin
     appended_at_ms: int = Field(description="When it first reached Kafka.")
-    key: bytes | None
-    value: bytes | None
+    key: bytes | None = Field(description="In base64url.")
+    value: bytes | None = Field(description="In base64url.")
     size: int = Field(description="Bytes in the original value.")
     truncated: bool = Field(description="It was too large to copy whole. `source` has the rest.")

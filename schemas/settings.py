@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
-    BeforeValidator,
     Field,
     FilePath,
     SecretStr,
@@ -19,20 +18,12 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from schemas.errors import UserError, explain
-from schemas.values import Name, parse_duration
+from schemas.event_format import EventFormat, Words
+from schemas.values import parse_duration
 
 ENV_PREFIX = "ADBANDIT_"
 
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
-Words = Annotated[
-    list[str],
-    NoDecode,
-    BeforeValidator(lambda v: [w.strip() for w in v.split(",")] if isinstance(v, str) else v),
-]
-ImpressionField = Literal[
-    "impression_id", "campaign", "eligible_arms", "segment", "reply_partition"
-]
-FeedbackField = Literal["impression_id", "campaign", "type", "timestamp"]
 
 # In the spelling of both clients, with dots read as underscores.
 _OPTIONS_THAT_BREAK_GUARANTEES = {
@@ -67,7 +58,7 @@ class Topics(NamedTuple):
     campaigns: str
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, EventFormat):
     """Each field is the variable ADBANDIT_<FIELD>."""
 
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
@@ -86,11 +77,9 @@ class Settings(BaseSettings):
     group_id: str | None = None
     start_from: str = "10m"
 
-    impression_fields: dict[ImpressionField, str] = {}
-    feedback_fields: dict[FeedbackField, str] = {}
-    default_campaign: Name | None = None
-    click_types: Words = ["click"]
-    not_shown_types: Words = ["not_shown"]
+    # Given as words between commas, which must not be taken for JSON.
+    click_types: Annotated[Words, NoDecode] = ["click"]
+    not_shown_types: Annotated[Words, NoDecode] = ["not_shown"]
     unknown_campaigns: Literal["dead-letter", "ignore"] = "dead-letter"
 
     kafka_client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
@@ -157,8 +146,6 @@ class Settings(BaseSettings):
     def _consistent(self) -> Self:
         if len(set(self.topics)) < len(self.topics):
             raise ValueError("the five topics must have five different names")
-        if both := set(self.click_types) & set(self.not_shown_types):
-            raise ValueError(f"{min(both)!r} is both a click type and a not_shown type")
         uses_sasl = self.kafka_security_protocol.startswith("SASL")
         if not bool(self.kafka_username) == bool(self.kafka_password) == uses_sasl:
             raise ValueError(

@@ -1,12 +1,20 @@
 """Names, durations and times, as they are read and written everywhere."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from numbers import Integral
 from typing import Annotated, Any
 from unicodedata import category
 
-from pydantic import BeforeValidator, GetPydanticSchema, PlainSerializer, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    GetJsonSchemaHandler,
+    GetPydanticSchema,
+    PlainSerializer,
+    WithJsonSchema,
+)
 from pydantic_core import core_schema
 
 from schemas.limits import MAX_ID_LENGTH, MAX_NAME_LENGTH
@@ -15,30 +23,84 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|[smhd])"
+# From here up, a float stands for more than one whole number.
+_EXACT_FLOATS_END = 2**53
+# Epoch times are told apart by size: 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
+_MICROSECONDS_PER_UNIT_BELOW = {1e11: 1e6, 1e14: 1e3, 1e17: 1, 1e20: 1e-3}
+_WORDS_FOR_NO = {"false", "f", "no", "n", "off"}
 
 
-def _text_or_digits(max_length: int, min_length: int = 1) -> GetPydanticSchema:
+def _digits(number: object) -> str:
     # Fractions are refused: 1.50 and 1.5 are one number, but would be two ids.
-    text = core_schema.str_schema(min_length=min_length, max_length=max_length, strict=True)
-    digits = core_schema.no_info_after_validator_function(
-        str, core_schema.int_schema(strict=True), serialization=core_schema.to_string_ser_schema()
-    )
-    return GetPydanticSchema(
-        lambda _type, _handler: core_schema.union_schema(
-            [text, core_schema.chain_schema([digits, text])],
+    exact = isinstance(number, float) and number.is_integer() and abs(number) < _EXACT_FLOATS_END
+    if isinstance(number, bool) or not (exact or isinstance(number, Integral)):
+        raise ValueError
+    return str(int(number))  # type: ignore[call-overload]
+
+
+def _word(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, float) and not value.is_integer() else _digits(value)
+
+
+def _text_or(
+    convert: Callable[[object], str], others: list[str], length: tuple[int, int], message: str
+) -> GetPydanticSchema:
+    """Text, or a value of the `others` JSON types that `convert` turns into text."""
+
+    def text() -> core_schema.StringSchema:
+        return core_schema.str_schema(min_length=length[0], max_length=length[1], strict=True)
+
+    def schema(_type: object, _handler: object) -> core_schema.UnionSchema:
+        return core_schema.union_schema(
+            [text(), core_schema.no_info_before_validator_function(convert, text())],
             mode="left_to_right",
-            custom_error_type="text_or_digits",
-            custom_error_message=(
-                f"must be text of {min_length} to {max_length} characters, or a whole number"
-            ),
+            custom_error_type="text_expected",
+            custom_error_message="must be text of {} to {} characters, ".format(*length) + message,
             serialization=core_schema.simple_ser_schema("str"),
         )
-    )
+
+    def json_schema(_schema: object, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        if handler.mode == "serialization":
+            return {"type": "string"}
+        return {"anyOf": [handler(text()), *({"type": other} for other in others)]}
+
+    return GetPydanticSchema(schema, json_schema)
 
 
-Id = Annotated[str, _text_or_digits(MAX_ID_LENGTH)]
-Name = Annotated[str, _text_or_digits(MAX_NAME_LENGTH)]
-Label = Annotated[str, _text_or_digits(MAX_NAME_LENGTH, min_length=0)]
+Id = Annotated[str, _text_or(_digits, ["integer"], (1, MAX_ID_LENGTH), "or a whole number")]
+Name = Annotated[str, _text_or(_digits, ["integer"], (1, MAX_NAME_LENGTH), "or a whole number")]
+Word = Annotated[
+    str, _text_or(_word, ["number", "boolean"], (0, MAX_NAME_LENGTH), "a number or a boolean")
+]
+
+
+def says_no(value: object) -> bool:
+    """Whether a flag or a reward is false, zero or less, as a JSON value or as text."""
+    if value is None:
+        return False
+    text = str(value).strip().casefold()
+    try:
+        return text in _WORDS_FOR_NO or float(text.replace(",", ".")) <= 0
+    except ValueError:
+        return False
+
+
+def read_time(value: object) -> int | None:
+    """Epoch milliseconds, from an epoch number in any unit or from ISO 8601 with a zone."""
+    text = str(value).strip()
+    try:
+        if ":" in text:
+            moment = datetime.fromisoformat(text.upper())
+            return epoch_ms(moment) if moment.tzinfo else None
+        number = float(text)
+    except ValueError:
+        return None
+    for end, microseconds in _MICROSECONDS_PER_UNIT_BELOW.items():
+        if 0 < number < end:
+            return round(number * microseconds) // 1000
+    return None
 
 
 def parse_duration(value: Any) -> int:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from schemas.events import DeadLetter
+from schemas.parsing import BadRecordError, Parser, json_start
 from worker.kafka.python_client import PythonPublisher
 from worker.kafka.reader import read_range
-from worker.kafka.types import Record
-from worker.parsing import BadRecordError, Parser
 from worker.servers import Servers
 
 _FLUSH_EVERY = 1000
@@ -47,6 +46,13 @@ class DeadLetters:
                 seen.add(identity)
                 yield letter
 
+    def keep_newest(self, since_ms: int, most: int) -> bool:
+        """Leave out older letters. True if there were more than `most` in a partition."""
+        since = self._servers.admin.offsets_at(self._topic, since_ms)
+        wanted = list(map(max, self._starts, since))
+        self._starts = [max(a, end - most) for a, end in zip(wanted, self._ends, strict=True)]
+        return self._starts != wanted
+
     def retry(self) -> Retried:
         """Letters that would only fail again go to the end of the dead-letter topic instead."""
         settings = self._servers.settings
@@ -75,7 +81,7 @@ class DeadLetters:
                 answerable = (event["reply_partition"] or 0) < self._layout.decisions.partitions
                 return event["campaign"] if answerable else None
             if topic == self._layout.feedback.name and not letter.truncated:
-                return parser.feedback(Record(topic, 0, 0, 0, None, letter.value))[0]
+                return parser.feedback(letter.value, letter.appended_at_ms).campaign
         except BadRecordError:
             pass
         return None
@@ -84,4 +90,6 @@ class DeadLetters:
 def _stamped(letter: DeadLetter) -> bytes:
     """The JSON object with one more field in front. The stamp of an earlier retry overrides it."""
     stamp = b'{"adbandit_first_appended_ms":%d,' % max(letter.appended_at_ms, 1)
-    return (letter.value or b"").replace(b"{", stamp, 1)
+    value = letter.value or b""
+    start = json_start(value)
+    return value[:start] + value[start:].replace(b"{", stamp, 1)

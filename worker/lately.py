@@ -6,10 +6,10 @@ Lifetime shares would hide a new fault behind a long good record, and recall a f
 import json
 from collections import Counter
 
-from worker.store.snapshot import CLICK_OUTCOMES, OUTCOMES, Snapshot
+from worker.store.snapshot import CLICK_OUTCOMES, HINTS, OUTCOMES, Snapshot
 
-IMPRESSION_OUTCOMES = ("shown", "stale", "not_shown", "no_arm")
-LEDGER_FIELDS = ("notes", *(f"count:{outcome}" for outcome in OUTCOMES))
+IMPRESSION_OUTCOMES = ("shown", "stale", "not_shown", "no_arm", "repeated")
+LEDGER_FIELDS = ("notes", *(f"count:{outcome}" for outcome in OUTCOMES + HINTS))
 
 # Going by records and not by time keeps the last word on a campaign that has gone quiet.
 _RECORDS_BETWEEN_NOTES = 200
@@ -23,9 +23,9 @@ def outcomes(snapshot: Snapshot) -> Counter[str]:
 def next_notes(snapshot: Snapshot) -> str:
     """Two notes are kept, so that the older one always lies enough records back."""
     (older, newer), now = _notes(snapshot), _lifetime(snapshot)
-    for kind in (CLICK_OUTCOMES, IMPRESSION_OUTCOMES):
+    for kind, hints in ((CLICK_OUTCOMES, ("after_grace",)), (IMPRESSION_OUTCOMES, ())):
         if sum(now[name] - newer.get(name, 0) for name in kind) >= _RECORDS_BETWEEN_NOTES:
-            for name in kind:
+            for name in kind + hints:
                 older[name], newer[name] = newer.get(name, 0), now[name]
     return json.dumps([older, newer], separators=(",", ":"))
 

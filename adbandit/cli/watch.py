@@ -12,6 +12,7 @@ from adbandit import terminal
 from adbandit.cli.options import AsJson, end_like_ctrl_c, with_settings
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
+from worker import lately
 from worker.campaigns import no_such_campaign
 from worker.servers import Servers
 from worker.store.snapshot import read_snapshots
@@ -35,7 +36,8 @@ def stats(
     """Show each ad's counts, rate and chance of being best, and the pipeline's lag."""
     from adbandit.report import render
     from adbandit.report.campaign import campaign_report, daily_report
-    from adbandit.report.pipeline import consumer_lag, live_workers
+    from adbandit.report.pipeline import pipeline_report
+    from adbandit.report.warnings import crossed_campaigns
 
     if as_csv and (as_json or watch):
         raise UserError("--csv goes with neither --json nor --watch")
@@ -44,17 +46,24 @@ def stats(
         raise UserError("--since is after --until")
 
     def read_reports() -> list[dict[str, Any]]:
-        found = servers.definitions.all() if name is None else servers.definitions.load([name])
-        if name is not None and not found:
+        campaigns = servers.definitions.all()
+        if name is not None and name not in campaigns:
             raise no_such_campaign(name)
-        pairs = zip(
-            found.values(), read_snapshots(servers.redis, list(found.values())), strict=True
-        )
-        return [daily_report(*p, *days) if since or until else campaign_report(*p) for p in pairs]
+        wanted = list(campaigns.values()) if name is None else [campaigns[name]]
+        pairs = zip(wanted, read_snapshots(servers.redis, wanted), strict=True)
+        if since or until:
+            return [daily_report(*pair, *days) for pair in pairs]
+        reports = [campaign_report(*pair) for pair in pairs]
+        outcomes = read_snapshots(servers.redis, list(campaigns.values()), lately.LEDGER_FIELDS)
+        crossed = crossed_campaigns(dict(zip(campaigns, outcomes, strict=True)))
+        for report in reports:
+            if warning := crossed.get(report["campaign"]):
+                report["warnings"].append(warning)
+        return reports
 
     def show(display: Any) -> None:
         reports = read_reports()
-        pipeline = {"workers": live_workers(servers)} | consumer_lag(servers)
+        pipeline = pipeline_report(servers)
         if as_json:
             terminal.print_json(({"campaigns": reports} if name is None else reports[0]) | pipeline)
         else:

@@ -60,6 +60,7 @@ def campaign_report(campaign: Campaign, snapshot: Snapshot) -> Report:
         },
         "click_outcomes": {outcome: outcomes[outcome] for outcome in CLICK_OUTCOMES},
         **{outcome: outcomes[outcome] for outcome in ("skipped", "not_shown", "stale", "no_arm")},
+        **{hint: outcomes[hint] for hint in ("repeated", "time_replaced")},
         "segments": _segments(campaign, snapshot, timeline),
         "remembered": snapshot.remembered,
         "incomplete": snapshot.incomplete,

@@ -31,7 +31,15 @@ def as_tables(reports: Sequence[Report], pipeline: Report) -> RenderableType:
         else f"unknown ({pipeline['kafka_error']})"
     )
     style = "dim" if pipeline["workers"] else "yellow"
-    return Group(*parts, text(f"Workers: {pipeline['workers']}. Lag: {behind}.", style))
+    parts.append(text(f"Workers: {pipeline['workers']}. Lag: {behind}.", style))
+    if reasons := pipeline["dead_letters"]:
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+        which = "The newest dead letters" if pipeline["more_dead_letters"] else "Dead letters"
+        advice = "`adbandit dead-letters list` says why"
+        parts.append(text(f"{which} of the last day: {counts}. {advice}.", "yellow"))
+    elif error := pipeline["dead_letters_error"]:
+        parts.append(text(f"Dead letters: unknown ({error}).", "dim"))
+    return Group(*parts)
 
 
 def write_csv(reports: Sequence[Report], by_day: bool) -> None:
@@ -105,10 +113,13 @@ def _facts(report: Report) -> Iterator[str]:
         "stale": "stale",
         "not_shown": "not shown",
         "no_arm": "with no ad",
+        "repeated": "repeated",
         "skipped": "skipped",
     }
     if others := [f"{report[key]:,} {label}" for key, label in labels.items() if report[key]]:
         yield "Not counted: " + ", ".join(others)
+    if replaced := report["time_replaced"]:
+        yield f"Timed by arrival: {replaced:,} clicks whose timestamp was unreadable or too late"
 
 
 def _span(seconds: float) -> str:

@@ -1,9 +1,10 @@
 """The common mistakes of an integration, as the counts give them away."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from adbandit.report.estimates import delay_quantile
 from schemas.campaign import Campaign
+from schemas.values import format_duration
 from worker import lately
 from worker.policies.evidence import Evidence
 from worker.policies.timeline import CLICKS, SHOWN, START
@@ -14,15 +15,17 @@ _ENOUGH_SHOWS = 1000
 _CLICKS_DUE = 20
 _OLD_ENOUGH_MS = 300_000
 _LOW_RATE = 0.05
+# Below this share, unmatched or late clicks are the strays that every campaign has.
+_STRAY_SHARE = 0.1
 
 
 def warnings_for(campaign: Campaign, snapshot: Snapshot, evidence: Evidence) -> Iterator[str]:
     outcomes = lately.outcomes(snapshot)
     shown, clicks = int(evidence.shown.sum()), int(evidence.clicks.sum())
 
-    def most(outcome: str, of: tuple[str, ...]) -> bool:
+    def most(some: tuple[str, ...], of: tuple[str, ...]) -> bool:
         records = sum(outcomes[name] for name in of)
-        return records >= _ENOUGH_RECORDS and 2 * outcomes[outcome] > records
+        return records >= _ENOUGH_RECORDS and 2 * sum(outcomes[name] for name in some) > records
 
     if snapshot.incomplete:
         yield "The counts are incomplete: they were rebuilt with --accept-loss."
@@ -31,17 +34,60 @@ def warnings_for(campaign: Campaign, snapshot: Snapshot, evidence: Evidence) -> 
             f"No clicks have arrived for the last {silent:,} shows. Check that clicks reach the "
             "feedback topic, with this campaign's name and a click type."
         )
-    if most("unmatched", CLICK_OUTCOMES):
-        yield "Most clicks are unmatched. Send each with the impression_id of its decision."
-    if most("late", CLICK_OUTCOMES):
-        yield "Most clicks are late. Check their timestamps, or lengthen the window."
-    if most("stale", lately.IMPRESSION_OUTCOMES):
+    if most(("unmatched", "late"), CLICK_OUTCOMES):
+        yield _why_clicks_miss(campaign, snapshot)
+    if most(("repeated",), lately.IMPRESSION_OUTCOMES):
+        yield (
+            "Most impressions repeat an id, and get its first decision again. "
+            "Give each request an impression_id of its own."
+        )
+    if most(("stale",), lately.IMPRESSION_OUTCOMES):
         yield "Most impressions are stale. Add workers, raise max_age, or check the clocks."
     if campaign.policy == "ucb" and shown >= _ENOUGH_SHOWS and clicks < _LOW_RATE * shown:
         yield (
             f"At a click rate of {clicks / shown:.1%}, ucb's bonus outweighs the differences "
             "between ads, and it barely learns. Use adaptive or kl-ucb."
         )
+
+
+def _why_clicks_miss(campaign: Campaign, snapshot: Snapshot) -> str:
+    outcomes, window = lately.outcomes(snapshot), format_duration(campaign.window)
+    if outcomes["late"] + outcomes["after_grace"] >= _STRAY_SHARE * outcomes["unmatched"]:
+        return f"Most clicks are late: they come after the window of {window}. Lengthen the window."
+    if snapshot.time("forgotten_through"):
+        # A click for a decision that is forgotten looks just like one for no decision.
+        return (
+            "Most clicks are unmatched, and may be for decisions that are forgotten. "
+            f"If clicks can take longer than {window}, lengthen the window. "
+            "If not, compare their ids with those of the decisions."
+        )
+    return "Most clicks are unmatched. Send each with the impression_id of its decision."
+
+
+def crossed_campaigns(snapshots: Mapping[str, Snapshot]) -> dict[str, str]:
+    """A warning for both sides, where clicks seem to be sent under another campaign's name."""
+    strays, silent = {}, {}
+    for name, snapshot in snapshots.items():
+        outcomes = lately.outcomes(snapshot)
+        clicks = sum(outcomes[outcome] for outcome in CLICK_OUTCOMES)
+        unmatched = outcomes["unmatched"] - outcomes["after_grace"]
+        if unmatched >= max(_ENOUGH_RECORDS, _STRAY_SHARE * clicks):
+            strays[name] = unmatched
+        elif not clicks and outcomes["shown"] >= _ENOUGH_RECORDS:
+            silent[name] = outcomes["shown"]
+    if not strays or not silent:
+        return {}
+    warning = (
+        "{!r} has unmatched clicks while {!r} has no clicks. "
+        "Check that each click names the campaign of its impression."
+    )
+    most_strays, most_silent = (
+        max(strays, key=strays.__getitem__),
+        max(silent, key=silent.__getitem__),
+    )
+    return {name: warning.format(name, most_silent) for name in strays} | {
+        name: warning.format(most_strays, name) for name in silent
+    }
 
 
 def _shows_with_clicks_overdue(campaign: Campaign, snapshot: Snapshot, evidence: Evidence) -> int:

@@ -81,6 +81,9 @@ def test_check_shows_how_records_would_be_read_and_writes_nothing(theirs):
     unmapped = theirs.json("check", env={"ADBANDIT_IMPRESSION_FIELDS": "{}"}, status=1)
     [problem] = [f["detail"] for f in unmapped["findings"] if f["status"] == "problem"]
     assert "impression_id" in problem and "ADBANDIT_IMPRESSION_FIELDS" in problem
+    paths = json.dumps(PATHS | {"type": "event", "timestamp": "meta.ts"})
+    output = theirs.run("check", env={"ADBANDIT_FEEDBACK_FIELDS": paths}).stdout
+    assert output.count("none of the last") == 1 and "records has meta.ts" in output
     assert theirs.redis_keys() == [] and theirs.settings.group_id not in str(
         theirs.admin.list_groups()
     )

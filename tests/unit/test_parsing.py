@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from schemas.parsing import BadRecordError, Parser, absent_fields
 from schemas.settings import Settings
-from worker.kafka.types import Record
-from worker.parsing import BadRecordError, Parser
-from worker.store.packing import CLICK, NOT_SHOWN, SKIPPED, digest_of
 
 NOON = 1_772_366_400_000
+ARRIVAL = NOON + 5000
 parser = Parser(Settings())
 
 
@@ -18,7 +17,7 @@ def encode(**fields):
 
 
 def feedback(value, using=parser):
-    return using.feedback(Record("feedback", 0, 0, 5, None, value))
+    return using.feedback(value, ARRIVAL)
 
 
 @pytest.mark.parametrize(
@@ -40,6 +39,8 @@ def feedback(value, using=parser):
         (encode(impression_id=""), "invalid_field", "impression_id"),
         (encode(impression_id=True), "invalid_field", "impression_id"),
         (encode(impression_id=1.5), "invalid_field", "impression_id"),
+        (encode(impression_id=float(2**53)), "invalid_field", "impression_id"),
+        (encode(impression_id=float("inf")), "invalid_field", "impression_id"),
         (encode(impression_id="x" * 513), "invalid_field", "512"),
         (encode(impression_id=10**600), "invalid_field", "512"),
         (encode(campaign=["a"]), "invalid_field", "campaign"),
@@ -47,6 +48,9 @@ def feedback(value, using=parser):
         (encode(eligible_arms=["A", {}]), "invalid_field", "eligible_arms.1"),
         (encode(eligible_arms=["A"] * 2001), "invalid_field", "2000"),
         (encode(reply_partition=-1), "invalid_field", "reply_partition"),
+        (encode(reply_partition=True), "invalid_field", "reply_partition"),
+        (b"\xef\xbb\xbf{", "invalid_json", "EOF"),
+        (b"\0\0\0\0\7{\6i-1", "unsupported_format", "Avro"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -64,16 +68,28 @@ def test_null_is_an_absent_field_and_unknown_fields_are_ignored():
 
 @pytest.mark.parametrize(
     "timestamp",
-    ["2026-03-01T12:00:00Z", "2026-03-01T13:00:00.000+01:00", NOON, NOON // 1000, NOON / 1000],
+    [
+        "2026-03-01T12:00:00Z",
+        "2026-03-01t12:00:00.000000123z",
+        "2026-03-01T13:00:00.000+01:00",
+        "2026-03-01 12:00:00+00",
+        *(NOON * 10**digits // 1000 for digits in (0, 3, 6, 9)),
+        NOON / 1000,
+        NOON * 1e6,
+        str(NOON * 10**6),
+    ],
 )
 def test_times_in_every_documented_form(timestamp):
-    assert feedback(encode(timestamp=timestamp))[1].happened == NOON
+    assert feedback(encode(timestamp=timestamp))[3:] == (NOON, ARRIVAL, False)
 
 
-@pytest.mark.parametrize("timestamp", ["2026-03-01T12:00:00", "noon", NOON * 1000, True])
-def test_times_that_cannot_be_read_name_the_field(timestamp):
-    with pytest.raises(BadRecordError, match="timestamp"):
-        feedback(encode(timestamp=timestamp))
+@pytest.mark.parametrize(
+    "timestamp",
+    ["2026-03-01T12:00:00", "noon", "", True, 0, [2026, 3], {"s": 1}, "nan", 10**400, ARRIVAL + 1],
+    ids=lambda value: str(value)[:30],
+)
+def test_other_times_give_way_to_the_time_of_arrival(timestamp):
+    assert feedback(encode(timestamp=timestamp))[2:] == ("click", ARRIVAL, ARRIVAL, True)
 
 
 def test_their_own_shapes_and_types():
@@ -93,13 +109,138 @@ def test_their_own_shapes_and_types():
     with pytest.raises(BadRecordError, match=r"request\.id"):
         theirs.impression(encode())
 
-    for kind, expected in {"tap": CLICK, "timeout": NOT_SHOWN, "click": SKIPPED}.items():
-        name, signal = feedback(json.dumps({"request": {"id": 7}, "event": kind}).encode(), theirs)
-        assert (name, signal.digest, signal.kind) == ("house", digest_of("7"), expected)
+    for word, kind in {"tap": "click", "Click": "click", "TIMEOUT": "not_shown"}.items():
+        value = json.dumps({"request": {"id": 7}, "event": word}).encode()
+        assert feedback(value, theirs)[:3] == ("house", "7", kind)
 
 
-def test_a_skipped_type_needs_no_other_field():
-    assert feedback(b'{"type": "view", "timestamp": "whenever"}')[1].kind == SKIPPED
+@pytest.mark.parametrize("value", [b'{"type": "view", "timestamp": []}', b'{"reward": 0}'])
+def test_skipped_feedback_needs_no_other_field(value):
+    assert feedback(value).kind == "skipped"
+
+
+@pytest.mark.parametrize("field", ["reward", "clicked", "Clicked", "REWARD"])
+@pytest.mark.parametrize(
+    "no", [0, 0.0, -0.0, -1, False, "0", "0.00", "0,0", "false", "FALSE", " False", "no", "N", "f"]
+)
+def test_a_miss_is_no_click(field, no):
+    assert feedback(encode(**{field: no})).kind == "skipped"
+    assert feedback(encode(type="click", **{field: no})).kind == "skipped"
+    assert feedback(encode(type="not_shown", **{field: no})).kind == "not_shown"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"url": "/p", "price": 0},
+        {"reward": 1, "clicked": True},
+        {"reward": 0.01},
+        {"reward": None, "event": None},
+        {"reward": {"points": 0}},
+        {"type": " CLICK"},
+        {"type": ""},
+        {"event": "Click", "event_type": "click"},
+        {"type": "click", "event": "summer sale"},
+    ],
+    ids=str,
+)
+def test_what_is_a_click(fields):
+    assert feedback(encode(**fields)).kind == "click"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"event": "view"},
+        {"event": "not_shown"},
+        {"event_type": 2},
+        {"event_type": 0},
+        {"eventType": "view"},
+        {"event": {"name": "view"}},
+        {"event": "click", "event_type": "view"},
+        {"event": "view", "type": None},
+    ],
+    ids=str,
+)
+def test_another_word_for_the_type_is_ambiguous(fields):
+    with pytest.raises(BadRecordError, match=r"Map type to event.*ADBANDIT_FEEDBACK_FIELDS"):
+        feedback(encode(**fields))
+
+
+def test_an_envelope_called_event_is_no_type():
+    theirs = Parser(Settings(feedback_fields={"impression_id": "event.id"}))
+    assert feedback(encode(event={"id": 7}), theirs).kind == "click"
+
+
+@pytest.mark.parametrize("fields", [{}, {"what": None}, {"what": ""}, {"type": "click"}], ids=str)
+def test_a_mapped_type_must_be_there(fields):
+    theirs = Parser(Settings(feedback_fields={"type": "what"}))
+    with pytest.raises(BadRecordError, match=r"what: is missing.*ADBANDIT_FEEDBACK_FIELDS"):
+        feedback(encode(**fields), theirs)
+
+
+@pytest.mark.parametrize(
+    ("click_types", "clicks", "others"),
+    [
+        ("click", [True, 1, 1.0, "1", "True"], [False, 0, 0.0, 2, 0.5]),
+        ("TRUE", [True, "true"], [False, 1]),
+        ("2", [2, 2.0, "2"], [1, True]),
+    ],
+)
+def test_a_mapped_type_may_be_a_flag_or_a_code(click_types, clicks, others):
+    theirs = Parser(Settings(feedback_fields={"type": "what"}, click_types=click_types))
+    assert {feedback(encode(what=what), theirs).kind for what in clicks} == {"click"}
+    assert {feedback(encode(what=what), theirs).kind for what in others} == {"skipped"}
+
+
+def test_a_word_has_one_meaning_in_any_letter_case():
+    with pytest.raises(ValueError, match="both"):
+        Settings(click_types="Tap", not_shown_types="TAP")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"a": {"b": {"0": "view"}}},
+        {"a": {"b": ["view"]}},
+        {"a.b": ["view"]},
+        {"a": {"b.0": "view"}},
+        {"a.b.0": "view", "a": {"c": 1}},
+    ],
+    ids=str,
+)
+def test_a_path_reaches_keys_with_dots(fields):
+    paths = {"type": "a.b.0", "timestamp": "a.when"}
+    assert feedback(encode(**fields), Parser(Settings(feedback_fields=paths))).kind == "skipped"
+    assert absent_fields(paths, [b"{", encode(), encode(**fields)]) == ["timestamp"]
+
+
+@pytest.mark.parametrize("number", [4711.0, 0.0, -3.0, 1e15, 2.0**53 - 1])
+def test_a_float_that_is_exactly_a_whole_number_is_that_id(number):
+    assert feedback(encode(impression_id=number)).impression_id == str(int(number))
+    assert parser.impression(encode(campaign=number))["campaign"] == str(int(number))
+
+
+@pytest.mark.parametrize(
+    ("sent", "read"),
+    [(True, "true"), (False, "false"), (3.0, "3"), (1.5, "1.5"), ([1], None), ("x" * 201, None)],
+)
+def test_no_segment_costs_a_request_its_answer(sent, read):
+    assert parser.impression(encode(segment=sent))["segment"] == read
+
+
+@pytest.mark.parametrize("sent", [3, 3.0, "3"])
+def test_a_reply_partition_however_it_is_written(sent):
+    assert parser.impression(encode(reply_partition=sent))["reply_partition"] == 3
+
+
+@pytest.mark.parametrize(
+    "before", [b"\xef\xbb\xbf", b"\0\0\0\0\7", b"\0\0\0\n{", b"\0\0\0\0\1\xef\xbb\xbf", b" \n"]
+)
+def test_what_stands_before_the_json_is_passed_over(before):
+    assert parser.impression(before + encode()) == parser.impression(encode())
+    assert feedback(before + encode()) == feedback(encode())
 
 
 @given(st.integers(-(10**30), 10**30))
@@ -121,6 +262,9 @@ fields = st.sampled_from(
         "reply_partition",
         "type",
         "timestamp",
+        "reward",
+        "clicked",
+        "event",
     ]
 )
 
@@ -131,4 +275,4 @@ def test_any_value_is_an_event_or_has_a_short_reason(value):
         try:
             assert parse(value)
         except BadRecordError as bad:
-            assert 0 < len(bad.detail) < 300
+            assert 0 < len(bad.detail) < 600

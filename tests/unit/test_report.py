@@ -8,6 +8,7 @@ import pytest
 from adbandit import plots
 from adbandit.report.campaign import campaign_report
 from adbandit.report.render import write_csv
+from adbandit.report.warnings import crossed_campaigns
 from schemas.campaign import Campaign
 from worker import lately
 from worker.policies.evidence import delay_bins
@@ -58,6 +59,30 @@ def test_clicks_are_overdue_by_the_campaigns_own_delay(usual_delay, warns):
     rows = [(NOON - 20_000, 0, 10_000, 500), (NOON - 1200, 0, 10_000, 0)]
     delays = {f"delay:{delay_bins(usual_delay)}": 500}
     assert ("No clicks have arrived" in warnings(snapshot(rows, **delays))) == warns
+
+
+@pytest.mark.parametrize(
+    ("ledger", "advice"),
+    [
+        ({}, "Send each with the impression_id"),
+        ({"count:after_grace": 90}, "after the window of 1d. Lengthen the window."),
+        ({"count:late": 20}, "after the window of 1d. Lengthen the window."),
+        ({"forgotten_through": 1}, "If clicks can take longer than 1d, lengthen the window."),
+    ],
+)
+def test_the_advice_for_unmatched_clicks_fits_their_cause(ledger, advice):
+    said = warnings(snapshot([(NOON, 0, 500, 0)], **{"count:unmatched": 100} | ledger))
+    assert advice in said and said.count("Most clicks") == 1
+
+
+def test_stray_clicks_are_held_only_against_a_campaign_with_none():
+    def campaign(**counts):
+        return snapshot([(NOON, 0, 500, 0)], **{f"count:{k}": n for k, n in counts.items()})
+
+    others = {"silent": campaign(), "well": campaign(credited=30)}
+    assert crossed_campaigns(others | {"a": campaign(unmatched=30)}).keys() == {"a", "silent"}
+    assert crossed_campaigns(others | {"a": campaign(unmatched=30, credited=3000)}) == {}
+    assert crossed_campaigns(others | {"a": campaign(unmatched=30, after_grace=30)}) == {}
 
 
 def test_the_present_share_stays_as_it_was_when_traffic_stopped():

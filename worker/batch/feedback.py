@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from schemas.campaign import Campaign, offset_in
+from schemas.parsing import BadRecordError, Parser
 from worker.batch.outbox import Outbox
 from worker.batch.roster import Roster
 from worker.kafka.admin import Topic
 from worker.kafka.types import Record
-from worker.parsing import BadRecordError, Parser
+from worker.parsing import signal_of
 from worker.store.counting import Counting
 from worker.store.packing import SIGNAL, SKIPPED, Signal
+from worker.store.snapshot import HINTS
 
 _Group = list[tuple[Record, Signal]]
 
@@ -26,11 +28,11 @@ class FeedbackCounter:
         groups: dict[str, _Group] = defaultdict(list)
         for record in records:
             try:
-                name, signal = self._parser.feedback(record)
+                name, signal = signal_of(self._parser, record)
             except BadRecordError as bad:
                 outbox.reject(record, bad.reason, bad.detail)
             else:
-                groups[name or ""].append((record, signal))
+                groups[name].append((record, signal))
 
         # A campaign whose definition has changed goes round again.
         while groups:
@@ -46,7 +48,7 @@ class FeedbackCounter:
                 if outcomes is None:
                     self._roster.forget(name)
                     continue
-                outbox.feedback.update(outcomes)
+                outbox.feedback.update({o: n for o, n in outcomes.items() if o not in HINTS})
                 before = [
                     pair for pair in groups.pop(name) if self._precedes(entry.campaign, pair[1])
                 ]

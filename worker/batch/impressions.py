@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from schemas.errors import UnavailableError
+from schemas.parsing import BadRecordError, Parser, first_appended
 from worker.batch.outbox import Outbox
 from worker.batch.requests import Group, Requests, trips
 from worker.batch.roster import Entry, Roster
 from worker.kafka.topics import Layout
 from worker.kafka.types import Record
-from worker.parsing import BadRecordError, Parser, first_appended
 from worker.servers import Servers
 from worker.store.counting import Answers, Proposals
 

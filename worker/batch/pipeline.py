@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
 from schemas.errors import UnavailableError
+from schemas.parsing import Parser
 from worker import metrics
 from worker.batch.feedback import FeedbackCounter
 from worker.batch.impressions import Answerer
@@ -15,7 +16,6 @@ from worker.chooser import Choosers
 from worker.kafka import open_consumer, open_publisher
 from worker.kafka.group import expired_unread, set_first_offsets
 from worker.kafka.types import Record
-from worker.parsing import Parser
 from worker.servers import Servers
 from worker.store.connection import RedisFullError
 

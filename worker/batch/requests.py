@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 
+from schemas.parsing import Fields, first_appended
 from worker.batch.outbox import Outbox
 from worker.batch.roster import Entry
 from worker.kafka.types import Record
-from worker.parsing import Fields, first_appended
 from worker.store.counting import Answers, Proposals
 from worker.store.packing import PROPOSAL, STALE, STORED, digest_of
 

@@ -8,7 +8,7 @@ from schemas.values import rfc3339
 from worker.policies.evidence import DELAY_EDGES
 from worker.policies.timeline import ARM, CLICKS, SHOWN, START, Rows
 from worker.repair.sums import Sums
-from worker.store.snapshot import Snapshot
+from worker.store.snapshot import OUTCOMES, Snapshot
 
 
 class Difference(NamedTuple):
@@ -31,7 +31,8 @@ def compare(snapshot: Snapshot, recount: Sums, from_second: int) -> list[Differe
             lifetime.clicks[recount.campaign.arms[arm]] += clicks
     else:
         lifetime = recount
-        differences += _unequal("{} records", held.outcomes, recount.outcomes)
+        outcomes = ({name: s.outcomes[name] for name in OUTCOMES} for s in (held, recount))
+        differences += _unequal("{} records", *outcomes)
         delays = ({f"{DELAY_EDGES[b]:g}": n for b, n in s.delays.items()} for s in (held, recount))
         differences += _unequal("clicks delayed from {} s", *delays)
     return [

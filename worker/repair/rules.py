@@ -45,10 +45,13 @@ def play_out(
         index = next(
             (i for i, d in enumerate(standing) if signal.appended <= d.feedback_until), None
         )
+        sums.outcomes["time_replaced"] += signal.time_replaced
         if signal.kind == SKIPPED:
             sums.outcomes["skipped"] += 1
         elif index is None or signal.appended < standing[index].feedback_from:
             sums.outcomes["unmatched"] += signal.kind == CLICK
+            too_late = bool(standing) and index is None
+            sums.outcomes["after_grace"] += too_late and signal.kind == CLICK
             unmatched.append(signal)
         elif signal.kind == CLICK:
             standing[index] = _click(sums, standing[index], signal)

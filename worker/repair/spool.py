@@ -13,12 +13,13 @@ from pydantic import ValidationError
 from schemas.campaign import Campaign, Offsets, offset_in
 from schemas.errors import UnavailableError
 from schemas.events import NO_ELIGIBLE_ARM, Decision
+from schemas.parsing import BadRecordError, Parser
 from worker.decisions import as_stored
 from worker.kafka.admin import Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import Layout
 from worker.kafka.types import Record
-from worker.parsing import BadRecordError, Parser
+from worker.parsing import signal_of
 from worker.servers import Servers
 from worker.store.packing import Signal, Stored, digest_of
 
@@ -111,8 +112,8 @@ class Spool:
 
     def _feedback(self, record: Record) -> _Row | None:
         with suppress(BadRecordError):
-            name, signal = self._parser.feedback(record)
-            if campaign := self._campaigns.get(name or ""):
+            name, signal = signal_of(self._parser, record)
+            if campaign := self._campaigns.get(name):
                 first = offset_in(campaign.starts or {}, self._layout.feedback.id, record.partition)
                 if record.offset >= first:
                     return (

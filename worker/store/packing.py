@@ -20,8 +20,8 @@ CLICK, NOT_SHOWN, SKIPPED = range(3)
 
 # digest, partition, offset, appended, first appended, arm, probability, flags, segment in the call
 PROPOSAL = struct.Struct(f"<{DIGEST_BYTES}sHqqqHfBH")
-# digest, partition, offset, appended, happened, first appended, kind
-SIGNAL = struct.Struct(f"<{DIGEST_BYTES}sHqqqqB")
+# digest, partition, offset, appended, happened, first appended, kind, time replaced
+SIGNAL = struct.Struct(f"<{DIGEST_BYTES}sHqqqqB?")
 # A six-byte number is its low four bytes and its high two.
 STORED = struct.Struct("<BHfIHIiBHIH")
 RECENT_FIELD = np.dtype(
@@ -46,6 +46,7 @@ class Signal(NamedTuple):
     happened: int
     first_appended: int
     kind: int
+    time_replaced: bool = False
 
 
 class Stored(NamedTuple):

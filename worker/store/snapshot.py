@@ -21,6 +21,8 @@ Table = NDArray[np.int64]
 
 CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
 OUTCOMES = (*CLICK_OUTCOMES, "skipped", "not_shown", "stale", "no_arm")
+# These only help to find a sender's mistake. They are no part of the counts that an audit checks.
+HINTS = ("repeated", "after_grace", "time_replaced")
 
 
 def pack_table(table: Table) -> bytes:

@@ -34,7 +34,7 @@ local known = call_sliced('HMGET', DECISIONS, digests)
 local any_early = redis.call('EXISTS', EARLY) == 1
 
 local answers, fresh, fresh_digests, writes, shows, applied = {}, {}, {}, {}, {}, {}
-local fresh_count, stale, no_arm, withdrawn = 0, 0, 0, 0
+local fresh_count, stale, no_arm, withdrawn, repeated = 0, 0, 0, 0, 0
 
 for i = 1, #digests do
   local digest = digests[i]
@@ -45,6 +45,7 @@ for i = 1, #digests do
 
   if stored then
     answers[i] = string.sub(stored, 1, STORED_BYTES)
+    if not replay then repeated = repeated + 1 end
   elseif replay then
     answers[i] = string.rep('\0', STORED_BYTES)
   else
@@ -96,6 +97,7 @@ end
 if stale > 0 then redis.call('HINCRBY', LEDGER, 'count:stale', stale) end
 if no_arm > 0 then redis.call('HINCRBY', LEDGER, 'count:no_arm', no_arm) end
 if withdrawn > 0 then redis.call('HINCRBY', LEDGER, 'count:not_shown', withdrawn) end
+if repeated > 0 then redis.call('HINCRBY', LEDGER, 'count:repeated', repeated) end
 if segments_grew then
   segments_json = cjson.encode(segments)
   redis.call('HSET', LEDGER, 'segments', segments_json)

@@ -7,7 +7,7 @@
 local blocked, now = obstacle(ARGV[1], ARGV[2])
 if blocked then return {blocked} end
 
-local CLICK, SKIPPED, SIGNAL_BYTES = 0, 2, 49
+local CLICK, SKIPPED, SIGNAL_BYTES = 0, 2, 50
 local topic_id, signals = ARGV[3], ARGV[4]
 
 -- Sums are gathered first and written once, since many clicks share an arm and a second.
@@ -38,6 +38,7 @@ local function apply(digest, kind, appended, happened, first_appended)
   local stored = redis.call('HGET', DECISIONS, digest)
   if not stored then return unmatched(digest, kind, appended) end
   local flags, arm, _, decided_at, window, lead, segment = struct.unpack(STORED, stored)
+  if kind == CLICK and appended > feedback_until(decided_at, window) then tally('after_grace') end
   -- Past the grace it may or may not be forgotten yet, and the outcome must not depend on that.
   if appended < decided_at + lead or appended > feedback_until(decided_at, window) then
     return unmatched(digest, kind, appended)
@@ -77,10 +78,11 @@ local function apply(digest, kind, appended, happened, first_appended)
 end
 
 for at = 1, #signals, SIGNAL_BYTES do
-  local digest, partition, offset, appended, happened, first_appended, kind =
-    struct.unpack('<c14Hi8i8i8i8B', signals, at)
+  local digest, partition, offset, appended, happened, first_appended, kind, time_replaced =
+    struct.unpack('<c14Hi8i8i8i8BB', signals, at)
   if not is_replay(applied, topic_id, partition, offset) then
     latest = math.max(latest, math.min(appended, now))
+    if time_replaced == 1 then tally('time_replaced') end
     if kind == SKIPPED then tally('skipped') else apply(digest, kind, appended, happened, first_appended) end
   end
 end

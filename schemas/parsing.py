@@ -1,0 +1,226 @@
+"""From a record's value to an event, or to the reason why it is not one."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator, core_schema
+
+from schemas.errors import explain
+from schemas.event_format import EventFormat, folded, routes
+from schemas.events import Feedback, Impression, Reason
+from schemas.limits import MAX_RECORD_BYTES
+from schemas.values import Word, read_time, says_no
+
+Fields = dict[str, Any]
+"""A valid event with every field of its model. The model itself takes twice as long to make."""
+
+Kind = Literal["click", "not_shown", "skipped"]
+
+# A schema registry puts a zero and a four-byte schema id before the JSON, and some editors a
+# byte-order mark.
+_BEFORE_JSON = re.compile(rb'(\0.{4}(?=\xef\xbb\xbf|\s*\{\s*"))?(\xef\xbb\xbf)?', re.DOTALL)
+_LONGEST_WORD_QUOTED = 40
+
+
+class BadRecordError(Exception):
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason: Reason = reason
+        self.detail = detail
+
+
+class ParsedFeedback(NamedTuple):
+    """Times are epoch milliseconds. Skipped feedback needs neither a campaign nor an id."""
+
+    campaign: str
+    impression_id: str
+    kind: Kind
+    happened: int = 0
+    first_appended: int = 0
+    time_replaced: bool = False
+
+
+class _KindFields(BaseModel):
+    """As much as is needed to skip a view or a miss, whatever else it has or lacks."""
+
+    type: Word | None = None
+    reward: Any = None
+    clicked: Any = None
+    campaign: Any = None
+
+
+class _Reader:
+    """Validates by a model's rules, and finds each field at the sender's path for it."""
+
+    def __init__(
+        self,
+        model: type[BaseModel],
+        paths: Mapping[Any, str],
+        optional: Iterable[str] = (),
+        also: Iterable[str] = (),
+    ) -> None:
+        types: dict[str, Any] = {
+            name: field.rebuild_annotation() for name, field in model.model_fields.items()
+        }
+        required = {n for n, field in model.model_fields.items() if field.is_required()}
+        required -= set(optional)
+        fields = {}
+        for name, annotation in (types | dict.fromkeys(also, Any)).items():
+            if name in required:
+                schema: Any = TypeAdapter(annotation).core_schema
+            else:
+                schema = core_schema.nullable_schema(TypeAdapter(annotation).core_schema)
+                schema = core_schema.with_default_schema(schema, default=None)
+            places = list(routes(paths[name])) if name in paths else _spellings(name)
+            fields[name] = core_schema.typed_dict_field(
+                schema, required=name in required, validation_alias=places
+            )
+        # Ids never repeat, so pydantic's cache of strings would only churn.
+        config = core_schema.CoreConfig(cache_strings="keys")
+        self._validator = SchemaValidator(core_schema.typed_dict_schema(fields), config)
+
+    def read(self, value: bytes | None) -> Fields:
+        if value is None:
+            raise BadRecordError("tombstone", "the record has no value")
+        if len(value) > MAX_RECORD_BYTES:
+            detail = f"{len(value)} bytes; the limit is {MAX_RECORD_BYTES}"
+            raise BadRecordError("too_large", detail)
+        if value[:1] != b"{":
+            value = value[json_start(value) :]
+        try:
+            event: Fields = self._validator.validate_json(value)
+        except ValidationError as error:
+            raise _diagnose(error, value) from None
+        return event
+
+
+def _spellings(name: str) -> list[list[str | int]]:
+    """A field that can mean "no click" is also looked for as other languages would write it."""
+    if name not in ("reward", "clicked", "event", "event_type"):
+        return [[name]]
+    pascal = name.title().replace("_", "")
+    return [[key] for key in dict.fromkeys([name, name[0] + pascal[1:], pascal, name.upper()])]
+
+
+class Parser:
+    def __init__(self, format_: EventFormat) -> None:
+        paths = format_.feedback_fields
+        self._default_campaign = format_.default_campaign
+        self._type_path = paths.get("type")
+        # A field that a path leads into is an envelope, and does not name the kind of event.
+        entered = {path.partition(".")[0].casefold() for path in paths.values()}
+        self._type_lookalikes = [name for name in ("event", "event_type") if name not in entered]
+
+        optional = ["campaign"] if self._default_campaign else []
+        self._impression = _Reader(Impression, format_.impression_fields, optional).read
+        self._feedback = _Reader(Feedback, paths, optional, self._type_lookalikes).read
+        self._kind_fields = _Reader(_KindFields, paths).read
+
+        click_words = folded(format_.click_types)
+        if self._type_path and click_words == ["click"]:
+            # The path may lead to a flag, such as `is_click`.
+            click_words += ["true", "1"]
+        self._kinds: dict[str, Kind] = dict.fromkeys(click_words, "click")
+        self._kinds |= dict.fromkeys(folded(format_.not_shown_types), "not_shown")
+
+    def impression(self, value: bytes | None) -> Fields:
+        event = self._impression(value)
+        if self._default_campaign and not event["campaign"]:
+            event["campaign"] = self._default_campaign
+        return event
+
+    def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:
+        try:
+            event = self._feedback(value)
+        except BadRecordError as bad:
+            try:
+                event = self._kind_fields(value)
+            except BadRecordError:
+                raise bad from None
+            if self._stated_kind(event) != "skipped":
+                raise
+        campaign = str(event["campaign"] or self._default_campaign or "")
+        kind = self._stated_kind(event) or self._unstated_kind(event)
+        if kind == "skipped":
+            return ParsedFeedback(campaign, "", kind)
+
+        happened = arrival = first_appended(event["adbandit_first_appended_ms"], appended)
+        replaced = False
+        if event["timestamp"] is not None:
+            stated = read_time(event["timestamp"])
+            if stated is None or stated > arrival:
+                replaced = kind == "click"
+            else:
+                happened = stated
+        return ParsedFeedback(campaign, event["impression_id"], kind, happened, arrival, replaced)
+
+    def _stated_kind(self, event: Fields) -> Kind | None:
+        word = event["type"] and event["type"].strip().casefold()
+        kind = self._kinds.get(word, "skipped") if word else None
+        is_miss = says_no(event["reward"]) or says_no(event["clicked"])
+        return "skipped" if is_miss and kind != "not_shown" else kind
+
+    def _unstated_kind(self, event: Fields) -> Kind:
+        """Feedback with no type is a click, unless something says that it may not be one."""
+        if self._type_path:
+            raise BadRecordError(
+                "invalid_field",
+                f"{self._type_path}: is missing, so this may not be a click. Send it, "
+                'or correct "type" in ADBANDIT_FEEDBACK_FIELDS',
+            )
+        for name in self._type_lookalikes:
+            word = "" if event[name] is None else str(event[name]).strip()
+            if word and self._kinds.get(word.casefold()) != "click":
+                raise BadRecordError(
+                    "invalid_field",
+                    f"type: is missing, and {name} is {word[:_LONGEST_WORD_QUOTED]!r}, which is no "
+                    f'click word. Map type to {name}, with {{"type": "{name}"}} in '
+                    "ADBANDIT_FEEDBACK_FIELDS, and list your click words in ADBANDIT_CLICK_TYPES",
+                )
+        return "click"
+
+
+def first_appended(claimed: int | None, appended: int) -> int:
+    """When a record first reached Kafka. A retried dead letter says so itself."""
+    return claimed if claimed and claimed < appended else appended
+
+
+def json_start(value: bytes) -> int:
+    match = _BEFORE_JSON.match(value)
+    return match.end() if match else 0
+
+
+def absent_fields(paths: Mapping[Any, str], values: Iterable[bytes | None]) -> list[str]:
+    """The mapped fields for which none of the values has anything at the path."""
+
+    class Nothing(BaseModel):
+        pass
+
+    reader, absent = _Reader(Nothing, paths, also=paths), list(paths)
+    for value in values:
+        try:
+            event = reader.read(value)
+        except BadRecordError:
+            continue
+        absent = [name for name in absent if event[name] is None]
+    return absent
+
+
+def _diagnose(error: ValidationError, value: bytes) -> BadRecordError:
+    problem = error.errors(include_url=False, include_input=False)[0]
+    if problem["loc"]:
+        return BadRecordError("invalid_field", explain(error))
+    if problem["type"] != "json_invalid":
+        return BadRecordError("invalid_json", "the value must be a JSON object")
+    # A schema registry's records start with a zero, and both formats put small numbers in bytes.
+    is_binary = any(byte < 32 and byte not in b"\t\r" for byte in value.rstrip()[:8])
+    if is_binary and not value.lstrip().startswith((b"{", b"[", b"\xff\xfe", b"\xfe\xff")):
+        detail = "this looks like Avro or Protobuf, which are not supported: send JSON"
+        return BadRecordError("unsupported_format", detail)
+    try:
+        value.decode()
+    except UnicodeDecodeError as undecodable:
+        return BadRecordError("not_utf8", f"byte {undecodable.start} is not UTF-8")
+    return BadRecordError("invalid_json", problem["msg"].removeprefix("Invalid JSON: "))

@@ -22,7 +22,7 @@ from schemas.limits import MAX_ID_LENGTH, MAX_NAME_LENGTH
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
-_DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|[smhd])"
+_DURATION_PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd])"
 # From here up, a float stands for more than one whole number.
 _EXACT_FLOATS_END = 2**53
 # Epoch times are told apart by size: 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
@@ -77,12 +77,12 @@ Word = Annotated[
 
 
 def says_no(value: object) -> bool:
-    """Whether a flag or a reward is false, zero or less, as a JSON value or as text."""
+    """Whether a flag or a reward is false, zero, negative or NaN, as a JSON value or as text."""
     if value is None:
         return False
     text = str(value).strip().casefold()
     try:
-        return text in _WORDS_FOR_NO or float(text.replace(",", ".")) <= 0
+        return text in _WORDS_FOR_NO or not float(text.replace(",", ".")) > 0
     except ValueError:
         return False
 

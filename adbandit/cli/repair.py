@@ -7,6 +7,7 @@ import typer
 
 from adbandit import terminal
 from adbandit.cli.options import AsJson, CampaignName, end_like_ctrl_c, with_settings
+from adbandit.names import campaign_name
 from schemas.errors import UserError
 from schemas.settings import Settings
 from worker.campaigns import Campaigns
@@ -46,7 +47,8 @@ def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> No
     from worker.repair.audit import audit as run_audit
 
     with Servers(settings) as servers, terminal.progress_bar("Reading the topics") as on_progress:
-        report = run_audit(servers, Campaigns(servers).newest(name), on_progress)
+        campaign = Campaigns(servers).newest(campaign_name(servers, name))
+        report = run_audit(servers, campaign, on_progress)
     if as_json:
         lists = {
             "differences": [difference._asdict() for difference in report.differences],
@@ -104,7 +106,7 @@ def rebuild(
         if name is None:
             names = [n for n, campaign in campaigns.published().items() if not campaign.deleted]
         else:
-            names = [name]
+            names = [campaign_name(servers, name)]
         if not names:
             raise UserError(f"{settings.topics.campaigns} names no campaigns")
         results = run_rebuild(

@@ -10,6 +10,7 @@ from rich.live import Live
 
 from adbandit import terminal
 from adbandit.cli.options import AsJson, end_like_ctrl_c, with_settings
+from adbandit.names import campaign_name
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
 from worker import lately
@@ -70,6 +71,7 @@ def stats(
             display(render.as_tables(reports, pipeline))
 
     with Servers(settings) as servers:
+        name = name if name is None else campaign_name(servers, name)
         if as_csv:
             render.write_csv(read_reports(), by_day=bool(since or until))
             return

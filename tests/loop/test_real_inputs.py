@@ -43,7 +43,7 @@ def test_feedback_gets_its_right_result(world):
 
     expected |= {"timestamps": {"credited": 10, "time_replaced": 7}, "float-id": {"credited": 1}}
     assert {name: world.outcomes(name) for name in expected} == expected
-    assert world.json("audit", "timestamps")["clicks"] == 10
+    assert world.json("audit", " timestamps ")["clicks"] == 10
     stats = world.run("stats").stdout
     assert "2 invalid_field" in stats and "Timed by arrival: 7" in stats
 
@@ -94,5 +94,5 @@ def test_impressions_get_their_decisions_and_mistakes_their_warnings(world):
     assert reports[names[3]]["repeated"] == 1999
     assert "Most impressions repeat an id" in reports[names[3]]["warnings"][0]
     assert stats["dead_letters"] == {}
-    [warning] = world.json("stats", "spring")["warnings"]
+    [warning] = world.json("stats", "spring ")["warnings"]
     assert f"'{names[0]}' has unmatched clicks while 'spring' has no clicks" in warning

@@ -66,7 +66,7 @@ def test_audit_finds_a_wrong_count_and_rebuild_mends_it(world):
     difference = {"what": "clicks of A", "redis": clicks + 5, "expected": clicks}
     assert world.json("audit", "spring", status=1)["differences"] == [difference]
     assert "clicks of A" in world.run("audit", "spring", status=1).stdout
-    world.run("rebuild", "spring")
+    world.run("rebuild", " spring")
     world.run("audit", "spring")
 
 

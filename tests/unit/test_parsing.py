@@ -121,7 +121,8 @@ def test_skipped_feedback_needs_no_other_field(value):
 
 @pytest.mark.parametrize("field", ["reward", "clicked", "Clicked", "REWARD"])
 @pytest.mark.parametrize(
-    "no", [0, 0.0, -0.0, -1, False, "0", "0.00", "0,0", "false", "FALSE", " False", "no", "N", "f"]
+    "no",
+    [0, 0.0, -0.0, -1, False, "0", "0.00", "0,0", "false", "FALSE", " False", "no", "N", "NaN"],
 )
 def test_a_miss_is_no_click(field, no):
     assert feedback(encode(**{field: no})).kind == "skipped"

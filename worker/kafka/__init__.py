@@ -1,4 +1,8 @@
-"""The Kafka adapter. The worker's hot path runs on either client; all else uses kafka-python."""
+"""The Kafka adapter.
+
+Impressions, feedback and decisions go through kafka-python or confluent-kafka, as the settings
+say. Everything else always uses kafka-python.
+"""
 
 from schemas.errors import UserError
 from schemas.settings import Settings

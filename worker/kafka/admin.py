@@ -1,4 +1,4 @@
-"""Topics, their offsets, and the consumer group, seen from outside it."""
+"""Creating and describing topics, and managing the consumer group without joining it."""
 
 import re
 import time
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from kafka import (
     IsolationLevel,
     KafkaAdminClient,
-    OffsetAndMetadata,
     OffsetSpec,
     TopicPartition,
     errors,
@@ -19,8 +18,14 @@ from kafka.admin import ConfigResource
 from schemas.campaign import Offsets
 from schemas.errors import UserError
 from schemas.settings import Settings
-from worker.kafka.python_support import open_client, sorted_errors
+from worker.kafka.python_support import classify_errors, offset_to_commit, open_client
 
+_REQUEST_TIMEOUT_MS = 5_000
+# Enough hexadecimal digits of Kafka's topic id to tell a topic from an earlier one of its name.
+_TOPIC_ID_DIGITS = 12
+_MOST_REPLICAS = 3
+_COORDINATOR_RETRIES = 50
+_COORDINATOR_RETRY_SECONDS = 0.1
 _COORDINATOR_NOT_READY = (
     errors.CoordinatorNotAvailableError,
     errors.CoordinatorLoadInProgressError,
@@ -41,14 +46,16 @@ class Topic(NamedTuple):
 class Admin:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._client = open_client(KafkaAdminClient, settings, request_timeout_ms=5_000)
+        self._client = open_client(
+            KafkaAdminClient, settings, request_timeout_ms=_REQUEST_TIMEOUT_MS
+        )
 
     def close(self) -> None:
         self._client.close()
 
     def describe(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Kafka's metadata for those of the topics that exist."""
-        with sorted_errors(self.settings):
+        with classify_errors(self.settings):
             found = {}
             for topic in self._client.describe_topics(list(names)):
                 error = errors.for_code(topic["error_code"])
@@ -63,22 +70,24 @@ class Admin:
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:
         return {
             name: Topic(
-                name, str(topic["topic_id"]).replace("-", "")[:12], len(topic["partitions"])
+                name,
+                str(topic["topic_id"]).replace("-", "")[:_TOPIC_ID_DIGITS],
+                len(topic["partitions"]),
             )
             for name, topic in self.describe(names).items()
         }
 
     def configs(self, name: str) -> dict[str, str]:
-        """Empty if this user may not read them."""
-        with sorted_errors(self.settings):
+        """The topic's configuration, which is empty if this user may not read it."""
+        with classify_errors(self.settings):
             reply = self._client.describe_configs(
                 [ConfigResource("TOPIC", name)], config_filter="all"
             )
         return {key: entry["value"] for key, entry in reply["topic"][name].items()}
 
     def create(self, name: str, partitions: int, configs: Mapping[str, str]) -> None:
-        with sorted_errors(self.settings):
-            replicas = min(3, len(self._client.describe_cluster()["brokers"]))
+        with classify_errors(self.settings):
+            replicas = min(_MOST_REPLICAS, len(self._client.describe_cluster()["brokers"]))
             topic = {
                 "num_partitions": partitions,
                 "replication_factor": replicas,
@@ -89,7 +98,7 @@ class Admin:
             self._client.wait_for_topics([name])
 
     def delete(self, topics: Iterable[str], groups: Iterable[str]) -> None:
-        with sorted_errors(self.settings):
+        with classify_errors(self.settings):
             self._client.delete_topics(list(topics), raise_errors=False)
             self._client.delete_groups(list(groups))
 
@@ -97,15 +106,16 @@ class Admin:
         return self._offsets(topics, OffsetSpec.EARLIEST)
 
     def ends(self, *topics: Topic) -> Offsets:
-        """With the records of transactions that are still open."""
+        """The end offsets, counting the records of transactions that are still open."""
         return self._offsets(topics, OffsetSpec.LATEST)
 
     def readable_ends(self, *topics: Topic) -> Offsets:
-        """Up to the first transaction that is still open."""
+        """The offsets at which a consumer must stop: before any transaction that is still open."""
         return self._offsets(topics, OffsetSpec.LATEST, IsolationLevel.READ_COMMITTED)
 
     def offsets_at(self, topic: Topic, epoch_ms: int) -> list[int]:
-        # The ends come first, so that no record appended meanwhile is passed over.
+        # A partition with no record since that time answers -1, and its end is used instead. The
+        # ends are read first, so that a record appended between the two requests is not skipped.
         ends = self.readable_ends(topic)[topic.id]
         found = self._offsets([topic], epoch_ms)[topic.id]
         return [end if at < 0 else min(at, end) for at, end in zip(found, ends, strict=True)]
@@ -113,13 +123,13 @@ class Admin:
     def _offsets(
         self, topics: Iterable[Topic], spec: Any, isolation: Any = IsolationLevel.READ_UNCOMMITTED
     ) -> Offsets:
-        with sorted_errors(self.settings):
+        with classify_errors(self.settings):
             wanted = {place: spec for topic in topics for place in topic.places}
             found = self._client.list_partition_offsets(wanted, isolation)
         return {topic.id: [found[place].offset for place in topic.places] for topic in topics}
 
     def committed(self, *topics: Topic, group: str | None = None) -> Offsets:
-        """Zero where the group has committed nothing."""
+        """The group's committed offsets, with zero where it has committed nothing."""
         found = self._group_offsets(group or self.settings.group)
         return {topic.id: [found.get(place, 0) for place in topic.places] for topic in topics}
 
@@ -131,11 +141,9 @@ class Admin:
         return {place: at.offset for place, at in found.items() if at.offset >= 0}
 
     def set_offsets(self, topic: Topic, offsets: list[int], group: str | None = None) -> None:
-        """Does nothing if the group has members, since they have set its offsets."""
-        wanted = {
-            p: OffsetAndMetadata(n, "", -1) for p, n in zip(topic.places, offsets, strict=True)
-        }
-        with sorted_errors(self.settings):
+        """Kafka refuses this while the group has members. That is no error: it has started."""
+        wanted = {p: offset_to_commit(n) for p, n in zip(topic.places, offsets, strict=True)}
+        with classify_errors(self.settings):
             results = self._client.alter_group_offsets(group or self.settings.group, wanted)
             for error in set(results.values()) - {errors.NoError, errors.UnknownMemberIdError}:
                 raise error(topic.name)
@@ -164,10 +172,10 @@ class Admin:
         return self._ask_coordinator(describe)
 
     def _ask_coordinator(self, request: Callable[[], dict[Any, Any]]) -> dict[Any, Any]:
-        """A new cluster sets up its group coordinator only when it is first asked for one."""
-        with sorted_errors(self.settings):
-            for _ in range(50):
+        """Retry for a while: a new cluster sets up its group coordinator only when first asked."""
+        with classify_errors(self.settings):
+            for _ in range(_COORDINATOR_RETRIES):
                 with suppress(*_COORDINATOR_NOT_READY):
                     return request()
-                time.sleep(0.1)
+                time.sleep(_COORDINATOR_RETRY_SECONDS)
             return request()

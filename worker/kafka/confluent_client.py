@@ -15,6 +15,8 @@ from worker.kafka.types import Outgoing, Record, new_record
 
 log = logging.getLogger(__name__)
 
+_REQUEST_TIMEOUT_SECONDS = 5
+_PARTITION_BY_KEY = -1
 _USER_MUST_FIX = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -47,7 +49,7 @@ def _open(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
         raise UserError(f"ADBANDIT_CONFLUENT_OPTIONS: {error.args[0].str()}") from None
 
 
-def _sorted(error: Any, settings: Settings) -> Exception:
+def _classify(error: Any, settings: Settings) -> Exception:
     where = f"Kafka at {settings.kafka_bootstrap_servers}"
     if error.code() in _USER_MUST_FIX:
         return UserError(f"{where}: {error.str()}")
@@ -58,7 +60,8 @@ class ConfluentConsumer:
     def __init__(self, settings: Settings, client_id: str) -> None:
         self.skipped: list[tuple[str, int, int]] = []
         self._settings = settings
-        # What to commit is kept here: librdkafka's own positions ignore a seek.
+        # The next offset to read in each partition, which is what gets committed. librdkafka's
+        # own positions will not do, because they do not go back after a rewind.
         self._next: dict[tuple[str, int], int] = {}
         self._committed: dict[tuple[str, int], int] = {}
         self._consumer = _open(
@@ -70,7 +73,8 @@ class ConfluentConsumer:
                 "enable.auto.commit": False,
                 "auto.offset.reset": "error",
                 "isolation.level": "read_committed",
-                # The end of a partition is the only news of transaction markers before it.
+                # A transaction ends with a marker that takes up an offset but is never polled.
+                # Only the end-of-partition event gives the offset past it.
                 "enable.partition.eof": True,
                 "max.partition.fetch.bytes": types.PARTITION_FETCH_BYTES,
                 "queued.min.messages": 4 * types.MAX_BATCH,
@@ -106,7 +110,7 @@ class ConfluentConsumer:
             revocations = self._revocations
             messages = [first, *self._consumer.consume(types.MAX_BATCH - 1, 0)]
         except KafkaException as error:
-            raise _sorted(error.args[0], self._settings) from None
+            raise _classify(error.args[0], self._settings) from None
         if revocations != self._revocations:
             # Whoever gets these partitions next reads them from the committed offsets.
             raise UnavailableError("Kafka rebalanced the group in the middle of a batch")
@@ -123,25 +127,28 @@ class ConfluentConsumer:
             elif problem.code() == KafkaError._AUTO_OFFSET_RESET:
                 out_of_range.append(TopicPartition(topic, partition))
             elif problem.fatal() or problem.code() in _USER_MUST_FIX:
-                raise _sorted(problem, self._settings)
+                raise _classify(problem, self._settings)
         if out_of_range:
             self._start_afresh(out_of_range)
         return records
 
     def _start_afresh(self, places: list[Any]) -> None:
         try:
-            for place in self._consumer.committed(places, timeout=5):
+            for place in self._consumer.committed(places, timeout=_REQUEST_TIMEOUT_SECONDS):
                 key = place.topic, place.partition
                 if (offset := self._next.get(key, place.offset)) >= 0:
                     self.skipped.append((*key, offset))
-                self._next[key] = self._consumer.get_watermark_offsets(place, timeout=5)[0]
-            # A partition in this state refuses a seek, and starts only when assigned again.
+                self._next[key] = self._consumer.get_watermark_offsets(
+                    place, timeout=_REQUEST_TIMEOUT_SECONDS
+                )[0]
+            # librdkafka refuses a seek on a partition whose offset was out of range. Reading
+            # resumes only when the partition is assigned again.
             assigned = [(place.topic, place.partition) for place in self._consumer.assignment()]
             self._consumer.assign(
                 [TopicPartition(*key, self._next.get(key, OFFSET_STORED)) for key in assigned]
             )
         except KafkaException as error:
-            raise _sorted(error.args[0], self._settings) from None
+            raise _classify(error.args[0], self._settings) from None
 
     def rewind(self, records: Sequence[Record]) -> None:
         try:
@@ -149,7 +156,7 @@ class ConfluentConsumer:
                 self._next[place] = offset
                 self._consumer.seek(TopicPartition(*place, offset))
         except KafkaException as error:
-            raise _sorted(error.args[0], self._settings) from None
+            raise _classify(error.args[0], self._settings) from None
 
     def pause(self, topics: Collection[str]) -> None:
         assigned = self._consumer.assignment()
@@ -178,11 +185,11 @@ class ConfluentPublisher:
             settings,
             {
                 "enable.idempotence": True,
-                # Java's and kafka-python's hash. librdkafka's own default is CRC32.
+                # Hash keys as Java and kafka-python do. librdkafka's own default is CRC32.
                 "partitioner": "murmur2_random",
                 "linger.ms": 1,
                 "message.max.bytes": 1024 * 1024,
-                "batch.size": 128 * 1024,
+                "batch.size": types.SEND_BATCH_BYTES,
                 "queue.buffering.max.messages": 1_000_000,
                 "delivery.report.only.error": True,
                 "on_delivery": self._failed,
@@ -196,18 +203,18 @@ class ConfluentPublisher:
         produce = self._producer.produce
         try:
             for key, value, partition in records:
-                produce(topic, value, key, -1 if partition is None else partition)
+                produce(topic, value, key, _PARTITION_BY_KEY if partition is None else partition)
         except KafkaException as error:
-            raise _sorted(error.args[0], self._settings) from None
+            raise _classify(error.args[0], self._settings) from None
         except BufferError:
             raise UnavailableError("Kafka is not taking decisions") from None
 
     def flush(self) -> None:
         unconfirmed = self._producer.flush(types.FLUSH_SECONDS)
         if self._failure:
-            raise _sorted(self._failure, self._settings)
+            raise _classify(self._failure, self._settings)
         if unconfirmed:
-            raise _sorted(KafkaError(KafkaError._TIMED_OUT), self._settings)
+            raise _classify(KafkaError(KafkaError._TIMED_OUT), self._settings)
 
     def close(self) -> None:
         self._producer.purge()

@@ -11,13 +11,17 @@ from worker.kafka.topics import Layout
 
 
 def set_first_offsets(admin: Admin, layout: Layout, histories: Sequence[Offsets]) -> None:
-    """Place a new group. `histories` are the offsets at which the campaigns begin."""
+    """Choose where the group starts reading each topic for which it has no offsets yet.
+
+    `histories` holds, for each campaign, the offsets at which its records begin.
+    """
     for topic in (layout.impressions, layout.feedback):
         if admin.has_committed(topic):
             continue
         offsets = _start(admin, topic)
         if topic == layout.feedback:
-            # Old feedback gets no answer, so reading all of a campaign's can only find clicks.
+            # Go back to where the oldest campaign began, so that no click is missed. That is
+            # harmless: unlike an old impression, old feedback causes no decision to be sent.
             beginnings = admin.beginnings(topic)[topic.id]
             offsets = [
                 max(beginnings[p], min([start, *(offset_in(h, topic.id, p) for h in histories)]))

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+# These, and the shifts below, are murmur2's own constants, as in Kafka's Java client.
 _SEED, _MIX = 0x9747B28C, np.uint32(0x5BD1E995)
+_WITHOUT_SIGN_BIT = 0x7FFFFFFF
 
 
 def partitions_of(keys: Sequence[bytes], partitions: int) -> list[int]:
@@ -20,7 +22,7 @@ def partitions_of(keys: Sequence[bytes], partitions: int) -> list[int]:
     for length, indexes in by_length.items():
         table = np.frombuffer(b"".join([keys[index] for index in indexes]), np.uint8)
         hashes[indexes] = _murmur2(table.reshape(len(indexes), length))
-    result: list[int] = ((hashes & 0x7FFFFFFF) % partitions).tolist()
+    result: list[int] = ((hashes & _WITHOUT_SIGN_BIT) % partitions).tolist()
     return result
 
 

@@ -10,7 +10,6 @@ from kafka import (
     AsyncConsumerRebalanceListener,
     KafkaConsumer,
     KafkaProducer,
-    OffsetAndMetadata,
     TopicPartition,
     errors,
 )
@@ -20,18 +19,30 @@ from schemas.settings import Settings
 from worker.kafka import types
 from worker.kafka.partitions import partitions_of
 from worker.kafka.python_patches import waking_once
-from worker.kafka.python_support import as_records, open_client, sorted_errors
+from worker.kafka.python_support import as_records, classify_errors, offset_to_commit, open_client
 from worker.kafka.types import Outgoing, Record
 
 log = logging.getLogger(__name__)
 
-# If a rebalance hangs all the same, a new consumer gets out of it.
+# kafka-python can stay in a rebalance for good. After this long poll() raises, and the worker
+# opens a new consumer.
 _REBALANCE_DEADLINE_SECONDS = 45
-_WORTH_HASHING_TOGETHER = 20
+_REBALANCE_POLL_SECONDS = 1.0
+# How long the broker may hold a fetch for which it has no records yet.
+_BUSY_FETCH_WAIT_MS = 5
+_IDLE_FETCH_WAIT_MS = 1000
+_COMMIT_TIMEOUT_MS = 3000
+_CLOSE_TIMEOUT_MS = 2000
+_SEND_TIMEOUT_MS = 5000
+# With fewer keys than this, numpy's overhead outweighs what it saves.
+_FEWEST_KEYS_TO_HASH_TOGETHER = 20
 
 
 class _Rebalances(AsyncConsumerRebalanceListener):  # type: ignore[misc]
-    """Only takes notes: it runs on the I/O thread, where a commit would break the consumer."""
+    """Records since when a rebalance has been going on, if one is.
+
+    It must not commit: it runs on kafka-python's I/O thread, where that breaks every later poll.
+    """
 
     def __init__(self) -> None:
         self.since: float | None = time.monotonic()
@@ -55,7 +66,7 @@ class PythonConsumer:
             client_id=client_id,
             group_id=settings.group,
             enable_auto_commit=False,
-            # A reset of its own would hide that records have expired unread.
+            # If the client reset offsets by itself, nobody would learn that records expired unread.
             auto_offset_reset="none",
             isolation_level="read_committed",
             max_poll_records=types.MAX_BATCH,
@@ -64,28 +75,31 @@ class PythonConsumer:
             heartbeat_interval_ms=types.HEARTBEAT_MS,
         )
         topics = settings.topics
-        with sorted_errors(settings):
+        with classify_errors(settings):
             # A first join without this metadata would assign nothing, and have to be done again.
             self._consumer.partitions_for_topic(topics.feedback)
         self._consumer.subscribe([topics.feedback, topics.impressions], listener=self._rebalances)
 
     def poll(self, seconds: float) -> list[Record]:
-        with sorted_errors(self._settings):
+        with classify_errors(self._settings):
             records = self._poll(seconds)
-            # A fetch that leaves out the one busy partition holds it up for its whole wait. A short
-            # wait bounds that, and a long one keeps an idle worker idle.
-            self._consumer._fetcher.config["fetch_max_wait_ms"] = 5 if records else 1000
-            # A join that completes between two polls is thrown away, so be in one when it does.
+            # kafka-python has one fetch open per broker, and leaves out partitions whose records
+            # it still holds. If the others are empty, the busy ones wait until that fetch times
+            # out. So the wait is short under load, and long when idle, to save CPU.
+            wait_ms = _BUSY_FETCH_WAIT_MS if records else _IDLE_FETCH_WAIT_MS
+            self._consumer._fetcher.config["fetch_max_wait_ms"] = wait_ms
+            # kafka-python discards a group join that completes between two polls. So during a
+            # rebalance, poll again at once and for longer.
             if not records and (since := self._rebalances.since):
                 if time.monotonic() - since > _REBALANCE_DEADLINE_SECONDS:
                     raise UnavailableError("Kafka has not let this worker join its group")
-                records = self._poll(1.0)
+                records = self._poll(_REBALANCE_POLL_SECONDS)
             return records
 
     def _poll(self, seconds: float) -> list[Record]:
         if self._rebalances.since:
-            # When new partitions caused the rebalance, a poll that times out in the middle of it
-            # leaves kafka-python thinking that there is none to finish.
+            # kafka-python forgets a rebalance that new partitions caused if a poll times out in
+            # the middle of it, so remind it.
             self._consumer._coordinator.request_rejoin()
         try:
             return as_records(self._consumer.poll(seconds * 1000))
@@ -111,18 +125,19 @@ class PythonConsumer:
         if self._rebalances.since:
             return
         try:
-            # Positions, unlike the last records' offsets, move past transaction markers.
+            # A transaction ends with a marker that takes up an offset but is never polled. The
+            # position is past it, so committing the position lets the lag reach zero.
             positions = {p: self._consumer.position(p, 0) for p in self._consumer.assignment()}
-            offsets = {p: OffsetAndMetadata(n, "", -1) for p, n in positions.items() if n}
+            offsets = {p: offset_to_commit(n) for p, n in positions.items() if n}
             if offsets and offsets != self._rebalances.committed:
-                self._consumer.commit(offsets, timeout_ms=3000)
+                self._consumer.commit(offsets, timeout_ms=_COMMIT_TIMEOUT_MS)
                 self._rebalances.committed = offsets
         except errors.KafkaError as error:
             log.debug("Offsets were not committed: %s", error)
 
     def close(self) -> None:
         with suppress(errors.KafkaError):
-            self._consumer.close(autocommit=False, timeout_ms=2000)
+            self._consumer.close(autocommit=False, timeout_ms=_CLOSE_TIMEOUT_MS)
 
 
 class PythonPublisher:
@@ -130,15 +145,19 @@ class PythonPublisher:
         self._settings = settings
         self._unconfirmed: list[Any] = []
         self._producer = open_client(
-            KafkaProducer, settings, batch_size=128 * 1024, max_block_ms=5000
+            KafkaProducer,
+            settings,
+            batch_size=types.SEND_BATCH_BYTES,
+            max_block_ms=_SEND_TIMEOUT_MS,
         )
 
     def send(self, topic: str, records: Sequence[Outgoing]) -> None:
         send = self._producer.send
-        with sorted_errors(self._settings):
-            # Asked first, because fetching metadata needs the sender awake.
+        with classify_errors(self._settings):
+            # This may have to fetch metadata, which needs the producer's sending thread. So it
+            # comes before waking_once(), which lets that thread sleep.
             partitions = len(self._producer.partitions_for(topic))
-            if len(records) >= _WORTH_HASHING_TOGETHER:
+            if len(records) >= _FEWEST_KEYS_TO_HASH_TOGETHER:
                 records = _partitioned(records, partitions)
             try:
                 with waking_once(self._producer):
@@ -149,9 +168,9 @@ class PythonPublisher:
     def flush(self) -> None:
         if not self._unconfirmed:
             return
-        with sorted_errors(self._settings):
+        with classify_errors(self._settings):
             self._producer.flush(types.FLUSH_SECONDS)
-            # flush() returns normally after sends that failed.
+            # kafka-python's flush() returns normally even if sends have failed, so check each.
             for future in self._unconfirmed:
                 if not future.succeeded():
                     future.get(timeout=1)
@@ -161,11 +180,12 @@ class PythonPublisher:
         try:
             self._producer.close(timeout=0)
         except errors.KafkaError:
-            # close() gives up before it stops the thread, which would go on sending.
+            # close() can raise before it has stopped its thread, which would go on sending.
             self._producer._sender.force_close()
 
 
 def _partitioned(records: Sequence[Outgoing], partitions: int) -> Sequence[Outgoing]:
+    # A record with no key gets a stand-in, whose hash is not used.
     hashed = partitions_of([key or b"-" for key, _, _ in records], partitions)
     return [
         (key, value, by_key if key and named is None else named)

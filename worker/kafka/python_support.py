@@ -1,4 +1,4 @@
-"""Opening kafka-python's clients, and sorting their errors into "wait" and "fix"."""
+"""Opening kafka-python's clients, and telling errors to wait out from errors to fix."""
 
 import logging
 import ssl
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetadata, errors
 from kafka.net.compat import KafkaNetClient
 
 from schemas.errors import UnavailableError, UserError
@@ -17,6 +17,7 @@ from worker.kafka.types import Record, new_record
 
 _LOGIN_REFUSED = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 _CAUSES = (errors.KafkaConnectionError, *_LOGIN_REFUSED)
+_NO_LEADER_EPOCH = -1
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 _DENIED = (
     errors.TopicAuthorizationFailedError,
@@ -26,13 +27,16 @@ _DENIED = (
 
 
 class _ConnectionFailures(logging.Handler):
-    """Whatever stops a client from connecting, it raises a timeout, and only logs the cause."""
+    """Takes from kafka-python's log the reason why a client could not connect.
+
+    The client itself always raises a timeout, even for a wrong password.
+    """
 
     cause: Exception | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         for argument in record.args or ():
-            # Beside a refusal there are closed sockets and timeouts, which explain less.
+            # Keep a refused login or certificate: the closed sockets after it explain less.
             if isinstance(argument, _CAUSES) and not _is_refusal(self.cause):
                 self.cause = argument
 
@@ -49,7 +53,8 @@ _manager_log.propagate = False
 
 
 @contextmanager
-def sorted_errors(settings: Settings) -> Iterator[None]:
+def classify_errors(settings: Settings) -> Iterator[None]:
+    """Raise UserError for what someone must fix, and UnavailableError for what may pass."""
     where = f"Kafka at {settings.kafka_bootstrap_servers}"
     try:
         yield
@@ -64,6 +69,10 @@ def sorted_errors(settings: Settings) -> Iterator[None]:
             advice = "check the host name and ADBANDIT_KAFKA_CA_FILE"
             raise UserError(f"{where} has a certificate that is not trusted: {advice}") from None
         raise UnavailableError(f"{where} is unavailable: {error}") from None
+
+
+# The earlier name, which adbandit.playback still imports.
+sorted_errors = classify_errors
 
 
 def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
@@ -82,16 +91,21 @@ def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
 
     options = kafka_python_options(settings, kind.DEFAULT_CONFIG, kafka_client=open_network, **own)
     _connection_failures.cause = None
-    with sorted_errors(settings):
+    with classify_errors(settings):
         try:
             return kind(**options)
         except errors.KafkaTimeoutError as timeout:
-            # A constructor that fails leaves its thread and sockets open, on every retry.
+            # A constructor that fails leaves its thread and sockets open, so each retry would
+            # leak some.
             for network in networks:
                 network.close()
             raise _connection_failures.cause or timeout from None
         except (TypeError, ValueError, ssl.SSLError) as error:
             raise UserError(f"a Kafka option or TLS file is wrong: {error}") from None
+
+
+def offset_to_commit(offset: int) -> Any:
+    return OffsetAndMetadata(offset, "", _NO_LEADER_EPOCH)
 
 
 def as_records(polled: dict[Any, list[Any]]) -> list[Record]:

@@ -8,10 +8,16 @@ from kafka import KafkaConsumer
 from schemas.errors import UnavailableError
 from schemas.settings import Settings
 from worker.kafka.admin import Topic
-from worker.kafka.python_support import as_records, open_client, sorted_errors
+from worker.kafka.python_support import as_records, classify_errors, open_client
 from worker.kafka.types import Record
 
 _PATIENCE_SECONDS = 30
+_POLL_MS = 100
+_FETCH_WAIT_MS = 20
+_CLOSE_TIMEOUT_MS = 1000
+_RECORDS_PER_POLL = 10_000
+_FETCH_BYTES = 1024 * 1024
+_FIRST_RECORD_FETCH_BYTES = 16 * 1024
 
 
 def read_range(
@@ -21,7 +27,10 @@ def read_range(
     ends: Sequence[int],
     first_only: bool = False,
 ) -> Generator[Record]:
-    """Committed records from `starts` up to `ends`, in order within each partition."""
+    """Committed records from `starts` up to `ends`, in order within each partition.
+
+    With `first_only`, just the first such record of each partition.
+    """
     ranges = {p: (a, b) for p, a, b in zip(topic.places, starts, ends, strict=True) if a < b}
     if not ranges:
         return
@@ -31,27 +40,27 @@ def read_range(
         enable_auto_commit=False,
         auto_offset_reset="none",
         isolation_level="read_committed",
-        max_poll_records=1 if first_only else 10_000,
-        max_partition_fetch_bytes=16 << 10 if first_only else 1 << 20,
-        fetch_max_wait_ms=20,
+        max_poll_records=1 if first_only else _RECORDS_PER_POLL,
+        max_partition_fetch_bytes=_FIRST_RECORD_FETCH_BYTES if first_only else _FETCH_BYTES,
+        fetch_max_wait_ms=_FETCH_WAIT_MS,
     )
     try:
-        with sorted_errors(settings):
+        with classify_errors(settings):
             consumer.assign(list(ranges))
             for place, (start, _) in ranges.items():
                 consumer.seek(place, start)
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while ranges:
-                for place, messages in consumer.poll(100).items():
+                for place, messages in consumer.poll(_POLL_MS).items():
                     wanted = [m for m in messages if m.offset < ranges[place][1]]
                     yield from as_records({place: wanted[:1] if first_only else wanted})
                     deadline = time.monotonic() + _PATIENCE_SECONDS
                     if first_only:
-                        ranges[place] = (0, 0)
+                        ranges[place] = (0, 0)  # An empty range counts as finished, below.
                 for place in [p for p in ranges if (consumer.position(p, 0) or 0) >= ranges[p][1]]:
                     consumer.pause(place)
                     del ranges[place]
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"Kafka has stopped sending records of {topic.name}")
     finally:
-        consumer.close(autocommit=False, timeout_ms=1000)
+        consumer.close(autocommit=False, timeout_ms=_CLOSE_TIMEOUT_MS)

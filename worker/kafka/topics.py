@@ -22,7 +22,8 @@ def wanted_topic(settings: Settings, name: str) -> tuple[int, dict[str, str]]:
     """The partitions and configuration that a topic is created with."""
     if name == settings.topics.campaigns:
         return 1, {"cleanup.policy": "compact"}
-    # With the broker's time on each record, a caller's wrong clock cannot make it stale or late.
+    # The broker stamps each record with its own time, so a sender with a wrong clock cannot make
+    # an impression look stale or a click look late.
     configs = {"message.timestamp.type": "LogAppendTime"}
     return 1 if name == settings.topics.dead_letters else settings.partitions, configs
 

@@ -5,11 +5,12 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 MAX_BATCH = 8000
-# Small enough that a fetch from every partition is worked off in a moment, so that feedback
-# gets its turn during a backlog of impressions.
+# The worker handles all that it has fetched before it fetches again. With larger fetches, a
+# backlog of impressions would keep feedback waiting.
 PARTITION_FETCH_BYTES = 256 * 1024
 SESSION_TIMEOUT_MS = 10_000
 HEARTBEAT_MS = 1_000
+SEND_BATCH_BYTES = 128 * 1024
 FLUSH_SECONDS = 15
 
 
@@ -18,34 +19,36 @@ class Record(NamedTuple):
     partition: int
     offset: int
     appended: int
+    """The record's Kafka timestamp, in milliseconds since the epoch."""
     key: bytes | None
     value: bytes | None
 
 
 new_record: Callable[[tuple[object, ...]], Record] = partial(tuple.__new__, Record)
-"""Record(*fields) without the call into Python that NamedTuple makes for each."""
+"""A faster Record(*fields): it skips NamedTuple's constructor, which is written in Python."""
 
 Outgoing = tuple[bytes | None, bytes | None, int | None]
-"""Key, value, and the partition if the key is not to choose it."""
+"""Key, value and partition. If the partition is None, the key's hash chooses it."""
 
 
 class Consumer(Protocol):
     """A member of the group that reads impressions and feedback, committed records only."""
 
     skipped: list[tuple[str, int, int]]
-    """Topic, partition and offset, wherever that offset was gone and reading began afresh."""
+    """Each topic, partition and offset that Kafka no longer had, so reading went on from the
+    oldest record that it did have."""
 
     def poll(self, seconds: float) -> list[Record]:
-        """Wait at most this long for a first record, and no time at all for more."""
+        """Return as soon as there are records, or with none after this many seconds."""
 
     def rewind(self, records: Sequence[Record]) -> None:
-        """Have these records, and all after them, read again."""
+        """Go back, so that later polls return these records, and all after them, again."""
 
     def pause(self, topics: Collection[str]) -> None:
         """Read nothing from these topics, and resume the others."""
 
     def commit(self) -> None:
-        """Commit all that was polled. A failure only means a replay, so it raises nothing."""
+        """Commit all that was polled. It never raises: at worst, records are read again."""
 
     def close(self) -> None:
         """Leave the group without committing."""

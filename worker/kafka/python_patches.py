@@ -1,16 +1,23 @@
-"""Faults and waste in kafka-python that no option avoids. Importing this module patches them."""
+"""Fixes for faults in kafka-python that no option avoids.
+
+Importing this module applies two patches to the whole process. Each has a test in
+tests/loop/test_kafka_patches.py that fails once kafka-python no longer needs it.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
-from kafka.consumer.fetcher import Fetcher
-from kafka.coordinator.base import BaseCoordinator
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.record.default_records import DefaultRecordBatch
 
+_read_strictly = DefaultRecordBatch._read_msg
+
 
 class _LenientBuffer(bytearray):
+    """Bytes whose slices decode with replacement characters instead of raising."""
+
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
         return _LenientBuffer(part) if isinstance(index, slice) else part
@@ -19,10 +26,11 @@ class _LenientBuffer(bytearray):
         return super().decode(encoding, errors)
 
 
-_read_strictly = DefaultRecordBatch._read_msg
-
-
 def _read_leniently(batch: Any) -> Any:
+    """Read a record even if one of its header keys is not UTF-8.
+
+    Unpatched, every poll() raises at such a record, so its partition never moves on.
+    """
     try:
         return _read_strictly(batch)
     except UnicodeDecodeError:
@@ -30,11 +38,15 @@ def _read_leniently(batch: Any) -> Any:
         return _read_strictly(batch)
 
 
-# A header key that is not UTF-8 makes poll() raise, for good, and no option turns that off.
-DefaultRecordBatch._read_msg = _read_leniently
+def _keeping_the_last_reply(receive: Any) -> Any:
+    """Deliver a reply even if the broker closed the connection right after it.
 
+    That is how a broker refuses a password. Unpatched, a read that finds both the reply and the
+    closed connection drops the reply, so a wrong password looks like an outage. Patched, the next
+    read reports the closed connection.
+    """
 
-def _data_before_hang_up(receive: Any) -> Any:
+    @wraps(receive)
     def patched(transport: Any) -> tuple[bytes, Exception | None]:
         data, error = receive(transport)
         return data, None if data else error
@@ -42,46 +54,17 @@ def _data_before_hang_up(receive: Any) -> Any:
     return patched
 
 
-# A reply that is read together with the hang-up after it is thrown away, and that is just how a
-# broker refuses a password. The hang-up is still seen, by the next read.
+DefaultRecordBatch._read_msg = _read_leniently
 for _transport in (KafkaTCPTransport, KafkaSSLTransport):
-    _transport._sock_recv = _data_before_hang_up(_transport._sock_recv)
-
-
-_ask_for_coordinator = BaseCoordinator.ensure_coordinator_ready
-
-
-def _ask_if_unknown(coordinator: Any, timeout_ms: float | None = None) -> Any:
-    return coordinator.coordinator_id is not None or _ask_for_coordinator(coordinator, timeout_ms)
-
-
-# Each poll() would wait for the I/O thread just to hear that the coordinator is still known.
-BaseCoordinator.ensure_coordinator_ready = _ask_if_unknown
-
-
-_fetch_or_wait = Fetcher.fetch_records
-_BACKLOG_RECORDS = 1000
-
-
-def _fetch_ahead_only_in_a_backlog(
-    fetcher: Any, max_records: int, update_offsets: bool, timeout_ms: float
-) -> Any:
-    records, more = fetcher.fetched_records(max_records, update_offsets=update_offsets)
-    if not records:
-        return _fetch_or_wait(fetcher, max_records, update_offsets, timeout_ms)
-    if not more and sum(map(len, records.values())) >= _BACKLOG_RECORDS:
-        fetcher.send_fetches()
-    return records, False
-
-
-# A poll() that finds records waiting fetches ahead, so that the next finds some waiting too. From
-# then on, every record would wait a whole batch longer.
-Fetcher.fetch_records = _fetch_ahead_only_in_a_backlog
+    _transport._sock_recv = _keeping_the_last_reply(_transport._sock_recv)
 
 
 @contextmanager
 def waking_once(producer: Any) -> Iterator[None]:
-    """Send what is added meanwhile in one request, where each partition would start its own."""
+    """Wake this producer's sending thread once, at the end, so that the records share a request.
+
+    Otherwise the first record for each partition wakes it, and starts a request of its own.
+    """
     producer._sender.wakeup = lambda: None
     try:
         yield

@@ -37,7 +37,8 @@ def test_one_impression_one_ad_one_count(make_world, client):
     assert first.keys() == Decision.model_fields.keys() - {"reason"}
     assert (first["probability"], first["policy"], first["stale"]) == (0.5, "uniform", False)
     assert (world.total("shown"), world.counts("clicks")) == (2, {first["arm"]: 1})
-    assert world.outcomes() == {"credited": 1, "duplicate": 1, "unmatched": 1, "skipped": 1}
+    feedback = {"credited": 1, "duplicate": 1, "unmatched": 1, "skipped": 1}
+    assert world.outcomes() == feedback | {"repeated": 20}
 
 
 def test_sigterm_commits_and_leaves_the_group(make_world, client):

@@ -7,6 +7,7 @@ import pytest
 from adbandit.services.local import LocalRedis, running
 from adbandit.services.process import search_path
 from schemas.settings import Settings
+from tests.store.clock import Clock
 from tests.support.ports import free_port
 from tests.support.servers import program
 from worker.store.connection import Connection
@@ -37,3 +38,8 @@ def server(request, tmp_path_factory):
 def connection(server):
     with closing(Connection(Settings(redis_url=server.url))) as connection:
         yield connection
+
+
+@pytest.fixture
+def clock(connection, monkeypatch):
+    return Clock(connection, monkeypatch)

@@ -1,6 +1,8 @@
-"""Any order of impressions, feedback, replays and folds must match a plain model, and a recount."""
+"""Any order of impressions, feedback, replays, folds and forgetting must match a plain model of
+the documented rules, and a recount."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -11,66 +13,106 @@ from worker.repair.compare import compare
 from worker.repair.rules import play_out
 from worker.repair.spool import Published
 from worker.repair.sums import Sums
-from worker.store.packing import CLICK, HOLDOUT, NOT_SHOWN, SKIPPED
+from worker.store.packing import CLICK, HOLDOUT, NO_ARM, NOT_SHOWN, SKIPPED
 
-ids = st.sampled_from("abcdef")
+IDS = "abcd"
+ids = st.sampled_from(IDS)
 partitions = st.integers(0, 2)
-WINDOW, GRACE = 1_800_000, 600_000
+WINDOW, GRACE, MAX_AGE, EARLY, SKEW = 1_800_000, 600_000, 300_000, 60_000, 5_000
+DELAYS = [WINDOW + 1, 0, 999, 1500, 70_000, WINDOW, WINDOW + GRACE, WINDOW + GRACE + 1]
+
+
+@dataclass
+class Expected:
+    answer: object
+    arm: str | None
+    decided_at: int
+    feedback_from: int
+    stale: bool
+    withdrawn: bool
+    clicked: bool = False
 
 
 class Store(RuleBasedStateMachine):
-    def __init__(self, connection):
+    def __init__(self, connection, clock, seen):
         super().__init__()
-        self.bench = Bench(connection)
-        self.began = self.bench.now()
-        self.decisions, self.signals, self.batches = {}, defaultdict(list), []
-        self.counted, self.clicked, self.withdrawn, self.outcomes = {}, set(), set(), Counter()
+        self.bench, self.clock, self.seen = Bench(connection), clock, seen
+        self.read_to = 0
+        self.history, self.remembered = defaultdict(list), {}
+        self.feedback_sent, self.unmatched = defaultdict(list), defaultdict(list)
+        self.batches, self.outcomes = [], Counter()
 
     @rule(
-        batch=st.lists(st.tuples(ids, st.integers(0, 2), st.booleans(), st.booleans()), min_size=1),
+        batch=st.lists(
+            st.tuples(ids, st.sampled_from([0, 1, 2, NO_ARM]), st.booleans(), st.booleans()),
+            min_size=1,
+        ),
         partition=partitions,
     )
     def impressions(self, batch, partition):
+        now = self.bench.now()
+        arrivals = [max(now - 400_000 * waited, self.read_to) for _, _, waited, _ in batch]
         proposals = [
-            self.bench.proposal(
-                id_, arm, self.began - 400_000 * stale, partition, HOLDOUT * held, arm % 2
-            )
-            for id_, arm, stale, held in batch
+            self.bench.proposal(id_, arm, at, partition, HOLDOUT * held, arm % 2)
+            for (id_, arm, _, held), at in zip(batch, arrivals, strict=True)
         ]
         answers = self.bench.decide(*proposals, segments=["de"])
         self.batches.append(lambda: self.bench.decide(*proposals, segments=["de"]))
-        for (id_, arm, stale, _), answer in zip(batch, answers, strict=True):
-            if id_ not in self.decisions:
-                self.decisions[id_] = answer
+        for (id_, arm, _, _), at, answer in zip(batch, arrivals, answers, strict=True):
+            if id_ not in self.remembered:
                 assert answer.arm == arm
-                if not stale:
-                    self.counted[id_] = ARMS[arm]
-            assert answer[1:] == self.decisions[id_][1:]
+                self._expect(id_, None if arm == NO_ARM else ARMS[arm], at, answer, answer)
+            assert answer[1:] == self.remembered[id_].answer[1:]
+
+    def _expect(self, id_, arm, arrived, answer, show):
+        earliest = min(arrived, show.decided_at) - EARLY
+        before = self.unmatched[id_]
+        new = Expected(
+            answer,
+            arm,
+            show.decided_at,
+            feedback_from=max([earliest, *(at + 1 for _, at in before)]),
+            stale=show.decided_at - arrived > MAX_AGE,
+            withdrawn=any(kind == NOT_SHOWN and at >= earliest for kind, at in before),
+        )
+        assert show.feedback_from == new.feedback_from
+        self.seen.update(["id decided again"] * len(self.history[id_]))
+        self.history[id_].append(new)
+        self.remembered[id_] = new
 
     @rule(
         id_=ids,
-        kind=st.sampled_from([CLICK, CLICK, NOT_SHOWN, SKIPPED]),
-        delay=st.sampled_from([0, 999, 1500, 70_000, WINDOW, WINDOW + 1, WINDOW + GRACE + 1]),
+        kind=st.sampled_from([CLICK, CLICK, CLICK, NOT_SHOWN, SKIPPED]),
+        delay=st.sampled_from(DELAYS),
+        happened_after=st.sampled_from([0, None, 1500, WINDOW, WINDOW + 1, -(10**9)]),
         partition=partitions,
     )
-    def feedback(self, id_, kind, delay, partition):
-        decision = self.decisions.get(id_)
-        at = decision.decided_at + delay if decision else self.began - 1
-        signal = self.bench.signal(id_, kind, at, partition=partition)
+    def feedback(self, id_, kind, delay, happened_after, partition):
+        decision = self.remembered.get(id_)
+        shown_at = decision.decided_at if decision else self.bench.now()
+        at = happened = max(shown_at + delay * bool(decision), self.read_to)
+        if happened_after is not None:
+            happened = min(shown_at + happened_after, at)
+        self.clock.advance(at + 1 - self.bench.now())
+        signal = self.bench.signal(id_, kind, at, happened, partition)
         self.bench.feedback(signal)
         self.batches.append(lambda: self.bench.feedback(signal))
-        self.signals[id_].append(signal)
+        self.feedback_sent[id_].append(signal)
 
-        in_reach = not decision or delay <= WINDOW + GRACE
-        if kind == NOT_SHOWN and in_reach:
-            self.withdrawn.add(id_)
-        elif kind == CLICK and not (decision and in_reach):
-            self.outcomes["unmatched"] += 1
-        elif kind == CLICK and delay > WINDOW:
+        if kind == SKIPPED:
+            self.outcomes["skipped"] += 1
+        elif not decision or not decision.feedback_from <= at <= shown_at + WINDOW + GRACE:
+            self.unmatched[id_].append((kind, at))
+            self.outcomes["unmatched"] += kind == CLICK
+        elif kind == NOT_SHOWN:
+            decision.withdrawn = True
+        elif (happened if happened >= decision.feedback_from else at) > shown_at + WINDOW:
             self.outcomes["late"] += 1
-        elif kind == CLICK:
-            self.outcomes["duplicate" if id_ in self.clicked else "credited"] += 1
-            self.clicked.add(id_)
+        else:
+            self.seen.update(["credited after the window"] * (at > shown_at + WINDOW))
+            self.seen.update(["click on no ad"] * (decision.arm is None))
+            self.outcomes["duplicate" if decision.clicked else "credited"] += 1
+            decision.clicked = True
 
     @rule(back=st.integers(1, 5))
     def replay(self, back):
@@ -81,28 +123,47 @@ class Store(RuleBasedStateMachine):
     def fold(self):
         self.bench.fold()
 
+    @rule(wait=st.sampled_from([0, 70_000, WINDOW + GRACE + 2 * SKEW]))
+    def forget(self, wait):
+        self.clock.advance(wait)
+        self.read_to = self.bench.now()
+        self.bench.forget(self.read_to, self.read_to)
+        self.remembered = {
+            id_: decision
+            for id_, decision in self.remembered.items()
+            if decision.decided_at + WINDOW + GRACE >= self.read_to - SKEW
+        }
+
     @invariant()
     def matches_the_model(self):
         snapshot = self.bench.snapshot()
-        seen = {id_: arm for id_, arm in self.counted.items() if id_ not in self.withdrawn}
-        assert +Counter(snapshot.shown) == Counter(seen.values())
-        assert +Counter(snapshot.clicks) == Counter(seen[i] for i in self.clicked if i in seen)
-        for outcome in ("credited", "duplicate", "late", "unmatched"):
-            assert snapshot.outcomes[outcome] == self.outcomes[outcome]
+        in_time = [d for own in self.history.values() for d in own if not d.stale]
+        counted = [d for d in in_time if d.arm and not d.withdrawn]
+        assert +Counter(snapshot.shown) == Counter(d.arm for d in counted)
+        assert +Counter(snapshot.clicks) == Counter(d.arm for d in counted if d.clicked)
+        assert snapshot.remembered == len(self.remembered)
+        expected = self.outcomes + Counter(
+            stale=sum(map(len, self.history.values())) - len(in_time),
+            no_arm=sum(not d.arm for d in in_time),
+            not_shown=sum(bool(d.arm and d.withdrawn) for d in in_time),
+        )
+        hints = {"repeated", "after_grace"}
+        assert {o: n for o, n in snapshot.outcomes.items() if n and o not in hints} == expected
 
     @invariant()
     def matches_a_recount_in_another_order(self):
         snapshot = self.bench.snapshot()
         sums = Sums(self.bench.campaign, snapshot.now, snapshot.segments)
-        for id_ in "abcdef":
-            stored = [self.decisions[id_]] if id_ in self.decisions else []
+        for id_ in IDS:
             published = [
-                Published(s, id_, ARMS[s.arm], "de" if s.segment else None, 0, 0) for s in stored
+                Published(d.answer, id_, d.arm, "de" if d.answer.segment else None, 0, 0)
+                for d in self.history[id_]
             ]
-            play_out(sums, None, published, reversed(self.signals[id_]))
+            play_out(sums, None, published, reversed(self.feedback_sent[id_]))
         assert compare(snapshot, sums, 0) == []
 
 
-def test_the_store_against_a_plain_model(connection):
-    limits = settings(max_examples=60, stateful_step_count=30)
-    run_state_machine_as_test(lambda: Store(connection), settings=limits)
+def test_the_store_against_a_plain_model(connection, clock):
+    seen, limits = Counter(), settings(max_examples=150, stateful_step_count=40)
+    run_state_machine_as_test(lambda: Store(connection, clock, seen), settings=limits)
+    assert seen.keys() == {"id decided again", "credited after the window", "click on no ad"}

@@ -11,7 +11,7 @@ from adbandit.names import tidy
 from schemas.campaign import Campaign, Terms
 from schemas.errors import UserError, explain
 from schemas.values import Name
-from worker.campaigns import lost_campaign
+from worker.control.campaigns import lost_campaign
 
 Finder = Callable[[str], Campaign | None]
 
@@ -77,7 +77,7 @@ def running_campaigns(
         if name not in stored or stored[name].generation != current.generation:
             raise lost_campaign(name)
         try:
-            current.revised(**merged_terms(current, terms))
+            current.revised(**current.merged_terms(terms))
         except ValidationError as error:
             raise UserError(
                 f"campaigns.{name}: {explain(error)}, counting the arms that the campaign has "
@@ -87,21 +87,11 @@ def running_campaigns(
     return running
 
 
-def merged_terms(current: Campaign, wanted: Terms) -> dict[str, Any]:
-    """An arm that the file leaves out is paused, so that it keeps its counts and its clicks."""
-    active = set(wanted.arms) - set(wanted.paused)
-    arms = list(dict.fromkeys([*current.arms, *wanted.arms]))
-    return wanted.model_dump() | {
-        "arms": arms,
-        "paused": [arm for arm in arms if arm not in active],
-    }
-
-
 def describe_changes(current: Campaign | None, wanted: Terms) -> list[str]:
     if not current:
         terms = "policy {policy}, window {window}, max_age {max_age}, holdout {holdout:g}"
         return [f"create: arms {len(wanted.arms)}, {terms.format_map(wanted.model_dump())}"]
-    before, after = current.model_dump(), merged_terms(current, wanted)
+    before, after = current.model_dump(), current.merged_terms(wanted)
     was_paused, is_paused = set(current.paused), set(after["paused"])
     return [
         *(

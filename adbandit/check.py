@@ -3,20 +3,27 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
 from schemas.errors import UnavailableError, UserError
 from schemas.limits import CLOCK_SKEW_MS
 from schemas.parsing import BadRecordError, Parser, absent_fields
+from schemas.settings import Settings
 from schemas.values import rfc3339
-from worker.kafka.admin import Topic
+from worker.control.migration import NOT_MIGRATED
+from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import how_to_create
 from worker.kafka.types import Record
-from worker.servers import Servers
+from worker.store import v1
+from worker.store.connection import Connection
+from worker.store.definitions import Definitions
 from worker.store.health import denied_commands, require_safe_redis
+from worker.store.presence import redis_now
 
 _SAMPLE = 100
+_QUIET_MS = 300_000
 _NEEDED_ON_TOPIC = {
     "impressions": {"READ"},
     "decisions": {"READ", "WRITE"},
@@ -32,7 +39,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-def run_checks(servers: Servers) -> list[Finding]:
+def run_checks(settings: Settings) -> list[Finding]:
     findings: list[Finding] = []
 
     def attempt(subject: str, check: Iterator[Finding]) -> bool:
@@ -43,16 +50,16 @@ def run_checks(servers: Servers) -> list[Finding]:
             return False
         return True
 
-    redis_works = attempt("Redis", _redis(servers))
-    if attempt("Kafka", _kafka(servers)):
-        for role in _NEEDED_ON_TOPIC:
-            name = getattr(servers.settings.topics, role)
-            attempt(name, _topic(servers, role, redis_works))
+    with closing(Connection(settings)) as redis, closing(Admin(settings)) as admin:
+        working_redis = redis if attempt("Redis", _redis(redis)) else None
+        if attempt("Kafka", _kafka(admin)):
+            for role in _NEEDED_ON_TOPIC:
+                attempt(getattr(settings.topics, role), _topic(admin, role, working_redis))
     return findings
 
 
-def _redis(servers: Servers) -> Iterator[Finding]:
-    for info in servers.redis.server_info():
+def _redis(redis: Connection) -> Iterator[Finding]:
+    for info in redis.server_info():
         version = info.get("valkey_version", info["redis_version"])
         yield Finding("ok", "Redis", f"version {version}, {info['maxmemory_policy']}")
         if info["role"] != "master":
@@ -62,17 +69,19 @@ def _redis(servers: Servers) -> Iterator[Finding]:
             yield Finding(
                 "warning", "Redis", f"it has no append-only file and no replica, {advice}"
             )
-    require_safe_redis(servers.redis)
-    if denied := denied_commands(servers.redis):
+    require_safe_redis(redis)
+    if denied := denied_commands(redis):
         yield Finding("problem", "Redis", f"allow this user {', '.join(denied)} on its keys")
-    if abs(skew := servers.presence.now() - time.time() * 1000) > CLOCK_SKEW_MS:
+    if v1.any_left(redis):
+        yield Finding("ok", "Redis", f"{NOT_MIGRATED}; the first worker migrates them")
+    if abs(skew := redis_now(redis) - time.time() * 1000) > CLOCK_SKEW_MS:
         yield Finding(
             "warning", "Clocks", f"Redis is {skew / 1000:+.0f} s from this machine: use NTP"
         )
 
 
-def _kafka(servers: Servers) -> Iterator[Finding]:
-    settings, admin = servers.settings, servers.admin
+def _kafka(admin: Admin) -> Iterator[Finding]:
+    settings = admin.settings
     yield Finding("ok", "Kafka", f"reached at {settings.kafka_bootstrap_servers}")
     try:
         operations = admin.group_operations()
@@ -82,8 +91,8 @@ def _kafka(servers: Servers) -> Iterator[Finding]:
         yield Finding("problem", "Kafka", f"grant Read on the group {settings.group}")
 
 
-def _topic(servers: Servers, role: str, redis_works: bool) -> Iterator[Finding]:
-    settings, admin = servers.settings, servers.admin
+def _topic(admin: Admin, role: str, redis: Connection | None) -> Iterator[Finding]:
+    settings = admin.settings
     name = getattr(settings.topics, role)
     metadata = admin.describe([name]).get(name)
     if not metadata:
@@ -100,7 +109,7 @@ def _topic(servers: Servers, role: str, redis_works: bool) -> Iterator[Finding]:
         return
     yield from _configs(role, name, configs)
     if role in ("impressions", "feedback"):
-        yield from _sample(servers, role, topic, redis_works)
+        yield from _sample(admin, role, topic, redis)
 
 
 def _configs(role: str, name: str, configs: dict[str, str]) -> Iterator[Finding]:
@@ -116,9 +125,9 @@ def _configs(role: str, name: str, configs: dict[str, str]) -> Iterator[Finding]
         yield Finding("warning", name, advice)
 
 
-def _sample(servers: Servers, role: str, topic: Topic, redis_works: bool) -> Iterator[Finding]:
+def _sample(admin: Admin, role: str, topic: Topic, redis: Connection | None) -> Iterator[Finding]:
     """How the newest records would be read."""
-    admin, settings = servers.admin, servers.settings
+    settings = admin.settings
     ends, each = admin.readable_ends(topic)[topic.id], max(_SAMPLE // topic.partitions, 10)
     starts = [
         max(a, b - each) for a, b in zip(admin.beginnings(topic)[topic.id], ends, strict=True)
@@ -147,20 +156,21 @@ def _sample(servers: Servers, role: str, topic: Topic, redis_works: bool) -> Ite
         else:
             status: Any = "problem" if 2 * count > len(records) else "warning"
             yield Finding(status, topic.name, f"{summary}: fix the sender, or set {setting}")
-    if not redis_works or not records:
+    if not redis or not records:
         return
-    if unknown := campaigns - servers.definitions.load(campaigns).keys():
+    unknown = campaigns - Definitions(redis).load(campaigns).keys()
+    if unknown and not v1.any_left(redis):
         fate = "ignored" if settings.unknown_campaigns == "ignore" else "dead-lettered"
         detail = (
             f"{len(unknown)} campaigns, such as {min(unknown)!r}, do not exist and would be {fate}"
         )
         yield Finding("warning", topic.name, detail)
     newest = max(record.appended for record in records)
-    if (ahead := newest - servers.presence.now()) > CLOCK_SKEW_MS:
+    if (ahead := newest - redis_now(redis)) > CLOCK_SKEW_MS:
         yield Finding(
             "warning", "Clocks", f"{topic.name} has a record {ahead // 1000} s ahead of Redis"
         )
-    elif -ahead > 300_000:
+    elif -ahead > _QUIET_MS:
         detail = f"the newest record on {topic.name} is from {rfc3339(max(newest, 0))}"
         yield Finding("warning", "Clocks", f"{detail}: if it is busy, a clock is behind")
 

@@ -3,19 +3,24 @@
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from adbandit import terminal
 from adbandit.services.local import LocalKafka, LocalRedis, LocalServer, running
 from adbandit.services.process import Child, free_port
 from schemas.settings import Settings
-from worker.servers import Servers
-from worker.store.keys import workers_key
+from worker.kafka.admin import Admin
+from worker.kafka.topics import find_layout
+from worker.store.connection import Connection
+from worker.store.definitions import Definitions
+from worker.store.presence import redis_now
 
 
 @contextmanager
-def demo_world(given: Settings, folder: Path, seed: int | None) -> Iterator[tuple[Servers, Child]]:
+def demo_world(
+    given: Settings, folder: Path, seed: int | None
+) -> Iterator[tuple[Connection, Admin, Child]]:
     # How to reach the servers carries over. Whatever names or shapes real traffic does not.
     values = {name: field.default for name, field in Settings.model_fields.items()}
     values |= {"namespace": f"{given.namespace[:100]}-demo-{uuid.uuid4().hex[:8]}", "partitions": 1}
@@ -38,21 +43,16 @@ def demo_world(given: Settings, folder: Path, seed: int | None) -> Iterator[tupl
         if local:
             terminal.note(f"Starting {' and '.join(server.name for server in local)}…")
         stack.enter_context(running(local, keep_data=False))
-        servers = stack.enter_context(Servers(settings, create_topics=True))
-        servers.presence.now()
-        servers.admin.topics(settings.topics)
-        stack.callback(_clean_up, servers)
-        servers.layout()
+        connection = stack.enter_context(closing(Connection(settings)))
+        admin = stack.enter_context(closing(Admin(settings)))
+        # Both servers must answer before there is anything to clean up.
+        redis_now(connection)
+        admin.topics(settings.topics)
+        stack.callback(admin.delete, settings.topics, [settings.group])
+        stack.callback(Definitions(connection).remove_namespace)
+        find_layout(admin, create=True)
         command = [sys.executable, "-P", "-m", "adbandit", "worker"]
         command += [] if seed is None else ["--seed", str(seed)]
         worker = Child(command, folder / "worker.log", settings.as_environment())
         stack.callback(worker.stop)
-        yield servers, worker
-
-
-def _clean_up(servers: Servers) -> None:
-    settings = servers.settings
-    for campaign in servers.definitions.all().values():
-        servers.definitions.remove(campaign)
-    servers.redis.command("DEL", workers_key(settings.namespace))
-    servers.admin.delete(settings.topics, [settings.group])
+        yield connection, admin, worker

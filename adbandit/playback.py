@@ -15,10 +15,13 @@ from producer.link import Link
 from producer.replay import Pacing, Replay, Score
 from schemas.campaign import DEFAULT_POLICY, Campaign, PolicyName, Terms
 from schemas.errors import UnavailableError, UserError, explain
-from worker.campaigns import Campaigns
-from worker.kafka.python_support import sorted_errors
-from worker.servers import Servers
-from worker.store.snapshot import read_snapshots
+from worker.control.campaigns import Campaigns
+from worker.kafka.admin import Admin
+from worker.kafka.python_support import classify_errors
+from worker.kafka.topics import find_layout
+from worker.store.connection import Connection
+from worker.store.definitions import Definitions
+from worker.store.states import read_states
 
 _SILENCE_SECONDS = 5
 _COUNTING_PATIENCE_SECONDS = 120
@@ -26,16 +29,16 @@ _MOST_ROWS_SHOWN = 25
 
 
 def campaign_for(
-    servers: Servers, name: str, clicks: ClickFile, policy: PolicyName | None
+    redis: Connection, admin: Admin, name: str, clicks: ClickFile, policy: PolicyName | None
 ) -> Campaign:
     """Created from the header if it is missing. One that exists must fit the file."""
-    campaign = servers.definitions.get(name)
+    campaign = Definitions(redis).get(name)
     if not campaign:
         try:
             terms = Terms(arms=clicks.arms, policy=policy or DEFAULT_POLICY)
         except ValidationError as error:
             raise UserError(f"{clicks.path}: {explain(error)}") from None
-        return Campaigns(servers).create(name, terms)
+        return Campaigns(redis, admin).create(name, terms)
     if strangers := set(campaign.arms) - set(campaign.paused) - set(clicks.arms):
         raise UserError(
             f"the campaign {name!r} has the ad {min(strangers)!r}, which {clicks.path} has no "
@@ -50,19 +53,19 @@ def campaign_for(
 
 
 def play(
-    servers: Servers,
+    redis: Connection,
+    admin: Admin,
     campaign: Campaign,
     clicks: ClickFile,
     pacing: Pacing,
     on_silence: Callable[[], None],
 ) -> Score:
-    feedback = servers.layout().feedback
+    feedback = find_layout(admin).feedback
 
     def wait_until_counted(offsets: Mapping[int, int]) -> None:
-        fields = [f"offset:{feedback.id}:{partition}" for partition in offsets]
         deadline = time.monotonic() + _COUNTING_PATIENCE_SECONDS
         while offsets:
-            applied = read_snapshots(servers.redis, [campaign], fields)[0].applied(feedback.id)
+            applied = read_states(redis, [campaign], ["counts"])[0].applied[feedback.id]
             if all(applied.get(partition, -1) >= offset for partition, offset in offsets.items()):
                 return
             if time.monotonic() > deadline:
@@ -86,8 +89,8 @@ def play(
             drawn_at = time.monotonic()
 
     with (
-        sorted_errors(servers.settings),
-        closing(Link(servers.settings, campaign.name)) as link,
+        classify_errors(admin.settings),
+        closing(Link(admin.settings, campaign.name)) as link,
         Live(console=terminal.err, transient=True, auto_refresh=False) as live,
     ):
         return Replay(clicks, link, pacing, wait_until_counted).run(on_progress)

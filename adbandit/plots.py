@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from adbandit import terminal
 from schemas.errors import UserError
 from schemas.values import printable
-from worker.policies.evidence import Floats
+from worker.core.table import Floats
 
 
 def require_writable(path: Path) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from schemas.campaign import Campaign
-from worker.campaigns import Campaigns
+from worker.store.presence import redis_now
 
 CLICK_SHARE = 0.05
 
@@ -26,18 +26,18 @@ class Shape(NamedTuple):
 
     def create(self, world, **terms):
         """All at once: one by one, a thousand campaigns would take most of the run."""
-        layout, now = world.servers.layout(), world.servers.presence.now()
-        starts = world.servers.admin.ends(layout.decisions, layout.feedback)
+        layout, now = world.layout(), redis_now(world.store)
+        starts = world.kafka.ends(layout.decisions, layout.feedback)
         for number in range(self.campaigns):
             campaign = Campaign(
                 name=f"c-{number}", arms=self.arms, generation=now, starts=starts, **terms
             )
-            world.servers.definitions.save(campaign, None, from_nothing=True)
+            world.definitions.save(campaign, None, from_nothing=True)
             world.producer.send(
                 layout.campaigns.name, campaign.model_dump_json().encode(), campaign.name.encode()
             )
         world.producer.flush()
-        assert len(Campaigns(world.servers).published()) == self.campaigns
+        assert len(world.campaigns().published()) == self.campaigns
 
     def impression(self):
         id_, more = str(uuid.UUID(int=random.getrandbits(128))), ""

@@ -50,7 +50,7 @@ def lost(*job):
 
 
 def claims_a_winner(arms, seed):
-    end = play_scenario(steady([0.03] * arms, 100, 1000), "adaptive", seed).evidence
+    end = play_scenario(steady([0.03] * arms, 100, 1000), "adaptive", seed).tally
     return winner_of(chances_of_best(end, [True] * arms)) is not None
 
 

@@ -1,6 +1,7 @@
 """`make bench`: throughput beside the alternatives, latency, idle load and Redis's costs.
 
-Name some parts to run only those. `soak` runs only when it is named.
+Name some parts to run only those. `soak` runs only when it is named. With `--versus COMMIT`, it
+compares each shape's throughput with that of another commit instead.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +20,13 @@ import redis
 
 from adbandit.services.local import LocalKafka, LocalRedis, running
 from benchmarks.load import Audience, Shape, open_producer, pour
+from benchmarks.versus import compare_with
 from tests.store.bench import Bench as StoreBench
 from tests.support.ports import free_port
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 from tests.support.world import World
-from worker.store.connection import script
+from worker.store.scripts import script
 
 CLIENTS = ("kafka-python", "confluent-kafka")
 # With the impressions that keep each busy for a few seconds.
@@ -79,10 +82,10 @@ class Bench:
         with self._world(name, shape) as world:
             pour(world, shape, count)
             child = self._start(world, name)
-            topic, marks = world.servers.layout().decisions, []
+            topic, marks = world.layout().decisions, []
             with closing(Audience(world)):
                 for goal in (0.25 * count, 0.9 * count):
-                    while (done := sum(world.servers.admin.ends(topic)[topic.id])) < goal:
+                    while (done := sum(world.kafka.ends(topic)[topic.id])) < goal:
                         child.require_running(name)
                         time.sleep(0.05)
                     info = world.redis.info("cpu")
@@ -164,10 +167,10 @@ class Bench:
                 each = (world.redis.info("memory")["used_memory"] - before) / count
                 print(f"{label}: {each:.0f} bytes of Redis per remembered decision")
         with self._world(CLIENTS[1], Shape()) as world:
-            store = StoreBench(world.servers.redis)
+            store = StoreBench(world.store)
             before = world.redis.info("memory")["used_memory"]
             for number in range(count):
-                store.decide(store.proposal(str(number), at=2**41))
+                store.decide(store.impression(str(number), at=2**41))
             each = (world.redis.info("memory")["used_memory"] - before) / count
             print(f"1 campaign, one impression per batch: {each:.0f} bytes")
 
@@ -184,12 +187,12 @@ class Bench:
                         print(
                             f"{sent:>10,} after {time.monotonic() - began:3.0f} s: "
                             f"Redis {world.redis.info('memory')['used_memory'] >> 20} MB, "
-                            f"{world.snapshot('c-0').remembered:,} remembered, "
+                            f"{world.state('c-0').remembered:,} remembered, "
                             f"worker {worker.memory_info().rss >> 20} MB"
                         )
             slow = redis.Redis.from_url(self._servers["redis_url"]).slowlog_get(100_000)
-            tidy = script("tidy").sha.encode()
-            steps = [entry["duration"] / 1000 for entry in slow if tidy in entry["command"]]
+            forget = script("forget").sha.encode()
+            steps = [entry["duration"] / 1000 for entry in slow if forget in entry["command"]]
             median, p99, longest = np.percentile(steps, [50, 99, 100])
             print(
                 f"Steps of forgetting: median {median:.1f} ms, p99 {p99:.1f} ms, "
@@ -201,6 +204,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["throughput", "shapes", "latency", "memory"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--versus", metavar="COMMIT")
+    parser.add_argument("--client", choices=CLIENTS, help="with --versus, only this one")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory(prefix="adbandit-bench-") as scratch:
@@ -211,6 +216,11 @@ def main():
         )
         kafka.java_options = []
         with running([kafka, store], keep_data=False):
+            if options.versus:
+                cases = product([options.client] if options.client else CLIENTS, SHAPES)
+                servers = kafka.address, store.url
+                compare_with(options.versus, folder, servers, cases, options.rounds)
+                return
             bench = Bench(folder, kafka, store, options.rounds)
             for part in options.parts:
                 print(f"\n## {part}")

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from functools import cached_property
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -29,10 +29,6 @@ def offset_in(offsets: Offsets, topic_id: str, partition: int) -> int:
     """Zero for a partition or topic that did not exist when the offsets were noted."""
     known = offsets.get(topic_id, ())
     return known[partition] if partition < len(known) else 0
-
-
-def segment_limit(arms: int) -> int:
-    return min(MAX_SEGMENTS, MAX_ARM_SEGMENT_PAIRS // arms)
 
 
 class Terms(BaseModel):
@@ -88,7 +84,16 @@ class Campaign(Terms):
 
     @property
     def segment_limit(self) -> int:
-        return segment_limit(len(self.arms))
+        return min(MAX_SEGMENTS, MAX_ARM_SEGMENT_PAIRS // len(self.arms))
+
+    def began_after(self, topic_id: str, partition: int, offset: int) -> bool:
+        return offset < offset_in(self.starts or {}, topic_id, partition)
+
+    def merged_terms(self, wanted: Terms) -> dict[str, Any]:
+        """An arm that `wanted` leaves out is paused, so that it keeps its counts and its clicks."""
+        active = set(wanted.arms) - set(wanted.paused)
+        arms = list(dict.fromkeys([*self.arms, *wanted.arms]))
+        return wanted.model_dump() | {"arms": arms, "paused": [a for a in arms if a not in active]}
 
     def revised(self, **changes: object) -> "Campaign":
         return Campaign.model_validate(

@@ -115,6 +115,7 @@ class Parser:
 
         optional = ["campaign"] if self._default_campaign else []
         self._impression = _Reader(Impression, format_.impression_fields, optional).read
+        self.impression = self._with_default_campaign if optional else self._impression
         self._feedback = _Reader(Feedback, paths, optional, self._type_lookalikes).read
         self._kind_fields = _Reader(_KindFields, paths).read
 
@@ -125,10 +126,9 @@ class Parser:
         self._kinds: dict[str, Kind] = dict.fromkeys(click_words, "click")
         self._kinds |= dict.fromkeys(folded(format_.not_shown_types), "not_shown")
 
-    def impression(self, value: bytes | None) -> Fields:
+    def _with_default_campaign(self, value: bytes | None) -> Fields:
         event = self._impression(value)
-        if self._default_campaign and not event["campaign"]:
-            event["campaign"] = self._default_campaign
+        event["campaign"] = event["campaign"] or self._default_campaign
         return event
 
     def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:

@@ -21,6 +21,7 @@ from schemas.limits import MAX_ID_LENGTH, MAX_NAME_LENGTH
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_FRACTIONS = [f".{ms:03}Z" for ms in range(1000)]
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd])"
 # From here up, a float stands for more than one whole number.
@@ -129,7 +130,7 @@ def epoch_ms(moment: datetime) -> int:
 
 
 def rfc3339(ms: int) -> str:
-    return f"{_whole_seconds(ms // 1000)}.{ms % 1000:03}Z"
+    return _whole_seconds(ms // 1000) + _FRACTIONS[ms % 1000]
 
 
 @lru_cache(maxsize=1024)

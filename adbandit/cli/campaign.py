@@ -12,17 +12,18 @@ from pydantic import ValidationError
 from adbandit import terminal
 from adbandit.campaign_file import (
     describe_changes,
-    merged_terms,
     read_campaign_file,
     running_campaigns,
 )
 from adbandit.cli.options import AsJson, CampaignName, Policy, with_settings
-from adbandit.names import campaign_name, find_campaign, published, tidy
+from adbandit.connect import connect
+from adbandit.names import campaign_name, tidy
 from schemas.campaign import Campaign, Terms
 from schemas.errors import UnavailableError, UserError, explain
 from schemas.settings import Settings
-from worker.campaigns import Campaigns, no_such_campaign
-from worker.servers import Servers
+from worker.control.campaigns import Campaigns, no_such_campaign
+from worker.kafka.topics import find_layout
+from worker.store.definitions import Definitions
 
 app = typer.Typer(help="Create and change campaigns, with no restart.", no_args_is_help=True)
 
@@ -60,16 +61,18 @@ def create(
         )
     except ValidationError as error:
         raise UserError(explain(error)) from None
-    with Servers(settings, create_topics=True) as servers:
-        _print(Campaigns(servers).create(campaign_name(servers, name), terms), as_json)
+    with connect(settings) as (redis, admin):
+        find_layout(admin, create=True)
+        campaigns = Campaigns(redis, admin)
+        _print(campaigns.create(campaign_name(campaigns, name), terms), as_json)
 
 
 @app.command("list")
 @with_settings
 def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
     """List the campaigns."""
-    with Servers(settings) as servers:
-        campaigns = list(servers.definitions.all().values())
+    with connect(settings) as (redis, _):
+        campaigns = list(Definitions(redis).all().values())
     if as_json:
         terminal.print_json([_public(campaign) for campaign in campaigns])
     elif not campaigns:
@@ -96,9 +99,9 @@ def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
 @with_settings
 def show(settings: Settings, name: CampaignName, as_json: AsJson = False) -> None:
     """Show a campaign's definition."""
-    with Servers(settings) as servers:
-        name = campaign_name(servers, name)
-        if not (campaign := servers.definitions.get(name)):
+    with connect(settings) as (redis, admin):
+        name = campaign_name(Campaigns(redis, admin), name)
+        if not (campaign := Definitions(redis).get(name)):
             raise no_such_campaign(name)
     _print(campaign, as_json)
 
@@ -158,8 +161,9 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Delete a campaign and its statistics."""
-    with Servers(settings) as servers:
-        campaigns, name = Campaigns(servers), campaign_name(servers, name)
+    with connect(settings) as (redis, admin):
+        campaigns = Campaigns(redis, admin)
+        name = campaign_name(campaigns, name)
         campaigns.newest(name)
         if not yes:
             print(
@@ -188,9 +192,12 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Make campaigns match a file. Those that it does not name are left alone."""
-    with Servers(settings, create_topics=not dry_run) as servers:
-        wanted = read_campaign_file(file, partial(find_campaign, servers))
-        running = running_campaigns(wanted, servers.definitions.load(wanted), published(servers))
+    with connect(settings, may_migrate=not dry_run) as (redis, admin):
+        campaigns = Campaigns(redis, admin)
+        wanted = read_campaign_file(file, campaigns.find)
+        running = running_campaigns(
+            wanted, Definitions(redis).load(wanted), campaigns.published_if_any()
+        )
         plan = {name: describe_changes(running.get(name), terms) for name, terms in wanted.items()}
         plan = {name: changes for name, changes in plan.items() if changes}
         # The JSON says that the plan was applied, so it has to wait until that is true.
@@ -198,7 +205,8 @@ def apply(
         for name, changes in plan.items():
             tell(f"{name}: {'; '.join(changes)}")
         if not dry_run:
-            _carry_out(Campaigns(servers), {name: wanted[name] for name in plan}, running)
+            find_layout(admin, create=True)
+            _carry_out(campaigns, {name: wanted[name] for name in plan}, running)
     if as_json:
         terminal.print_json({"changes": plan, "applied": not dry_run})
     elif dry_run or not plan:
@@ -213,7 +221,7 @@ def _carry_out(
     for name, terms in wanted.items():
         try:
             if name in running:
-                campaigns.change(name, partial(merged_terms, wanted=terms))
+                campaigns.change(name, partial(Campaign.merged_terms, wanted=terms))
             else:
                 campaigns.create(name, terms)
         except (UserError, UnavailableError):
@@ -238,8 +246,9 @@ def _change(
     changes: Callable[[Campaign], Mapping[str, object]],
     as_json: bool,
 ) -> None:
-    with Servers(settings) as servers:
-        _print(Campaigns(servers).change(campaign_name(servers, name), changes), as_json)
+    with connect(settings) as (redis, admin):
+        campaigns = Campaigns(redis, admin)
+        _print(campaigns.change(campaign_name(campaigns, name), changes), as_json)
 
 
 def _public(campaign: Campaign) -> dict[str, Any]:

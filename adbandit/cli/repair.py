@@ -7,12 +7,14 @@ import typer
 
 from adbandit import terminal
 from adbandit.cli.options import AsJson, CampaignName, end_like_ctrl_c, with_settings
+from adbandit.connect import connect
 from adbandit.names import campaign_name
 from schemas.errors import UserError
 from schemas.settings import Settings
-from worker.campaigns import Campaigns
-from worker.dead_letters import DeadLetters
-from worker.servers import Servers
+from worker.control.campaigns import Campaigns
+from worker.control.migration import migrate_if_idle
+from worker.pipeline.dead_letters import DeadLetters
+from worker.store.definitions import Definitions
 
 dead_letters = typer.Typer(
     help="See and retry records that could not be used.", no_args_is_help=True
@@ -27,8 +29,7 @@ def check(settings: Settings, as_json: AsJson = False) -> None:
     """Test the settings, servers and topics, and show how records would be read. Writes nothing."""
     from adbandit.check import run_checks
 
-    with Servers(settings) as servers:
-        findings = run_checks(servers)
+    findings = run_checks(settings)
     ok = all(finding.status != "problem" for finding in findings)
     if as_json:
         terminal.print_json({"ok": ok, "findings": [finding._asdict() for finding in findings]})
@@ -44,11 +45,15 @@ def check(settings: Settings, as_json: AsJson = False) -> None:
 @with_settings
 def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> None:
     """Recount a campaign from the topics and compare with Redis. Exits with 1 on a difference."""
-    from worker.repair.audit import audit as run_audit
+    from worker.replay.audit import audit as run_audit
 
-    with Servers(settings) as servers, terminal.progress_bar("Reading the topics") as on_progress:
-        campaign = Campaigns(servers).newest(campaign_name(servers, name))
-        report = run_audit(servers, campaign, on_progress)
+    with (
+        connect(settings) as (redis, admin),
+        terminal.progress_bar("Reading the topics") as on_progress,
+    ):
+        campaigns = Campaigns(redis, admin)
+        campaign = campaigns.newest(campaign_name(campaigns, name))
+        report = run_audit(redis, admin, campaign, on_progress)
     if as_json:
         lists = {
             "differences": [difference._asdict() for difference in report.differences],
@@ -94,23 +99,28 @@ def rebuild(
     as_json: AsJson = False,
 ) -> None:
     """Restore a campaign from the topics. Safe to interrupt, and to run twice."""
-    from worker.repair.restore import rebuild as run_rebuild
+    from worker.replay.restore import rebuild as run_rebuild
     from worker.store.health import require_safe_redis
 
     if (name is None) != everything:
         raise UserError("give either a campaign's name or --all")
     end_like_ctrl_c()
-    with Servers(settings) as servers, terminal.progress_bar("Reading the topics") as on_progress:
-        require_safe_redis(servers.redis)
-        campaigns = Campaigns(servers)
+    with (
+        connect(settings) as (redis, admin),
+        terminal.progress_bar("Reading the topics") as on_progress,
+    ):
+        require_safe_redis(redis)
+        # Redis may have been away a moment ago, and old state must not be taken for lost.
+        migrate_if_idle(redis)
+        campaigns = Campaigns(redis, admin)
         if name is None:
             names = [n for n, campaign in campaigns.published().items() if not campaign.deleted]
         else:
-            names = [campaign_name(servers, name)]
+            names = [campaign_name(campaigns, name)]
         if not names:
             raise UserError(f"{settings.topics.campaigns} names no campaigns")
         results = run_rebuild(
-            servers, [campaigns.newest(n) for n in names], accept_loss, on_progress
+            redis, admin, [campaigns.newest(n) for n in names], accept_loss, on_progress
         )
     if as_json:
         terminal.print_json({"campaigns": [result._asdict() for result in results]})
@@ -131,8 +141,8 @@ def list_letters(
 ) -> None:
     """Group the dead letters that have not been sent back by reason, with examples."""
     groups: dict[str, dict[str, Any]] = {}
-    with Servers(settings) as servers:
-        for letter in DeadLetters(servers):
+    with connect(settings) as (_, admin):
+        for letter in DeadLetters(admin):
             group = groups.setdefault(
                 letter.reason, {"reason": letter.reason, "count": 0, "examples": []}
             )
@@ -161,8 +171,8 @@ def list_letters(
 @with_settings
 def retry(settings: Settings, as_json: AsJson = False) -> None:
     """Send back the dead letters whose cause is fixed. The others stay listed."""
-    with Servers(settings) as servers:
-        result = DeadLetters(servers).retry()
+    with connect(settings) as (redis, admin):
+        result = DeadLetters(admin).retry(Definitions(redis).all())
     if as_json:
         terminal.print_json(result._asdict())
     else:

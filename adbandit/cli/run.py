@@ -11,6 +11,7 @@ import typer
 
 from adbandit import playback, terminal
 from adbandit.cli.options import AsJson, Plot, Policy, Seed, end_like_ctrl_c, with_settings
+from adbandit.connect import connect
 from adbandit.demo import demo_world
 from adbandit.names import campaign_name
 from adbandit.services.jars import write_console_tools
@@ -21,7 +22,8 @@ from producer.sample import write_sample
 from schemas.errors import UserError
 from schemas.settings import Settings
 from schemas.values import parse_duration
-from worker.servers import Servers
+from worker.control.campaigns import Campaigns
+from worker.kafka.topics import find_layout
 
 Csv = Annotated[
     Path | None,
@@ -63,10 +65,10 @@ def demo(
         plots.require_writable(plot)
     with tempfile.TemporaryDirectory(prefix="adbandit-") as scratch:
         clicks = _open_clicks(csv, Path(scratch), rows)
-        with demo_world(settings, Path(scratch), seed) as (servers, child):
-            campaign = playback.campaign_for(servers, "demo", clicks, policy)
+        with demo_world(settings, Path(scratch), seed) as (redis, admin, child):
+            campaign = playback.campaign_for(redis, admin, "demo", clicks, policy)
             score = playback.play(
-                servers, campaign, clicks, pacing, lambda: child.require_running("The worker")
+                redis, admin, campaign, clicks, pacing, lambda: child.require_running("The worker")
             )
     playback.print_result(score, campaign, as_json)
     if plot:
@@ -115,9 +117,9 @@ def worker(
     seed: Seed = None,
 ) -> None:
     """Answer impressions and count feedback, until SIGTERM or Ctrl-C."""
-    from worker.garbage import collect_by_the_clock
-    from worker.logs import set_up_logs
-    from worker.loop import Worker
+    from worker.pipeline.garbage import collect_by_the_clock
+    from worker.pipeline.loop import Worker
+    from worker.telemetry.logs import set_up_logs
 
     set_up_logs(settings)
     instance = Worker(
@@ -153,14 +155,15 @@ def produce(
     )
     with (
         tempfile.TemporaryDirectory(prefix="adbandit-") as scratch,
-        Servers(settings, create_topics=True) as servers,
+        connect(settings) as (redis, admin),
     ):
         clicks = _open_clicks(csv, Path(scratch), rows)
-        name = campaign_name(servers, campaign or clicks.path.stem)
-        target = playback.campaign_for(servers, name, clicks, policy)
+        find_layout(admin, create=True)
+        name = campaign_name(Campaigns(redis, admin), campaign or clicks.path.stem)
+        target = playback.campaign_for(redis, admin, name, clicks, policy)
         terminal.note(f"Playing {clicks.rows:,} rows into the campaign {target.name}")
         score = playback.play(
-            servers, target, clicks, pacing, lambda: terminal.note(silence, "yellow")
+            redis, admin, target, clicks, pacing, lambda: terminal.note(silence, "yellow")
         )
     playback.print_result(score, target, as_json)
 

@@ -10,13 +10,13 @@ from rich.live import Live
 
 from adbandit import terminal
 from adbandit.cli.options import AsJson, end_like_ctrl_c, with_settings
+from adbandit.connect import connect
 from adbandit.names import campaign_name
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
-from worker import lately
-from worker.campaigns import no_such_campaign
-from worker.servers import Servers
-from worker.store.snapshot import read_snapshots
+from worker.control.campaigns import Campaigns, no_such_campaign
+from worker.store.definitions import Definitions
+from worker.store.states import read_states
 
 Day = Annotated[
     datetime | None,
@@ -47,15 +47,15 @@ def stats(
         raise UserError("--since is after --until")
 
     def read_reports() -> list[dict[str, Any]]:
-        campaigns = servers.definitions.all()
+        campaigns = Definitions(redis).all()
         if name is not None and name not in campaigns:
             raise no_such_campaign(name)
         wanted = list(campaigns.values()) if name is None else [campaigns[name]]
-        pairs = zip(wanted, read_snapshots(servers.redis, wanted), strict=True)
+        pairs = zip(wanted, read_states(redis, wanted), strict=True)
         if since or until:
             return [daily_report(*pair, *days) for pair in pairs]
         reports = [campaign_report(*pair) for pair in pairs]
-        outcomes = read_snapshots(servers.redis, list(campaigns.values()), lately.LEDGER_FIELDS)
+        outcomes = read_states(redis, list(campaigns.values()), ["totals", "counts"])
         crossed = crossed_campaigns(dict(zip(campaigns, outcomes, strict=True)))
         for report in reports:
             if warning := crossed.get(report["campaign"]):
@@ -64,14 +64,14 @@ def stats(
 
     def show(display: Any) -> None:
         reports = read_reports()
-        pipeline = pipeline_report(servers)
+        pipeline = pipeline_report(redis, admin)
         if as_json:
             terminal.print_json(({"campaigns": reports} if name is None else reports[0]) | pipeline)
         else:
             display(render.as_tables(reports, pipeline))
 
-    with Servers(settings) as servers:
-        name = name if name is None else campaign_name(servers, name)
+    with connect(settings) as (redis, admin):
+        name = name if name is None else campaign_name(Campaigns(redis, admin), name)
         if as_csv:
             render.write_csv(read_reports(), by_day=bool(since or until))
             return
@@ -102,12 +102,14 @@ def dashboard(
     ] = None,
 ) -> None:
     """Serve a read-only web page of the campaigns, until Ctrl-C."""
+    from adbandit.dashboard.data import Data
     from adbandit.dashboard.server import open_dashboard
 
     end_like_ctrl_c()
     with (
         suppress(KeyboardInterrupt),
-        open_dashboard(settings, host, port, allow_host or []) as server,
+        connect(settings) as (redis, admin),
+        open_dashboard(Data(redis, admin), host, port, allow_host or []) as server,
     ):
         terminal.say(f"The dashboard is at http://{host}:{server.server_port}")
         server.serve_forever()

@@ -9,7 +9,6 @@ from urllib.parse import parse_qs, urlsplit
 
 from adbandit.dashboard.data import Data
 from schemas.errors import UnavailableError, UserError
-from schemas.settings import Settings
 
 _STATIC = {
     "/": ("index.html", "text/html"),
@@ -20,11 +19,9 @@ _STATIC = {
 }
 
 
-def open_dashboard(
-    settings: Settings, host: str, port: int, names: list[str]
-) -> ThreadingHTTPServer:
+def open_dashboard(data: Data, host: str, port: int, names: list[str]) -> ThreadingHTTPServer:
     """`names` are the host names, besides localhost, under which browsers may ask for it."""
-    data, allowed = Data(settings), {"localhost", host, *(name.lower() for name in names)}
+    allowed = {"localhost", host, *(name.lower() for name in names)}
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10

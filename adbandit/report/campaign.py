@@ -8,11 +8,9 @@ import numpy as np
 from adbandit.report import estimates
 from adbandit.report.warnings import warnings_for
 from schemas.campaign import Campaign
-from worker import history
+from worker.core.state import State
+from worker.core.tally import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES, Tally
 from worker.policies.adaptive.model import Model
-from worker.policies.evidence import Evidence
-from worker.policies.timeline import ARM, CLICKS, HOLDOUT, SEGMENT, SHOWN, START, Rows, by_day
-from worker.store.snapshot import CLICK_OUTCOMES, Snapshot
 
 Report = dict[str, Any]
 
@@ -21,11 +19,11 @@ Report = dict[str, Any]
 _CHANCE_TO_WIN = 0.995
 
 
-def chances_of_best(evidence: Evidence, active: list[bool]) -> list[float]:
+def chances_of_best(tally: Tally, active: list[bool]) -> list[float]:
     """Whatever the policy, this allows for pending clicks, tides and changes."""
     if not any(active):
         return [0.0] * len(active)
-    chances: list[float] = Model(evidence).beliefs().chance_of_best(np.array(active)).tolist()
+    chances: list[float] = Model(tally).beliefs().chance_of_best(np.array(active)).tolist()
     return chances
 
 
@@ -34,49 +32,48 @@ def winner_of(chances: list[float]) -> int | None:
     return chances.index(max(chances)) if contested and max(chances) >= _CHANCE_TO_WIN else None
 
 
-def campaign_report(campaign: Campaign, snapshot: Snapshot) -> Report:
-    evidence, outcomes = history.full_evidence(campaign, snapshot), snapshot.outcomes
+def campaign_report(campaign: Campaign, state: State) -> Report:
+    as_written = state.as_last_written()
+    tally = as_written.as_of(state.now // 1000)
+    shown, clicks, outcomes = tally.totals["shown"], tally.totals["clicks"], tally.outcomes
     paused = set(campaign.paused)
-    chances = chances_of_best(evidence, [arm not in paused for arm in campaign.arms])
-    timeline, _ = history.as_last_written(campaign, snapshot)
-    shares = estimates.present_shares(timeline, len(campaign.arms)).tolist()
-    winner, lift = winner_of(chances), estimates.lift(evidence.timeline)
+    chances = chances_of_best(tally, [arm not in paused for arm in campaign.arms])
+    shares = estimates.present_shares(as_written.timeline, len(campaign.arms)).tolist()
+    winner, lift = winner_of(chances), estimates.lift(tally.timeline)
     return {
         "campaign": campaign.name,
         **campaign.model_dump(include={"policy", "window", "max_age", "holdout"}),
-        "shown": sum(snapshot.shown.values()),
-        "clicks": sum(snapshot.clicks.values()),
+        "shown": shown.total(),
+        "clicks": clicks.total(),
         "arms": [
-            _counts(arm, snapshot.shown.get(arm, 0), snapshot.clicks.get(arm, 0))
+            _counts(arm, shown[arm], clicks[arm])
             | {"chance_best": chance, "share": share, "paused": arm in paused}
             for arm, chance, share in zip(campaign.arms, chances, shares, strict=True)
         ],
         "winner": None if winner is None else campaign.arms[winner],
         "lift": lift and lift._asdict(),
-        "holdout_shown": int(evidence.timeline[:, SHOWN] @ evidence.timeline[:, HOLDOUT]),
+        "holdout_shown": int(tally.timeline["shown"] @ tally.timeline["holdout"]),
         "click_delay_seconds": {
-            "median": estimates.delay_quantile(snapshot.delays, 0.5),
-            "p90": estimates.delay_quantile(snapshot.delays, 0.9),
+            "median": estimates.delay_quantile(tally.delays, 0.5),
+            "p90": estimates.delay_quantile(tally.delays, 0.9),
         },
         "click_outcomes": {outcome: outcomes[outcome] for outcome in CLICK_OUTCOMES},
-        **{outcome: outcomes[outcome] for outcome in ("skipped", "not_shown", "stale", "no_arm")},
+        **{outcome: outcomes[outcome] for outcome in UNCOUNTED_OUTCOMES},
         **{hint: outcomes[hint] for hint in ("repeated", "time_replaced")},
-        "segments": _segments(campaign, snapshot, timeline),
-        "remembered": snapshot.remembered,
-        "incomplete": snapshot.incomplete,
-        "warnings": list(warnings_for(campaign, snapshot, evidence)),
+        "segments": _segments(as_written),
+        "remembered": state.remembered,
+        "incomplete": state.incomplete,
+        "warnings": list(warnings_for(campaign, state, tally)),
     }
 
 
-def daily_report(campaign: Campaign, snapshot: Snapshot, since: date, until: date) -> Report:
+def daily_report(campaign: Campaign, state: State, since: date, until: date) -> Report:
     """Clicks count on the UTC day of their show."""
+    rows = state.as_last_written().days.rows("second", "arm", "shown", "clicks")
     days: list[Report] = [
         {"day": day.isoformat()} | _counts(campaign.arms[arm], shown, clicks)
-        for start, arm, shown, clicks in by_day(snapshot.days)[
-            :, [START, ARM, SHOWN, CLICKS]
-        ].tolist()
+        for start, arm, shown, clicks in rows
         if since <= (day := datetime.fromtimestamp(start, UTC).date()) <= until
-        and arm < len(campaign.arms)
     ]
     totals = {count: sum(row[count] for row in days) for count in ("shown", "clicks")}
     return {"campaign": campaign.name, **totals, "days": days}
@@ -94,12 +91,12 @@ def _counts(arm: str, shown: int, clicks: int) -> Report:
     }
 
 
-def _segments(campaign: Campaign, snapshot: Snapshot, timeline: Rows) -> list[Report]:
+def _segments(tally: Tally) -> list[Report]:
     reports = []
-    for number, name in enumerate(snapshot.segments, start=1):
-        rows = timeline[timeline[:, SEGMENT] == number]
-        favourite = campaign.arms[estimates.present_shares(rows, len(campaign.arms)).argmax()]
-        shown, clicks = rows[:, [SHOWN, CLICKS]].sum(axis=0).tolist()
+    for number, name in enumerate(tally.segments, start=1):
+        rows = tally.timeline.where(tally.timeline["segment"] == number)
+        favourite = tally.arms[estimates.present_shares(rows, len(tally.arms)).argmax()]
+        shown, clicks = int(rows["shown"].sum()), int(rows["clicks"].sum())
         if shown:
             reports.append(
                 {"segment": name, "shown": shown, "clicks": clicks, "most_shown": favourite}

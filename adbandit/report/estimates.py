@@ -1,13 +1,12 @@
 """Estimates with their uncertainty. Every interval is a 95% one."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from worker.policies.evidence import DELAY_EDGES, Floats
-from worker.policies.timeline import ARM, CLICKS, HOLDOUT, SHOWN, START, Rows
+from worker.core.table import Floats, Ints, Table
+from worker.core.tally import DELAY_EDGES
 
 _Z = 1.96
 _SHOWS_FOR_SHARE = 500
@@ -28,17 +27,17 @@ def click_rate(shown: int, clicks: int) -> Estimate | None:
     return Estimate(clicks / shown, max(middle - reach, 0), min(middle + reach, 1))
 
 
-def lift(timeline: Rows) -> Estimate | None:
+def lift(timeline: Table) -> Estimate | None:
     """The policy's click rate over the holdout's, less one, compared within each period.
 
     This is the Mantel-Haenszel risk ratio, with the variance of Greenland and Robins.
     """
-    _, period = np.unique(timeline[:, START], return_inverse=True)
-    held = timeline[:, HOLDOUT]
+    _, period = np.unique(timeline["second"], return_inverse=True)
+    held = timeline["holdout"]
     shown, clicks, held_shown, held_clicks = (
-        np.bincount(period, timeline[:, column] * side)
+        np.bincount(period, timeline[measure] * side)
         for side in (1 - held, held)
-        for column in (SHOWN, CLICKS)
+        for measure in ("shown", "clicks")
     )
     total = np.maximum(shown + held_shown, 1)
     policy, even = (clicks * held_shown / total).sum(), (held_clicks * shown / total).sum()
@@ -49,10 +48,10 @@ def lift(timeline: Rows) -> Estimate | None:
     return Estimate(ratio - 1, ratio / reach - 1, ratio * reach - 1)
 
 
-def delay_quantile(delays: Mapping[int, int], share: float) -> float | None:
+def delay_quantile(delays: Ints, share: float) -> float | None:
     """In seconds, for the clicks that have arrived."""
-    left = share * sum(delays.values())
-    for bin_, count in sorted(delays.items()):
+    left = share * delays.sum()
+    for bin_, count in enumerate(delays.tolist()):
         if count and left <= count:
             start, end = DELAY_EDGES[bin_ : bin_ + 2]
             return float(start + (end - start) * left / count)
@@ -60,12 +59,11 @@ def delay_quantile(delays: Mapping[int, int], share: float) -> float | None:
     return None
 
 
-def present_shares(timeline: Rows, arms: int) -> Floats:
+def present_shares(timeline: Table, arms: int) -> Floats:
     """Each arm's share of the fewest latest periods that hold enough shows to tell."""
-    newest_first = timeline[::-1]
-    enough = newest_first[:, SHOWN].cumsum().searchsorted(_SHOWS_FOR_SHARE)
-    since = newest_first[enough, START] if enough < len(timeline) else 0
-    rows = timeline[timeline[:, START] >= since]
-    shown = np.bincount(rows[:, ARM], rows[:, SHOWN], arms)
+    enough = timeline["shown"][::-1].cumsum().searchsorted(_SHOWS_FOR_SHARE)
+    since = timeline["second"][::-1][enough] if enough < len(timeline) else 0
+    rows = timeline.where(timeline["second"] >= since)
+    shown = np.bincount(rows["arm"], rows["shown"], arms)
     shares: Floats = shown / max(shown.sum(), 1)
     return shares

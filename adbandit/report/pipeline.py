@@ -4,36 +4,39 @@ import time
 from collections import Counter
 
 from schemas.errors import UnavailableError, UserError
-from worker.dead_letters import DeadLetters
 from worker.kafka import group
-from worker.servers import Servers
+from worker.kafka.admin import Admin
+from worker.kafka.topics import find_layout
+from worker.pipeline.dead_letters import DeadLetters
+from worker.store.connection import Connection
+from worker.store.presence import Presence
 
 _RECENT_SECONDS = 86_400
 # Each letter has to be read for its reason, and `stats` should answer at once.
 _MOST_LETTERS_READ = 2000
 
 
-def live_workers(servers: Servers) -> int:
-    beats = servers.presence.read()
+def live_workers(redis: Connection) -> int:
+    beats = Presence(redis).read()
     return sum(beats.is_alive(id_) for id_ in beats.by_id if id_.startswith("adbandit-"))
 
 
-def consumer_lag(servers: Servers) -> dict[str, object]:
+def consumer_lag(admin: Admin) -> dict[str, object]:
     """The counts are in Redis, so a Kafka that cannot be asked is reported and not raised."""
     try:
-        layout = servers.layout()
+        layout = find_layout(admin)
         topics = group.inputs(layout).values()
-        committed, ends = servers.admin.committed(*topics), servers.admin.ends(*topics)
+        committed, ends = admin.committed(*topics), admin.ends(*topics)
     except (UnavailableError, UserError) as error:
-        servers.close_kafka()
+        admin.close()
         return {"lag": None, "kafka_error": str(error)}
     return {"lag": group.lag(layout, ends, committed), "kafka_error": None}
 
 
-def recent_dead_letters(servers: Servers) -> dict[str, object]:
+def recent_dead_letters(admin: Admin) -> dict[str, object]:
     """Those of the last day that have not been sent back, by reason."""
     try:
-        letters = DeadLetters(servers)
+        letters = DeadLetters(admin)
         cut = letters.keep_newest(int(time.time() - _RECENT_SECONDS) * 1000, _MOST_LETTERS_READ)
         reasons = Counter(letter.reason for letter in letters)
     except (UnavailableError, UserError) as error:
@@ -41,7 +44,7 @@ def recent_dead_letters(servers: Servers) -> dict[str, object]:
     return {"dead_letters": dict(reasons.most_common()), "more_dead_letters": cut}
 
 
-def pipeline_report(servers: Servers) -> dict[str, object]:
-    report = {"workers": live_workers(servers)} | consumer_lag(servers)
+def pipeline_report(redis: Connection, admin: Admin) -> dict[str, object]:
+    report = {"workers": live_workers(redis)} | consumer_lag(admin)
     report |= {"dead_letters": None, "more_dead_letters": False, "dead_letters_error": None}
-    return report if report["kafka_error"] else report | recent_dead_letters(servers)
+    return report if report["kafka_error"] else report | recent_dead_letters(admin)

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from adbandit.report.estimates import delay_quantile
 from schemas.campaign import Campaign
 from schemas.values import format_duration
-from worker import lately
-from worker.policies.evidence import Evidence
-from worker.policies.timeline import CLICKS, SHOWN, START
-from worker.store.snapshot import CLICK_OUTCOMES, Snapshot
+from worker.core.state import IMPRESSION_OUTCOMES, State
+from worker.core.tally import CLICK_OUTCOMES, Tally
 
 _ENOUGH_RECORDS = 10
 _ENOUGH_SHOWS = 1000
@@ -19,29 +17,30 @@ _LOW_RATE = 0.05
 _STRAY_SHARE = 0.1
 
 
-def warnings_for(campaign: Campaign, snapshot: Snapshot, evidence: Evidence) -> Iterator[str]:
-    outcomes = lately.outcomes(snapshot)
-    shown, clicks = int(evidence.shown.sum()), int(evidence.clicks.sum())
+def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str]:
+    """`tally` is that of the state, folded as of now."""
+    outcomes = state.recent_outcomes()
+    shown, clicks = (int(counts.sum()) for counts in tally.shown_and_clicks())
 
     def most(some: tuple[str, ...], of: tuple[str, ...]) -> bool:
         records = sum(outcomes[name] for name in of)
         return records >= _ENOUGH_RECORDS and 2 * sum(outcomes[name] for name in some) > records
 
-    if snapshot.incomplete:
+    if state.incomplete:
         yield "The counts are incomplete: they were rebuilt with --accept-loss."
-    if silent := _shows_with_clicks_overdue(campaign, snapshot, evidence):
+    if silent := _shows_with_clicks_overdue(campaign, tally):
         yield (
             f"No clicks have arrived for the last {silent:,} shows. Check that clicks reach the "
             "feedback topic, with this campaign's name and a click type."
         )
     if most(("unmatched", "late"), CLICK_OUTCOMES):
-        yield _why_clicks_miss(campaign, snapshot)
-    if most(("repeated",), lately.IMPRESSION_OUTCOMES):
+        yield _why_clicks_miss(campaign, state)
+    if most(("repeated",), IMPRESSION_OUTCOMES):
         yield (
             "Most impressions repeat an id, and get its first decision again. "
             "Give each request an impression_id of its own."
         )
-    if most(("stale",), lately.IMPRESSION_OUTCOMES):
+    if most(("stale",), IMPRESSION_OUTCOMES):
         yield "Most impressions are stale. Add workers, raise max_age, or check the clocks."
     if campaign.policy == "ucb" and shown >= _ENOUGH_SHOWS and clicks < _LOW_RATE * shown:
         yield (
@@ -50,11 +49,11 @@ def warnings_for(campaign: Campaign, snapshot: Snapshot, evidence: Evidence) -> 
         )
 
 
-def _why_clicks_miss(campaign: Campaign, snapshot: Snapshot) -> str:
-    outcomes, window = lately.outcomes(snapshot), format_duration(campaign.window)
+def _why_clicks_miss(campaign: Campaign, state: State) -> str:
+    outcomes, window = state.recent_outcomes(), format_duration(campaign.window)
     if outcomes["late"] + outcomes["after_grace"] >= _STRAY_SHARE * outcomes["unmatched"]:
         return f"Most clicks are late: they come after the window of {window}. Lengthen the window."
-    if snapshot.time("forgotten_through"):
+    if state.forgotten_through:
         # A click for a decision that is forgotten looks just like one for no decision.
         return (
             "Most clicks are unmatched, and may be for decisions that are forgotten. "
@@ -64,11 +63,11 @@ def _why_clicks_miss(campaign: Campaign, snapshot: Snapshot) -> str:
     return "Most clicks are unmatched. Send each with the impression_id of its decision."
 
 
-def crossed_campaigns(snapshots: Mapping[str, Snapshot]) -> dict[str, str]:
+def crossed_campaigns(states: Mapping[str, State]) -> dict[str, str]:
     """A warning for both sides, where clicks seem to be sent under another campaign's name."""
     strays, silent = {}, {}
-    for name, snapshot in snapshots.items():
-        outcomes = lately.outcomes(snapshot)
+    for name, state in states.items():
+        outcomes = state.recent_outcomes()
         clicks = sum(outcomes[outcome] for outcome in CLICK_OUTCOMES)
         unmatched = outcomes["unmatched"] - outcomes["after_grace"]
         if unmatched >= max(_ENOUGH_RECORDS, _STRAY_SHARE * clicks):
@@ -90,14 +89,14 @@ def crossed_campaigns(snapshots: Mapping[str, Snapshot]) -> dict[str, str]:
     }
 
 
-def _shows_with_clicks_overdue(campaign: Campaign, snapshot: Snapshot, evidence: Evidence) -> int:
-    rows = evidence.timeline
-    usual_delay_ms = 1000 * (delay_quantile(snapshot.delays, 0.9) or 0)
-    patience = min(campaign.window, max(usual_delay_ms, _OLD_ENOUGH_MS))
-    old_enough = rows[:, START] * 1000 < snapshot.now - patience
-    last_click = rows[rows[:, CLICKS] > 0, START].max(initial=0)
-    silent = int(rows[old_enough & (rows[:, START] > last_click), SHOWN].sum())
-    if not last_click:
+def _shows_with_clicks_overdue(campaign: Campaign, tally: Tally) -> int:
+    seconds, shown, clicks = (tally.timeline[name] for name in ("second", "shown", "clicks"))
+    usual_delay_ms = 1000 * (delay_quantile(tally.delays, 0.9) or 0)
+    patience_ms = min(campaign.window, max(usual_delay_ms, _OLD_ENOUGH_MS))
+    old_enough = seconds < tally.folded_at - patience_ms / 1000
+    last_click = seconds[clicks > 0].max(initial=-1)
+    silent = int(shown[old_enough & (seconds > last_click)].sum())
+    if last_click < 0:
         return silent if silent >= _ENOUGH_SHOWS else 0
-    rate = rows[:, CLICKS].sum() / rows[rows[:, START] <= last_click, SHOWN].sum()
+    rate = clicks.sum() / shown[seconds <= last_click].sum()
     return silent if silent * rate >= _CLICKS_DUE else 0

@@ -14,7 +14,7 @@ from adbandit.simulator.scenario import load_scenario
 from producer.click_file import ClickFile
 from schemas.campaign import PolicyName
 from schemas.errors import UserError
-from worker.policies.evidence import Floats
+from worker.core.table import Floats
 
 _CURVE_POINTS = 500
 
@@ -80,4 +80,4 @@ def _leave_signals_to_parent() -> None:
 def _play(player: Player, job: tuple[PolicyName, int]) -> tuple[int, Floats, list[int]]:
     run = player(*job)
     steps = np.linspace(0, len(run.lost) - 1, _CURVE_POINTS).round().astype(int)
-    return run.clicks, run.lost[steps], run.shown.tolist()
+    return run.clicks, run.lost[steps], run.tally.shown_and_clicks()[0].tolist()

@@ -1,4 +1,4 @@
-"""One run of one policy, which sees the sums that a worker would and nothing else."""
+"""One run of one policy, through the worker's own sampler, counting rules and tally."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from adbandit.simulator.scenario import Scenario, Segment
-from schemas.campaign import PolicyName, segment_limit
+from schemas.campaign import Campaign, PolicyName
+from worker.core import rules
+from worker.core.model import NO_SEGMENT, Decision, Feedback, Show
+from worker.core.sampler import Sampler
+from worker.core.table import Floats, Ints, Mask, Table
+from worker.core.tally import Changes, Tally
 from worker.policies import POLICIES
-from worker.policies.evidence import DELAY_BINS, Evidence, Floats, Ints, Mask, delay_bins
-from worker.policies.timeline import ARM, CLICKS, SEGMENT, SHOWN, START, Rows, fold, no_rows
 
 # A file has no clock, so its rows pass at about the pace of the demo.
-_SECONDS_PER_ROW = 0.001
+_MS_PER_ROW = 1
 
 
 @dataclass(frozen=True)
@@ -20,105 +23,126 @@ class Run:
     clicks: int
     lost: Floats
     """Lost clicks so far, after each step."""
-    shown: Ints
-    evidence: Evidence
+    tally: Tally
     """What the policy knew at the end."""
 
 
-class Books:
-    """The sums that Redis would hold."""
+class _Worker:
+    """Like `Bandit`, but it keeps a decision only if it will be clicked, which is far quicker.
 
-    def __init__(self, arms: int) -> None:
-        self.shown = np.zeros(arms, np.int64)
-        self._clicks = np.zeros(arms, np.int64)
-        self._delays = np.zeros(DELAY_BINS, np.int64)
-        self._timeline = [no_rows()]
+    Times are milliseconds since the start.
+    """
 
-    def show(self, second: int, segment: int, counts: Ints) -> None:
-        self.shown += counts
-        arms = np.flatnonzero(counts)
-        rows = _rows(second, segment, arms)
-        rows[:, SHOWN] = counts[arms]
-        self._timeline.append(rows)
+    def __init__(
+        self, arms: int, policy: PolicyName, rng: np.random.Generator, window: int | None = None
+    ) -> None:
+        campaign = Campaign(
+            name="run", generation=1, arms=list(map(str, range(arms))), policy=policy
+        )
+        self.campaign = campaign.model_copy(update={"window": window or campaign.window})
+        self.tally = Tally(campaign.arms)
+        self._rng = rng
+        self._sampler = Sampler(self.campaign, rng)
 
-    def click(self, rows: Rows, bins: Ints) -> None:
-        np.add.at(self._clicks, rows[:, ARM], 1)
-        np.add.at(self._delays, bins, 1)
-        self._timeline.append(rows)
+    def show_only(self, arms: Mask) -> None:
+        paused = [name for name, shown in zip(self.campaign.arms, arms, strict=True) if not shown]
+        if paused != self.campaign.paused:
+            self.campaign = self.campaign.model_copy(update={"paused": paused})
+            self._sampler = Sampler(self.campaign, self._rng)
 
-    def evidence(self, now: float) -> Evidence:
-        self._timeline = [fold(np.concatenate(self._timeline), int(now))]
-        return Evidence(self.shown, self._clicks, self._timeline[0], self._delays, int(now), now)
+    def fit(self, now: int) -> None:
+        self.tally.read_to = now
+        POLICIES[self.campaign.policy].refit(self._sampler, self.tally, now)
 
+    def show(self, times: Ints, segment: int) -> Ints:
+        count, name = len(times), self.tally.segments[segment - 1] if segment else None
+        arms = np.array(self._sampler.propose([b""] * count, [None] * count, [name] * count).arms)
+        self.tally.add_rows(
+            Table.of(count, second=times // 1000, arm=arms, segment=segment, shown=1)
+        )
+        return arms
 
-def _rows(second: int, segment: int, arms: Ints, clicks: int = 0) -> Rows:
-    rows = np.zeros((len(arms), 6), np.int64)
-    rows[:, START], rows[:, ARM], rows[:, SEGMENT], rows[:, CLICKS] = second, arms, segment, clicks
-    return rows
+    def click(self, clicks: list[list[int]]) -> None:
+        """Each is a show's arm, segment and time, and when its click happened and arrived."""
+        changes, policy, window = Changes(), self.campaign.policy, self.campaign.window
+        for arm, segment, shown_at, happened, arrived in clicks:
+            show = Show(arm, 1, policy, False, segment, False, False, shown_at, window, shown_at)
+            click = Feedback(b"", 0, 0, arrived, "click", happened, arrived)
+            rules.apply_feedback(Decision(show, 0, 0), click, changes)
+        self.tally.add(changes)
+
+    def finish(self, now: int) -> Tally:
+        self.tally.read_to = now
+        return self.tally.as_of(now // 1000)
 
 
 def play_table(table: Mask, batch: int, policy: PolicyName, seed: int) -> Run:
     """Play viewers × ads, with feedback after each batch. Loss is against the best single ad."""
-    rng = np.random.default_rng(seed)
-    books = Books(table.shape[1])
-    everything = np.ones(table.shape[1], bool)
+    worker = _Worker(table.shape[1], policy, np.random.default_rng(seed))
     won = np.zeros(len(table), bool)
     for first in range(0, len(table), batch):
-        viewers, now = table[first : first + batch], first * _SECONDS_PER_ROW
-        arms, _ = POLICIES[policy](books.evidence(now)).choose(rng, len(viewers), everything, 0)
-        won[first : first + batch] = clicked = viewers[np.arange(len(viewers)), arms]
-        books.show(int(now), 0, np.bincount(arms, minlength=len(everything)))
-        if clicked.any():
-            books.click(_rows(int(now), 0, arms[clicked], 1), np.zeros(clicked.sum(), np.int64))
+        rows = np.arange(first, min(first + batch, len(table)))
+        worker.fit(first * _MS_PER_ROW)
+        times = rows * _MS_PER_ROW
+        arms = worker.show(times, NO_SEGMENT)
+        won[rows] = clicked = table[rows, arms]
+        pairs = zip(arms[clicked].tolist(), times[clicked].tolist(), strict=True)
+        worker.click([[arm, NO_SEGMENT, at, at, at] for arm, at in pairs])
     lost = (table[:, table.sum(axis=0).argmax()].astype(float) - won).cumsum()
-    return Run(int(won.sum()), lost, books.shown, books.evidence(len(table) * _SECONDS_PER_ROW))
+    return Run(int(won.sum()), lost, worker.finish(len(table) * _MS_PER_ROW))
 
 
 def play_scenario(scenario: Scenario, policy: PolicyName, seed: int, segmented: bool = True) -> Run:
     """Without `segmented`, the audiences still differ, but the policy is not told who is who."""
-    rng = np.random.default_rng(seed)
-    books = Books(len(scenario.arms))
+    rng, tick_ms = np.random.default_rng(seed), scenario.tick_seconds * 1000
+    worker = _Worker(len(scenario.arms), policy, rng, round(scenario.window_seconds * 1000))
     joins = np.array([arm.from_tick for arm in scenario.arms])
     audiences = scenario.segments or [Segment(name="everyone")]
     shares = np.array([audience.share for audience in audiences])
     factors = np.array([[a.factors.get(arm.name, 1) for arm in scenario.arms] for a in audiences])
-    told_apart = segment_limit(len(scenario.arms)) if scenario.segments and segmented else 0
+    told_apart = min(len(scenario.segments), worker.campaign.segment_limit) if segmented else 0
+    worker.tally.segments = list(map(str, range(told_apart)))
     on_the_way: dict[int, list[list[int]]] = defaultdict(list)
     lost, clicks = np.zeros(scenario.ticks), 0
 
     for tick, base_rates in enumerate(scenario.rates()):
-        now, present = tick * scenario.tick_seconds, joins <= tick
-        fit = POLICIES[policy](books.evidence(now))
+        present = joins <= tick
+        worker.show_only(present)
+        worker.fit(int(tick * tick_ms))
         sizes = rng.multinomial(scenario.impressions_per_tick, shares / shares.sum())
         for audience in np.flatnonzero(sizes).tolist():
-            segment = audience + 1 if audience < told_apart else 0
+            segment = audience + 1 if audience < told_apart else NO_SEGMENT
             rates = np.minimum(base_rates * factors[audience], 1)
-            arms, _ = fit.choose(rng, sizes[audience], present, segment)
-            counts = np.bincount(arms, minlength=len(rates))
-            books.show(int(now), segment, counts)
-            lost[tick] += counts @ (rates[present].max() - rates)
+            times = ((tick + np.sort(rng.random(sizes[audience]))) * tick_ms).astype(np.int64)
+            arms = worker.show(times, segment)
+            lost[tick] += (rates[present].max() - rates[arms]).sum()
 
-            clicked = np.arange(len(rates)).repeat(rng.binomial(counts, rates))
-            clicks += len(clicked)
-            due, bins = _arrivals(scenario, tick, rng.random(len(clicked)))
-            pending = np.column_stack([_rows(int(now), segment, clicked, 1), bins])
-            for due_tick, click in zip(due.tolist(), pending.tolist(), strict=True):
-                on_the_way[due_tick].append(click)
-        if arrived := on_the_way.pop(tick, None):
-            columns = np.array(arrived)
-            books.click(columns[:, :-1], columns[:, -1])
+            clicked = rng.random(len(arms)) < rates[arms]
+            clicks += int(clicked.sum())
+            happened, arrived = _click_times(scenario, times[clicked], rng)
+            columns = (
+                arms[clicked],
+                np.full(len(arrived), segment),
+                times[clicked],
+                happened,
+                arrived,
+            )
+            for click in np.column_stack(columns).tolist():
+                on_the_way[max(int(click[-1] // tick_ms), tick)].append(click)
+        worker.click(on_the_way.pop(tick, []))
 
-    end = scenario.ticks * scenario.tick_seconds
-    return Run(clicks, lost.cumsum(), books.shown, books.evidence(end))
+    return Run(clicks, lost.cumsum(), worker.finish(int(scenario.ticks * tick_ms)))
 
 
-def _arrivals(scenario: Scenario, tick: int, uniform: Floats) -> tuple[Ints, Ints]:
-    """For clicks on this tick's shows: the tick in which each arrives, and its delay bin."""
-    delay, stall = scenario.delay, scenario.stall
-    seconds = delay.sample(uniform, scenario.window_seconds) if delay else np.zeros(len(uniform))
-    due = tick + (seconds // scenario.tick_seconds).astype(np.int64)
-    if stall:
-        held = (stall.from_tick <= due) & (due < stall.until_tick)
-        due[held] = stall.until_tick
-        seconds[held] = (stall.until_tick - tick) * scenario.tick_seconds
-    return due, delay_bins(seconds)
+def _click_times(scenario: Scenario, shown_at: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """When each click happens, and when it arrives."""
+    happened = arrived = shown_at
+    if delay := scenario.delay:
+        seconds = delay.sample(rng.random(len(shown_at)), scenario.window_seconds)
+        happened = arrived = shown_at + (1000 * seconds).astype(np.int64)
+    if stall := scenario.stall:
+        start, end = (
+            int(t * scenario.tick_seconds * 1000) for t in (stall.from_tick, stall.until_tick)
+        )
+        arrived = np.where((start <= happened) & (happened < end), end, happened)
+    return happened, arrived

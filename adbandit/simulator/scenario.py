@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from schemas.errors import UserError, explain
 from schemas.limits import MAX_ARMS, MAX_SEGMENTS, MAX_WINDOW_MS
-from worker.policies.evidence import Floats
+from worker.core.table import Floats
 
 Rate = Annotated[float, Field(ge=0, le=1)]
 Tick = Annotated[int, Field(ge=0)]

@@ -73,7 +73,7 @@ def test_apply_shows_what_changes_and_changes_nothing_the_second_time(world, tmp
     published = len(world.records(world.topics.campaigns))
     assert world.json("campaign", "apply", file)["changes"] == {}
     assert len(world.records(world.topics.campaigns)) == published
-    assert world.servers.definitions.get("spring").arms == ["A", "B", "C"]
+    assert world.definitions.get("spring").arms == ["A", "B", "C"]
 
     file.write_text('[campaigns.spring]\narms = ["A"]\nwindw = "1h"')
     assert "campaigns.spring.windw" in world.run("campaign", "apply", file, status=1).stderr
@@ -83,7 +83,7 @@ def test_apply_shows_what_changes_and_changes_nothing_the_second_time(world, tmp
 
 def test_apply_changes_nothing_unless_all_of_the_file_can_be_applied(world, tmp_path):
     world.create("full", arms=range(2000))
-    world.servers.definitions.remove(world.create("lost"))
+    world.definitions.remove(world.create("lost"))
     file = tmp_path / "campaigns.toml"
     for table, words in [
         ('[campaigns.full]\narms = ["one more"]', "campaigns.full: arms: must list at most 2000"),
@@ -94,7 +94,7 @@ def test_apply_changes_nothing_unless_all_of_the_file_can_be_applied(world, tmp_
         file.write_text(f'[campaigns.first]\narms = ["A"]\n{table}')
         for options in (["--dry-run"], []):
             assert words in world.run("campaign", "apply", file, *options, status=1).stderr
-    assert list(world.servers.definitions.all()) == ["full"]
+    assert list(world.definitions.all()) == ["full"]
 
 
 def test_apply_changes_nothing_that_it_could_not_print(world):
@@ -103,13 +103,13 @@ def test_apply_changes_nothing_that_it_could_not_print(world):
     command = [*ADBANDIT, "campaign", "apply", ROOT / "tests/inputs/half-applied.toml"]
     assert subprocess.run(command, env=world.env, stdout=writer).returncode == 1
     os.close(writer)
-    assert world.servers.definitions.all() == {}
+    assert world.definitions.all() == {}
 
 
 def test_a_dry_run_creates_no_topics(world):
     file = ROOT / "tests/inputs/half-applied.toml"
     assert "summer: create" in world.run("campaign", "apply", file, "--dry-run").stdout
-    assert world.servers.admin.topics(world.topics) == {}
+    assert world.kafka.topics(world.topics) == {}
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
@@ -122,7 +122,7 @@ def test_no_terminal_encoding_ends_a_command(world, tmp_path, encoding):
 
     world.create(arms=["Old", "Red banner"])
     run("campaign", "apply", ROOT / "tests/inputs/half-applied.toml")
-    spring, summer = world.servers.definitions.all().values()
+    spring, summer = world.definitions.all().values()
     assert (spring.policy, spring.paused) == ("thompson", ["Old", "Video"])
     assert summer.arms == ["Beach", "Pool"]
 
@@ -161,9 +161,9 @@ def test_names_that_are_stored_with_outer_spaces_stay_reachable(world, tmp_path)
     assert world.json("campaign", "apply", file)["changes"] == {}
 
     # Even once Redis has lost it, its name must not lead to the other campaign.
-    world.servers.definitions.remove(world.servers.definitions.get("spring "))
+    world.definitions.remove(world.definitions.get("spring "))
     assert world.json("campaign", "delete", "spring ", "--yes") == {"deleted": "spring "}
-    assert list(world.servers.definitions.all()) == ["spring"]
+    assert list(world.definitions.all()) == ["spring"]
 
 
 def test_produce_notes_a_skipped_column_and_tidies_the_name(world):
@@ -171,7 +171,7 @@ def test_produce_notes_a_skipped_column_and_tidies_the_name(world):
     file = ROOT / "tests/inputs/viewer-id-column.csv"
     done = world.run("produce", file, "--campaign", " spring ")
     assert "'user_id', is skipped" in done.stderr
-    assert world.servers.definitions.get("spring").arms == ["Red", "Blue", "Green"]
+    assert world.definitions.get("spring").arms == ["Red", "Blue", "Green"]
 
 
 def test_the_list_shows_each_holdout_unrounded(world):

@@ -53,7 +53,7 @@ def visit(browser, tmp_path):
 
 
 def test_it_updates_by_itself_and_markup_stays_text(world, visit):
-    world.servers.layout()
+    world.layout()
     page = visit(world)
     expect(page.get_by_text("No campaigns yet")).to_be_visible()
     expect(page.get_by_text("No workers")).to_be_visible()
@@ -84,7 +84,7 @@ def test_it_says_when_redis_is_down_and_recovers(make_world, visit, tmp_path):
 def test_a_thousand_campaigns(world, visit):
     for number in range(1000):
         campaign = Campaign(name=f"line-{number}", generation=1, arms=list("ABCDEFGHIJ"), starts={})
-        world.servers.definitions.save(campaign, None, from_nothing=True)
+        world.definitions.save(campaign, None, from_nothing=True)
     page = visit(world)
     expect(page.get_by_text("and 900 more")).to_be_visible()
     page.get_by_role("searchbox").fill("line-987")

@@ -45,7 +45,7 @@ def kill_workers_between_redis_and_kafka(rig):
 
 
 def pause_worker_until_evicted(rig):
-    admin = rig.world.servers.admin
+    admin = rig.world.kafka
     process = rig.rng.choice(rig.workers).process
 
     def is_member():
@@ -69,10 +69,10 @@ def workers_join_and_leave(rig):
 
 def add_partitions(rig):
     world = rig.world
-    topic = rig.rng.choice([world.servers.layout().impressions, world.servers.layout().feedback])
+    topic = rig.rng.choice([world.layout().impressions, world.layout().feedback])
     world.admin.create_partitions({topic.name: topic.partitions + 1})
     event = json.dumps({"impression_id": str(uuid.uuid4()), "campaign": "spring"}).encode()
-    eventually(lambda: world.servers.admin.topics([topic.name])[topic.name] != topic)
+    eventually(lambda: world.kafka.topics([topic.name])[topic.name] != topic)
     producer = world.kafka_client(KafkaProducer)
     producer.send(topic.name, event, partition=topic.partitions).get(30)
     producer.close()

@@ -12,8 +12,7 @@ from tests.faults.traffic import ARMS, Traffic
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.support.world import World
-from worker.campaigns import Campaigns
-from worker.repair.audit import audit
+from worker.replay.audit import audit
 
 SHORT_SESSIONS = {
     "kafka_options": {"session_timeout_ms": 4000},
@@ -42,7 +41,7 @@ class Rig:
             self.world.create(name, ARMS, policy=policy, holdout=0.1, **terms)
         for _ in range(3):
             self.add_worker()
-        eventually(lambda: len(self.world.servers.admin.members()), equals=3)
+        eventually(lambda: len(self.world.kafka.members()), equals=3)
         self.traffic = Traffic(self.world, self.campaigns, rate, self.rng.getrandbits(32))
         eventually(lambda: all(self.world.total("clicks", name) for name in self.campaigns))
         self.wait_for_progress()
@@ -55,18 +54,18 @@ class Rig:
 
     def wait_for_progress(self, seconds=120):
         """Until the group has committed all that had been sent when this was called."""
-        servers, ends = self.world.servers, {}
+        admin, ends = self.world.kafka, {}
 
         def caught_up():
             for worker in self.workers:
                 worker.require_running("A worker")
             with suppress(UnavailableError):
-                layout = servers.layout()
+                layout = self.world.layout()
                 inputs = layout.impressions, layout.feedback
-                ends.update(ends or servers.admin.ends(*inputs))
-                done = servers.admin.committed(*inputs)
+                ends.update(ends or admin.ends(*inputs))
+                done = admin.committed(*inputs)
                 return all(a >= b for t in ends for a, b in zip(done[t], ends[t], strict=False))
-            servers.close_kafka()
+            admin.close()
             return False
 
         time.sleep(0.5)
@@ -83,13 +82,14 @@ class Rig:
 
     def _redis_answers(self):
         with suppress(UnavailableError):
-            return self.world.servers.definitions.all()
+            return self.world.definitions.all()
         return None
 
     def audit_differences(self, names=None):
-        servers = self.world.servers
+        world = self.world
         reports = [
-            audit(servers, Campaigns(servers).newest(name)) for name in names or self.campaigns
+            audit(world.store, world.kafka, world.campaigns().newest(name))
+            for name in names or self.campaigns
         ]
         return [difference for report in reports for difference in report.differences]
 

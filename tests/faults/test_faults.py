@@ -60,7 +60,7 @@ def test_three_brokers_lose_a_leader_under_workers_on_both_clients(tmp_path):
         said(rig.workers[-1], "Reading")
         rig.wait_for_progress()
         topic = rig.world.topics.decisions
-        partition = rig.world.servers.admin.describe([topic])[topic]["partitions"][0]
+        partition = rig.world.kafka.describe([topic])[topic]["partitions"][0]
         assert len(partition["replica_nodes"]) == 3
         brokers[partition["leader_id"]].stop(0)
         time.sleep(1)

@@ -27,7 +27,7 @@ def rig(own_kafka, tmp_path):
 
 
 def test_broken_deduplication_is_caught(rig, tmp_path):
-    break_worker(rig, tmp_path, "store/lua/decide.lua", "known[i] or fresh[digest]", "nil")
+    break_worker(rig, tmp_path, "core/rules.py", "known.get(digest) or fresh.get(digest)", "None")
     rig.start()
     assert any(error.startswith("two ads") for error in rig.errors())
 
@@ -36,7 +36,7 @@ def test_committing_first_is_caught(rig, tmp_path):
     poll = "records = self.consumer.poll(poll_seconds)"
     # The pause widens the gap in which a kill loses records.
     committing = f"{poll}; self.consumer.commit(); time.sleep(0.3)"
-    break_worker(rig, tmp_path, "batch/pipeline.py", poll, committing)
+    break_worker(rig, tmp_path, "pipeline/pipeline.py", poll, committing)
     rig.start()
     for _ in range(3):
         faults.kill_workers_before_redis_writes(rig)
@@ -47,9 +47,7 @@ def test_committing_first_is_caught(rig, tmp_path):
 @pytest.mark.parametrize("broken", [False, True])
 def test_forgetting_by_the_wall_clock_is_caught(rig, tmp_path, broken):
     if broken:
-        break_worker(
-            rig, tmp_path, "housekeeping/progress.py", "return self._read_to", "return now"
-        )
+        break_worker(rig, tmp_path, "control/watermarks.py", "return self._read_to", "return now")
     rig.start(rate=100, window="2s", max_age="8s")
 
     # An open transaction holds every later click back, for longer than decisions are kept.

@@ -7,6 +7,7 @@ import pytest
 from kafka.partitioner import murmur2
 from scipy.stats import binomtest
 
+from adbandit import Bandit
 from schemas.events import Decision
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
@@ -41,6 +42,30 @@ def test_one_impression_one_ad_one_count(make_world, client):
     assert world.outcomes() == feedback | {"repeated": 20}
 
 
+def test_bandit_gives_the_same_decisions_and_stats_as_the_worker(world):
+    terms = {"policy": "ucb", "holdout": 0.0, "paused": ["C"]}
+    world.create(arms="ABC", **terms)
+    world.start_worker()
+    bandit = Bandit(list("ABC"), name="spring", **terms)
+    of_its_run = ("decided_at", "feedback_from", "window_ends_at", "generation", "source")
+    for id_, fields in enumerate([{}, {"segment": "de"}, {"eligible_arms": []}, {}]):
+        [theirs], [ours] = (
+            world.decide(id_, **fields),
+            bandit.decide([{"impression_id": id_} | fields]),
+        )
+        assert ours | {key: theirs[key] for key in of_its_run} == theirs
+    for id_, fields in ((0, {}), (0, {}), (1, {"type": "not_shown"}), (9, {}), (3, {"reward": 0})):
+        world.click(id_, **fields)
+        bandit.feedback([{"impression_id": id_} | fields])
+    world.settle()
+    theirs, ours = world.json("stats", "spring"), bandit.stats()
+    for arm in theirs["arms"] + ours["arms"]:
+        del arm["chance_best"]
+    assert ours | {"click_delay_seconds": None} == {key: theirs[key] for key in ours} | {
+        "click_delay_seconds": None
+    }
+
+
 def test_sigterm_commits_and_leaves_the_group(make_world, client):
     world = make_world(kafka_client=client)
     world.create()
@@ -49,21 +74,10 @@ def test_sigterm_commits_and_leaves_the_group(make_world, client):
     eventually(lambda: world.total("shown"))
     worker.stop()
     assert worker.process.returncode == 0
-    assert world.servers.admin.members() == []
-    [committed] = world.servers.admin.committed(world.servers.layout().impressions).values()
+    assert world.kafka.members() == []
+    [committed] = world.kafka.committed(world.layout().impressions).values()
     assert sum(committed) == world.total("shown") == len(world.read(world.topics.decisions))
     assert {json.loads(line)["level"] for line in worker.log.read_text().splitlines()} == {"info"}
-
-
-def test_a_click_is_judged_by_when_it_happened(world):
-    world.create(window="1s")
-    world.start_worker()
-    decisions = world.decide("a", "b")
-    time.sleep(1.2)
-    world.click("a", timestamp=decisions[0]["decided_at"])
-    world.click("b")
-    world.settle()
-    assert world.outcomes() == {"credited": 1, "late": 1}
 
 
 def test_an_outage_longer_than_the_window_loses_no_click_and_teaches_nothing_false(world):
@@ -83,7 +97,7 @@ def test_an_outage_longer_than_the_window_loses_no_click_and_teaches_nothing_fal
     world.settle()
     assert waited["stale"] and waited["arm"]
     assert (world.total("shown"), world.total("clicks")) == (before, 1)
-    eventually(lambda: world.snapshot().remembered, equals=0)
+    eventually(lambda: world.state().remembered, equals=0)
 
 
 def test_not_shown_takes_the_show_back_once_in_any_order(world):

@@ -9,9 +9,8 @@ from adbandit.services.local import LocalRedis, running
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.support.world import ADBANDIT, said
-from worker.repair.compare import compare
-from worker.repair.sums import Sums
-from worker.store.draft import Draft
+from worker.replay.compare import compare
+from worker.store.draft import fence_owner
 
 
 @pytest.fixture
@@ -41,9 +40,9 @@ def totals(world):
 
 
 def wait_for_checkpoint(world):
-    layout = world.servers.layout()
-    ends = world.servers.admin.ends(layout.decisions, layout.feedback)
-    eventually(lambda: world.snapshot().checkpoint, equals=ends)
+    layout = world.layout()
+    ends = world.kafka.ends(layout.decisions, layout.feedback)
+    eventually(lambda: world.state().checkpoint, equals=ends)
 
 
 def back_up(server):
@@ -72,7 +71,7 @@ def test_audit_finds_a_wrong_count_and_rebuild_mends_it(world):
 
 def test_an_empty_redis_stops_the_worker_until_a_rebuild_restores_everything(world):
     world.run("campaign", "add-arm", "spring", "C")
-    definition, before = world.json("campaign", "show", "spring"), world.snapshot()
+    definition, before = world.json("campaign", "show", "spring"), world.state()
     world.redis.flushall()
     world.click("first-1")
     world.send(world.topics.impressions, b"broken")
@@ -86,7 +85,10 @@ def test_an_empty_redis_stops_the_worker_until_a_rebuild_restores_everything(wor
         world.run("rebuild", *arguments)
         assert totals(world) == (100, 26)
     assert world.json("campaign", "show", "spring") == definition
-    assert world.snapshot().shown == before.shown and world.snapshot().remembered == 100
+    assert (
+        world.state().tally.totals["shown"] == before.tally.totals["shown"]
+        and world.state().remembered == 100
+    )
     world.click("first-2", "first-4")
     world.decide("first-3")
     assert totals(world) == (100, 27)
@@ -96,13 +98,12 @@ def test_an_empty_redis_stops_the_worker_until_a_rebuild_restores_everything(wor
 
 def test_a_rebuild_restores_the_policys_evidence_exactly(world):
     world.worker.stop()
-    campaign, before = world.servers.definitions.get("spring"), world.snapshot()
+    before = world.state().tally
     world.redis.flushall()
     world.run("rebuild", "spring")
-    after = world.snapshot()
-    expected = Sums(campaign, after.now, before.segments)
-    expected.include(before)
-    assert compare(after, expected, 0) == [] and after.delays.total() == 25
+    after = world.state()
+    assert compare(before, after.tally.as_of(after.now // 1000)) == []
+    assert after.tally.delays.sum() == 25
 
 
 def test_a_rebuild_that_is_killed_changes_nothing_and_the_workers_go_on(world):
@@ -114,7 +115,7 @@ def test_a_rebuild_that_is_killed_changes_nothing_and_the_workers_go_on(world):
     world.decide("first-0")
     world.worker.process.send_signal(signal.SIGSTOP)
     rebuild = world.start(*ADBANDIT, "rebuild", "spring")
-    eventually(Draft(world.servers.redis, "spring", "").fence_owner)
+    eventually(lambda: fence_owner(world.store, "spring"))
     rebuild.stop(0)
     assert totals(world) == (100, 25)
     world.worker.process.send_signal(signal.SIGCONT)
@@ -142,7 +143,7 @@ def test_a_backup_is_caught_up_by_itself_although_older_history_has_expired(worl
     for topic in (world.topics.decisions, world.topics.feedback):
         world.expire(topic)
     back_up(own_redis)
-    world.servers.close()
+    world.disconnect()
     world.run("campaign", "add-arm", "spring", "C")
     world.run("campaign", "delete", "gone", "--yes")
     world.create("newer")
@@ -151,7 +152,7 @@ def test_a_backup_is_caught_up_by_itself_although_older_history_has_expired(worl
     shown = world.counts("shown")
 
     restore(own_redis)
-    world.servers.close()
+    world.disconnect()
     eventually(lambda: world.counts("shown"), equals=shown)
     eventually(lambda: world.total("shown", "newer"), equals=1)
     assert [c["name"] for c in world.json("campaign", "list")] == ["newer", "spring"]
@@ -232,6 +233,6 @@ def test_a_redis_full_of_young_decisions_drains_by_itself(world):
     assert {d["impression_id"] for d in world.read(world.topics.decisions)} >= set(
         map(str, range(30_000))
     )
-    eventually(lambda: world.snapshot("brief").remembered, equals=0)
+    eventually(lambda: world.state("brief").remembered, equals=0)
     assert world.decide("after")[0]["arm"]
     world.run("audit", "brief")

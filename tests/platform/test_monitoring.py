@@ -9,7 +9,7 @@ from tests.support.ports import free_port
 from tests.support.servers import ROOT, local_kafka, program
 from tests.support.waiting import eventually
 from tests.support.world import said
-from worker.loop import Worker
+from worker.pipeline.loop import Worker
 
 
 @pytest.fixture

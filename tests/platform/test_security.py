@@ -111,7 +111,7 @@ def secured(tmp_path_factory):
 def world(secured):
     addresses = {"kafka_bootstrap_servers": secured.kafka.address, "redis_url": secured.redis.url}
     with closing(World(secured.folder, namespace="adbandit", **addresses)) as world:
-        world.servers.layout()
+        world.layout()
         yield world
 
 

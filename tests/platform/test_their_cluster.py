@@ -96,7 +96,7 @@ def test_missing_topics_are_named_with_the_line_that_creates_them(make_world):
         assert (
             f"--create --topic {world.topics.campaigns} --partitions 1" in done.stdout + done.stderr
         )
-    assert world.servers.admin.topics(world.topics) == {}
+    assert world.kafka.topics(world.topics) == {}
 
 
 def test_a_wrong_address_gets_one_line(world):

@@ -2,16 +2,25 @@
 
 import uuid
 from collections import Counter
+from itertools import repeat
 
 from schemas.campaign import Campaign
-from worker import history
-from worker.store.counting import Counting, Handle, Progress, Proposals
+from worker.core import rules
+from worker.core.model import Feedback, Impressions, Proposals, Watermarks, digest_of
+from worker.store.counting import Handle, Transaction, transact
+from worker.store.decisions import forget_some
 from worker.store.definitions import Definitions
-from worker.store.packing import CLICK, PROPOSAL, SIGNAL, STORED, Signal, digest_of, unpack
-from worker.store.presence import Presence
-from worker.store.snapshot import read_snapshots
+from worker.store.keys import campaign_key
+from worker.store.presence import redis_now
+from worker.store.states import compact, read_states
 
 ARMS = ["A", "B", "C"]
+
+
+class Given(Transaction):
+    """Its rule is given after it is made."""
+
+    rule = None
 
 
 class Bench:
@@ -19,40 +28,75 @@ class Bench:
         self.redis = connection
         self.campaign = Campaign(name=uuid.uuid4().hex, generation=1, arms=ARMS, starts={}, **terms)
         Definitions(connection).save(self.campaign, None, from_nothing=True)
-        self.handle = Handle(connection.namespace, self.campaign)
-        self.counting = Counting(connection)
-        self.now = Presence(connection).now
+        self.handle = self.another_worker()
         self._offsets = Counter()
+
+    def another_worker(self):
+        return Handle(self.redis.namespace, self.campaign)
+
+    def now(self):
+        return redis_now(self.redis)
+
+    def key(self, part):
+        return campaign_key(self.redis.namespace, self.campaign.name, part)
 
     def _next_offset(self, topic, partition):
         self._offsets[topic, partition] += 1
         return self._offsets[topic, partition] + 2**40
 
-    def proposal(self, id_, arm=0, at=None, partition=0, flags=0, segment=0):
+    def impression(self, id_, arm=0, at=None, partition=0, holdout=False, segment=None):
+        """A row of Impressions, and then one of Proposals."""
         at, offset = at or self.now(), self._next_offset("impressions", partition)
-        return PROPOSAL.pack(digest_of(id_), partition, offset, at, at, arm, 0.5, flags, segment)
+        return id_, digest_of(id_), None, segment, partition, offset, at, at, arm, 0.5, holdout
 
-    def signal(self, id_, kind=CLICK, at=None, happened=None, partition=0):
+    def click(self, id_, kind="click", at=None, happened=None, partition=0):
         at, offset = at or self.now(), self._next_offset("feedback", partition)
-        return Signal(digest_of(id_), partition, offset, at, happened or at, at, kind)
+        return Feedback(digest_of(id_), partition, offset, at, kind, happened or at, at)
 
-    def decide(self, *proposals, segments=(), topic="impressions"):
-        group = Proposals(self.handle, b"".join(proposals), segments)
-        packed = self.counting.decide(topic, [group])[0].packed
-        return [unpack(packed[at : at + STORED.size]) for at in range(0, len(packed), STORED.size)]
+    def deciding(self, *impressions, topic="impressions", handle=None):
+        columns = list(zip(*impressions, strict=True))
+        asked, proposals = Impressions(*columns[:-3]), Proposals(*columns[-3:])
+        transaction = Given(handle or self.handle, topic, set(asked.partitions), asked.digests)
+        transaction.script = "decide"
+        transaction.rule = lambda memory, now: rules.decide(
+            self.campaign, memory, asked, proposals, repeat(now)
+        )
+        return transaction
 
-    def feedback(self, *signals):
-        packed = b"".join(SIGNAL.pack(*signal) for signal in signals)
-        return self.counting.feedback("feedback", [(self.handle, packed)])[0]
+    def counting(self, *records, handle=None):
+        partitions, digests = {r.partition for r in records}, [r.digest for r in records]
+        transaction = Given(handle or self.handle, "feedback", partitions, digests)
+        transaction.script = "feedback"
+        transaction.rule = lambda memory, now: rules.take_feedback(memory, records, now)
+        return transaction
+
+    def run(self, transaction):
+        [done] = transact(self.redis, iter([[transaction]]))
+        return done
+
+    def decide(self, *impressions, **options):
+        """The decisions, or why there are none."""
+        done = self.run(self.deciding(*impressions, **options))
+        return done.update.answers if done.result == "applied" else done.result
+
+    def feedback(self, *records, **options):
+        """The outcomes, or why there are none."""
+        done = self.run(self.counting(*records, **options))
+        if done.result != "applied":
+            return done.result
+        counts = done.update.changes.counts
+        return {label: n for (name, label), n in counts.items() if name == "outcome"}
 
     def forget(self, impressions, feedback):
-        progress = Progress(impressions, feedback)
-        while self.counting.tidy([self.campaign], {}, progress)[0].more_to_forget:
+        read_to = Watermarks(impressions, feedback)
+        while forget_some(self.redis, [self.campaign], {}, read_to)[0].more_to_forget:
             pass
 
-    def fold(self, read=None):
-        read = read or self.snapshot()
-        self.counting.fold(self.campaign, read, history.folded(read))
+    def fold(self, state=None):
+        compact(self.redis, self.campaign, state or self.state())
 
-    def snapshot(self):
-        return read_snapshots(self.redis, [self.campaign])[0]
+    def state(self):
+        return read_states(self.redis, [self.campaign])[0]
+
+    def totals(self, measure):
+        return dict(+self.state().tally.totals[measure])

@@ -2,7 +2,7 @@
 
 from hashlib import sha1
 
-from worker.store import connection
+from worker.store import connection, scripts
 
 _REAL = "return time[1] * 1000"
 _SHIFTED = "return (redis.call('GET', 'clock-shift') or 0) + time[1] * 1000"
@@ -15,7 +15,7 @@ class Clock:
 
         def shifted(name):
             source = load(name).source.replace(_REAL, _SHIFTED)
-            return connection.Script(sha1(source.encode()).hexdigest(), source)
+            return scripts.Script(sha1(source.encode()).hexdigest(), source)
 
         monkeypatch.setattr(connection, "script", shifted)
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from tests.store.bench import ARMS, Bench
-from worker.repair.compare import compare
-from worker.repair.rules import play_out
-from worker.repair.spool import Published
-from worker.repair.sums import Sums
-from worker.store.packing import CLICK, HOLDOUT, NO_ARM, NOT_SHOWN, SKIPPED
+from worker.core.model import NO_ARM
+from worker.core.tally import HINTS, Tally
+from worker.replay.compare import compare
+from worker.replay.join import Published
+from worker.replay.recount import Recount
 
 IDS = "abcd"
 ids = st.sampled_from(IDS)
@@ -37,6 +37,7 @@ class Store(RuleBasedStateMachine):
     def __init__(self, connection, clock, seen):
         super().__init__()
         self.bench, self.clock, self.seen = Bench(connection), clock, seen
+        self.workers = [self.bench.handle, self.bench.another_worker()]
         self.read_to = 0
         self.history, self.remembered = defaultdict(list), {}
         self.feedback_sent, self.unmatched = defaultdict(list), defaultdict(list)
@@ -52,19 +53,22 @@ class Store(RuleBasedStateMachine):
     def impressions(self, batch, partition):
         now = self.bench.now()
         arrivals = [max(now - 400_000 * waited, self.read_to) for _, _, waited, _ in batch]
-        proposals = [
-            self.bench.proposal(id_, arm, at, partition, HOLDOUT * held, arm % 2)
+        impressions = [
+            self.bench.impression(id_, arm, at, partition, held, "de" * (arm % 2))
             for (id_, arm, _, held), at in zip(batch, arrivals, strict=True)
         ]
-        answers = self.bench.decide(*proposals, segments=["de"])
-        self.batches.append(lambda: self.bench.decide(*proposals, segments=["de"]))
+        answers = self.bench.decide(*impressions, handle=self.workers[partition % 2])
+        self.batches.append(
+            lambda: self.bench.decide(*impressions, handle=self.workers[partition % 2])
+        )
         for (id_, arm, _, _), at, answer in zip(batch, arrivals, answers, strict=True):
             if id_ not in self.remembered:
-                assert answer.arm == arm
-                self._expect(id_, None if arm == NO_ARM else ARMS[arm], at, answer, answer)
-            assert answer[1:] == self.remembered[id_].answer[1:]
+                assert answer.show.arm == arm
+                self._expect(id_, None if arm == NO_ARM else ARMS[arm], at, answer)
+            assert answer[:3] == self.remembered[id_].answer[:3]
 
-    def _expect(self, id_, arm, arrived, answer, show):
+    def _expect(self, id_, arm, arrived, answer):
+        show = answer.show
         earliest = min(arrived, show.decided_at) - EARLY
         before = self.unmatched[id_]
         new = Expected(
@@ -73,7 +77,7 @@ class Store(RuleBasedStateMachine):
             show.decided_at,
             feedback_from=max([earliest, *(at + 1 for _, at in before)]),
             stale=show.decided_at - arrived > MAX_AGE,
-            withdrawn=any(kind == NOT_SHOWN and at >= earliest for kind, at in before),
+            withdrawn=any(kind == "not_shown" and at >= earliest for kind, at in before),
         )
         assert show.feedback_from == new.feedback_from
         self.seen.update(["id decided again"] * len(self.history[id_]))
@@ -82,7 +86,7 @@ class Store(RuleBasedStateMachine):
 
     @rule(
         id_=ids,
-        kind=st.sampled_from([CLICK, CLICK, CLICK, NOT_SHOWN, SKIPPED]),
+        kind=st.sampled_from(["click", "click", "click", "not_shown", "skipped"]),
         delay=st.sampled_from(DELAYS),
         happened_after=st.sampled_from([0, None, 1500, WINDOW, WINDOW + 1, -(10**9)]),
         partition=partitions,
@@ -94,17 +98,17 @@ class Store(RuleBasedStateMachine):
         if happened_after is not None:
             happened = min(shown_at + happened_after, at)
         self.clock.advance(at + 1 - self.bench.now())
-        signal = self.bench.signal(id_, kind, at, happened, partition)
-        self.bench.feedback(signal)
-        self.batches.append(lambda: self.bench.feedback(signal))
-        self.feedback_sent[id_].append(signal)
+        record = self.bench.click(id_, kind, at, happened, partition)
+        self.bench.feedback(record, handle=self.workers[partition % 2])
+        self.batches.append(lambda: self.bench.feedback(record, handle=self.workers[partition % 2]))
+        self.feedback_sent[id_].append(record)
 
-        if kind == SKIPPED:
+        if kind == "skipped":
             self.outcomes["skipped"] += 1
         elif not decision or not decision.feedback_from <= at <= shown_at + WINDOW + GRACE:
             self.unmatched[id_].append((kind, at))
-            self.outcomes["unmatched"] += kind == CLICK
-        elif kind == NOT_SHOWN:
+            self.outcomes["unmatched"] += kind == "click"
+        elif kind == "not_shown":
             decision.withdrawn = True
         elif (happened if happened >= decision.feedback_from else at) > shown_at + WINDOW:
             self.outcomes["late"] += 1
@@ -136,31 +140,30 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def matches_the_model(self):
-        snapshot = self.bench.snapshot()
+        state = self.bench.state()
         in_time = [d for own in self.history.values() for d in own if not d.stale]
         counted = [d for d in in_time if d.arm and not d.withdrawn]
-        assert +Counter(snapshot.shown) == Counter(d.arm for d in counted)
-        assert +Counter(snapshot.clicks) == Counter(d.arm for d in counted if d.clicked)
-        assert snapshot.remembered == len(self.remembered)
+        assert +state.tally.totals["shown"] == Counter(d.arm for d in counted)
+        assert +state.tally.totals["clicks"] == Counter(d.arm for d in counted if d.clicked)
+        assert state.remembered == len(self.remembered)
         expected = self.outcomes + Counter(
             stale=sum(map(len, self.history.values())) - len(in_time),
             no_arm=sum(not d.arm for d in in_time),
             not_shown=sum(bool(d.arm and d.withdrawn) for d in in_time),
         )
-        hints = {"repeated", "after_grace"}
-        assert {o: n for o, n in snapshot.outcomes.items() if n and o not in hints} == expected
+        assert {o: n for o, n in state.tally.outcomes.items() if n and o not in HINTS} == expected
 
-    @invariant()
-    def matches_a_recount_in_another_order(self):
-        snapshot = self.bench.snapshot()
-        sums = Sums(self.bench.campaign, snapshot.now, snapshot.segments)
+    def teardown(self):
+        """It must also match a recount, which reads the feedback in another order."""
+        state = self.bench.state()
+        recount = Recount(self.bench.campaign, Tally(ARMS, state.tally.segments), state.now)
         for id_ in IDS:
             published = [
-                Published(d.answer, id_, d.arm, "de" if d.answer.segment else None, 0, 0)
+                Published(d.answer, id_, d.arm, "de" if d.answer.show.segment else None, 0, 0)
                 for d in self.history[id_]
             ]
-            play_out(sums, None, published, reversed(self.feedback_sent[id_]))
-        assert compare(snapshot, sums, 0) == []
+            recount.add(None, published, reversed(self.feedback_sent[id_]))
+        assert compare(state.tally, recount.tally()) == []
 
 
 def test_the_store_against_a_plain_model(connection, clock):

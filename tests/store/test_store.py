@@ -1,16 +1,22 @@
+import struct
 import uuid
+import zlib
 
 import pytest
 import redis
 
 from schemas.errors import UserError
 from tests.store.bench import Bench
-from worker.policies.timeline import SHOWN
+from worker.core.model import Decision, Show
+from worker.core.table import Table
+from worker.store import layout
 from worker.store.connection import Call, RedisFullError
-from worker.store.counting import FencedError, Handle, Proposals
+from worker.store.counting import transact
 from worker.store.definitions import Definitions
+from worker.store.draft import Draft
 from worker.store.health import require_safe_redis
-from worker.store.packing import NOT_SHOWN, STORED, Stored, unpack
+from worker.store.keys import CAMPAIGN_KEYS
+from worker.store.scripts import MOST_IDS_PER_CALL
 
 HOUR = 3_600_000
 
@@ -27,123 +33,202 @@ def direct(server):
     client.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
 
 
-def test_a_batch_beyond_luas_unpack_limit(bench):
-    now = bench.now()
-    assert len(bench.decide(*(bench.proposal(str(n), n % 3, now) for n in range(9000)))) == 9000
-    assert bench.feedback(*(bench.signal(str(n), at=now) for n in range(9000))) == {
-        "credited": 9000
-    }
-    assert bench.snapshot().clicks == {"A": 3000, "B": 3000, "C": 3000}
+def test_the_largest_calls_fit_what_lua_can_unpack(bench):
+    now, ids = bench.now(), list(map(str, range(MOST_IDS_PER_CALL)))
+    nobodies = [bench.click(f"no {id_}", at=now, partition=int(id_)) for id_ in ids]
+    assert bench.feedback(*nobodies) == {"unmatched": len(ids)}
+    assert all(bench.decide(*(bench.impression(id_, 0, now, int(id_)) for id_ in ids)))
+    assert bench.feedback(*(bench.click(id_, at=now) for id_ in ids)) == {"credited": len(ids)}
     bench.forget(now + HOUR, now + HOUR)
-    assert bench.snapshot().remembered == 0
+    assert (bench.totals("clicks"), bench.state().remembered) == ({"A": len(ids)}, 0)
+
+
+def overtaken(transaction, by):
+    """Another worker writes once, after the rules have run and before their update is stored."""
+    waiting, own_rule = [by], transaction.rule
+
+    def rule(memory, now):
+        update = own_rule(memory, now)
+        if waiting:
+            waiting.pop()()
+        return update
+
+    transaction.rule = rule
+    return transaction
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shown", "clicks"),
+    [
+        ("new", "new", {"A": 1, "B": 1}, {}),
+        ("new", "gave up", {"A": 1}, {}),
+        ("gave up", "new", {"A": 1}, {}),
+        ("click", "click", {"A": 1}, {"A": 1}),
+        ("click", "not shown", {}, {}),
+        ("not shown", "click", {}, {}),
+    ],
+)
+def test_of_two_workers_that_race_the_later_one_sees_the_earlier(
+    bench, first, second, shown, clicks
+):
+    bench.decide(bench.impression("a"))
+
+    def transaction(what, partition):
+        handle = bench.another_worker()
+        if what == "new":
+            return bench.deciding(bench.impression("b", 1, partition=partition), handle=handle)
+        id_, kind = "b" if what == "gave up" else "a", "click" if what == "click" else "not_shown"
+        return bench.counting(bench.click(id_, kind, partition=partition), handle=handle)
+
+    bench.run(overtaken(transaction(second, 1), by=lambda: bench.run(transaction(first, 2))))
+    assert (bench.totals("shown"), bench.totals("clicks")) == (shown, clicks)
+
+
+def test_two_workers_with_the_same_records_count_them_once(bench):
+    stray = bench.click("nobody")
+    other = bench.another_worker()
+    bench.run(overtaken(bench.counting(stray), by=lambda: bench.feedback(stray, handle=other)))
+    assert bench.state().tally.outcomes == {"unmatched": 1}
+
+
+def test_two_workers_do_not_give_two_segments_one_number(bench):
+    german, french = (
+        bench.impression(s, partition=p, segment=s) for p, s in enumerate(["de", "fr"])
+    )
+    other = bench.another_worker()
+    result = bench.run(
+        overtaken(bench.deciding(german), lambda: bench.decide(french, handle=other))
+    )
+    assert result.update.answers[0].show.segment == 2
+    assert bench.state().tally.segments == ["fr", "de"]
+
+
+def test_a_worker_that_was_held_up_judges_staleness_anew(bench, clock):
+    late = overtaken(bench.deciding(bench.impression("a")), by=lambda: clock.advance(HOUR))
+    assert bench.run(late).update.answers[0].show.stale
+    assert bench.totals("shown") == {}
+
+
+def test_each_campaign_of_a_call_gets_its_own_result(connection):
+    well, changed, fenced, repeating = benches = [Bench(connection) for _ in range(4)]
+    for bench in benches:
+        bench.decide(bench.impression("a"))
+    Definitions(connection).save(changed.campaign.revised(paused=["A"]), changed.campaign)
+    Draft(connection, fenced.campaign.name, "a repair").fence("")
+    trip = [b.deciding(b.impression("a" if b is repeating else "b", arm=1)) for b in benches[::-1]]
+    results = [each.result for each in transact(connection, iter([trip]))]
+    assert results == ["applied", "fenced", "changed", "applied"]
+    assert [b.totals("shown") for b in benches] == [{"A": 1, "B": 1}, *[{"A": 1}] * 3]
+    assert well.state().remembered == 2
+
+
+def test_new_impressions_take_one_call_per_trip(bench, direct):
+    bench.decide(bench.impression("first"))
+    trips = [[bench.deciding(bench.impression(str(n), segment=str(n)))] for n in range(50)]
+    direct.config_resetstat()
+    assert len(list(transact(bench.redis, iter(trips)))) == 50
+    # A machine that stalls for a second costs a call or two more.
+    assert direct.info("commandstats")["cmdstat_evalsha"]["calls"] < 60
 
 
 def test_a_decision_is_forgotten_only_when_both_topics_are_read_past_it(bench, direct):
-    [decision] = bench.decide(bench.proposal("a"))
-    bench.feedback(bench.signal("nobody"))
-    later = decision.decided_at + HOUR
-    for impressions, feedback in ((later, decision.feedback_until), (decision.decided_at, later)):
+    [decision] = bench.decide(bench.impression("a"))
+    bench.feedback(bench.click("nobody"))
+    later = decision.show.decided_at + HOUR
+    for impressions, feedback in (
+        (later, decision.show.feedback_until),
+        (decision.show.decided_at, later),
+    ):
         bench.forget(impressions, feedback)
-        assert bench.snapshot().remembered == 1
+        assert bench.state().remembered == 1
     bench.forget(later, later)
-    keys = bench.handle.keys
-    assert direct.exists(keys.decisions, keys.expiry, keys.early) == 0
+    assert direct.exists(*map(bench.key, ["decisions", "expiry", "early"])) == 0
 
 
 def test_a_longer_earlier_window_does_not_hold_up_forgetting(connection):
     bench = Bench(connection, window="30d")
-    bench.decide(bench.proposal("old"))
+    bench.decide(bench.impression("old"))
     bench.forget(1, 1)
     shorter = bench.campaign.revised(window="1m")
     Definitions(connection).save(shorter, bench.campaign)
-    bench.campaign, bench.handle = shorter, Handle(connection.namespace, shorter)
-    bench.decide(bench.proposal("new"))
+    bench.campaign = shorter
+    bench.handle = bench.another_worker()
+    bench.decide(bench.impression("new"))
     bench.forget(bench.now() + HOUR, bench.now() + HOUR)
-    assert bench.feedback(bench.signal("old"), bench.signal("new")) == {
+    assert bench.feedback(bench.click("old"), bench.click("new")) == {
         "credited": 1,
         "unmatched": 1,
     }
 
 
 def test_a_last_write_far_ahead_of_the_clock_fences_the_campaign(bench, direct):
-    direct.hset(bench.handle.keys.ledger, "written_at", bench.now() + HOUR)
-    with pytest.raises(FencedError):
-        bench.decide(bench.proposal("a"))
+    direct.hset(bench.key("ledger"), "written_at", bench.now() + HOUR)
+    assert bench.decide(bench.impression("a")) == "fenced"
 
 
 def test_a_replay_of_a_forgotten_impression_is_not_decided_again(bench):
-    proposal = bench.proposal("a")
-    bench.decide(proposal)
+    impression = bench.impression("a")
+    bench.decide(impression)
     bench.forget(bench.now() + HOUR, bench.now() + HOUR)
-    assert bench.decide(proposal) == [unpack(bytes(STORED.size))]
-    assert bench.snapshot().shown["A"] == 1
-    assert bench.decide(proposal, topic="made again")[0].decided_at
+    assert bench.decide(impression) == [None]
+    assert bench.totals("shown") == {"A": 1}
+    assert bench.decide(impression, topic="made again")[0]
 
 
 @pytest.mark.parametrize("years", [-50, 50])
 def test_a_wild_timestamp_harms_no_other_event(bench, years):
-    bench.decide(bench.proposal("a"), bench.proposal("b"))
+    bench.decide(bench.impression("a"), bench.impression("b"))
     wild = bench.now() + years * 365 * 24 * HOUR
-    bench.feedback(bench.signal("a", happened=wild), bench.signal("c", at=wild))
-    assert bench.snapshot().time("read_to") <= bench.now()
-    assert bench.feedback(bench.signal("b")) == {"credited": 1}
-    assert bench.snapshot().outcomes["late"] == (years > 0)
+    bench.feedback(bench.click("a", happened=wild), bench.click("c", at=wild))
+    assert bench.state().tally.read_to <= bench.now()
+    assert bench.feedback(bench.click("b")) == {"credited": 1}
+    assert bench.state().tally.outcomes["late"] == (years > 0)
 
 
 def test_a_full_redis_refuses_impressions_whole_and_still_drains(bench, direct):
-    bench.decide(bench.proposal("a"), bench.proposal("b"))
+    bench.decide(bench.impression("a"), bench.impression("b"))
     direct.config_set("maxmemory", 1)
     with pytest.raises(RedisFullError):
-        bench.decide(bench.proposal("c"))
-    bench.feedback(bench.signal("a"), bench.signal("b", NOT_SHOWN))
+        bench.decide(bench.impression("c"))
+    bench.feedback(bench.click("a"), bench.click("b", "not_shown"))
     bench.fold()
     bench.forget(bench.now() + HOUR, bench.now() + HOUR)
-    snapshot = bench.snapshot()
-    assert (snapshot.shown["A"], snapshot.clicks["A"], snapshot.remembered) == (1, 1, 0)
+    assert bench.totals("shown") == bench.totals("clicks") == {"A": 1}
+    assert bench.state().remembered == 0
 
 
 def test_a_fold_keeps_what_was_counted_meanwhile_and_is_applied_once(bench):
-    bench.decide(bench.proposal("a"))
-    read = bench.snapshot()
-    bench.decide(bench.proposal("b"))
+    bench.decide(bench.impression("a"))
+    read = bench.state()
+    bench.decide(bench.impression("b"))
     bench.fold(read)
     bench.fold(read)
-    snapshot = bench.snapshot()
-    assert snapshot.timeline[:, SHOWN].sum() == snapshot.days[:, SHOWN].sum() == 2
-
-
-def test_segments_past_the_limit_are_counted_under_none(bench):
-    names = [f'"{number}/é\0' for number in range(70)]
-    proposals = [bench.proposal(name, segment=n) for n, name in enumerate(names, start=1)]
-    decisions = bench.decide(*proposals, segments=names)
-    assert [decision.segment for decision in decisions] == [*range(1, 65), *[0] * 6]
-    assert bench.snapshot().segments == names[:64]
+    tally = bench.state().as_last_written()
+    assert tally.timeline["shown"].sum() == tally.days["shown"].sum() == 2
 
 
 def test_an_outdated_definition_writes_nothing(bench, connection):
     assert Definitions(connection).save(bench.campaign.revised(paused=["A"]), bench.campaign)
     assert not Definitions(connection).save(bench.campaign.revised(paused=["B"]), bench.campaign)
-    assert bench.counting.decide("t", [Proposals(bench.handle, bench.proposal("a"), ())]) == [None]
-    assert bench.snapshot().remembered == 0
+    assert bench.decide(bench.impression("a")) == "changed"
+    assert bench.state().remembered == 0
 
 
 def test_a_restart_fences_the_campaign(bench, server, direct):
     direct.save()
     server.stop()
     server.start()
-    with pytest.raises(FencedError):
-        bench.decide(bench.proposal("a"))
+    assert bench.decide(bench.impression("a")) == "fenced"
 
 
 def test_keys_restored_from_an_older_copy_fence_the_campaign(bench, direct):
-    older = direct.dump(bench.handle.keys.ledger)
-    while bench.now() <= bench.snapshot().time("written_at"):
+    older = direct.dump(bench.key("ledger"))
+    while bench.now() <= bench.state().written_at:
         pass
-    bench.decide(bench.proposal("a"))
-    direct.restore(bench.handle.keys.ledger, 0, older, replace=True)
+    bench.decide(bench.impression("a"))
+    direct.restore(bench.key("ledger"), 0, older, replace=True)
     for _ in range(2):
-        with pytest.raises(FencedError):
-            bench.feedback(bench.signal("a"))
+        assert bench.feedback(bench.click("a")) == "fenced"
 
 
 def test_an_eviction_policy_that_can_delete_the_counts_is_refused(connection, direct):
@@ -155,9 +240,11 @@ def test_an_eviction_policy_that_can_delete_the_counts_is_refused(connection, di
 
 
 def test_deleting_leaves_no_key(bench, connection, direct):
-    bench.decide(bench.proposal("a"))
-    bench.feedback(bench.signal("a"), bench.signal("nobody"))
-    assert len(direct.keys(f"*{bench.campaign.name}*")) == len(bench.handle.keys)
+    bench.decide(bench.impression("a"))
+    bench.feedback(bench.click("a"), bench.click("nobody"))
+    bench.fold()
+    bench.decide(bench.impression("b"))
+    assert len(direct.keys(f"*{bench.campaign.name}*")) == len(CAMPAIGN_KEYS)
     Definitions(connection).remove(bench.campaign)
     assert direct.keys(f"*{bench.campaign.name}*") == []
 
@@ -165,18 +252,27 @@ def test_deleting_leaves_no_key(bench, connection, direct):
 def test_a_remembered_decision_takes_at_most_120_bytes(bench, direct):
     before, now, count = direct.info()["used_memory"], bench.now(), 100_000
     for _ in range(count // 50):
-        bench.decide(*(bench.proposal(str(uuid.uuid4()), at=now) for _ in range(50)))
+        bench.decide(*(bench.impression(str(uuid.uuid4()), at=now) for _ in range(50)))
     assert (direct.info()["used_memory"] - before) / count <= 120
 
 
 def test_the_stored_form_of_a_decision_is_fixed():
-    stored = Stored(0x12, 3, 0.5, 1_772_366_400_123, 1_800_000, 1_772_366_340_000, 1, 2, 2**40, 7)
-    packed = "12 0300 0000003f 7b0a45a99c01 40771b00 2515ffff 01 0200 000000000001 07"
-    assert stored.pack() == bytes.fromhex(packed)
-    assert unpack(bytes.fromhex(packed)) == stored
+    at = 1_772_366_400_123
+    show = Show(3, 0.5, "thompson", True, 1, False, False, at, 1_800_000, 1_772_366_340_000)
+    decision = Decision(show, 2, 2**40, delay_bin=7)
+    packed = bytes.fromhex(
+        "12 0300 0000003f 7b0a45a99c01 40771b00 2515ffff 01 0200 000000000001 07"
+    )
+    assert layout.pack_decisions([decision]) == [packed]
+    assert layout.unpack_decision(packed) == decision
+
+
+def test_a_table_from_before_a_column_was_added_reads_it_as_zero():
+    packed = zlib.compress(b"shown,arm\n" + struct.pack("<2q", 10, 3))
+    assert layout.unpack_table(packed).rows() == Table.of(1, arm=3, shown=10).rows()
 
 
 def test_a_failure_while_redis_works_leaves_no_reply_for_the_next_command(bench):
-    with pytest.raises(ZeroDivisionError):
-        bench.redis.call_all([Call("snapshot", bench.handle.keys)], meanwhile=lambda: 1 / 0)
-    assert bench.redis.command("HLEN", bench.handle.keys.shown) == 3
+    with pytest.raises(ZeroDivisionError), bench.redis.calling([Call("state", bench.handle.keys)]):
+        raise ZeroDivisionError
+    assert bench.redis.command("HLEN", bench.key("shown")) == 3

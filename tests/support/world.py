@@ -16,10 +16,13 @@ from schemas.errors import UnavailableError, UserError
 from schemas.kafka_options import kafka_python_options
 from schemas.settings import Settings
 from tests.support.waiting import eventually
-from worker.campaigns import Campaigns
+from worker.control.campaigns import Campaigns
 from worker.kafka import group
-from worker.servers import Servers
-from worker.store.snapshot import read_snapshots
+from worker.kafka.admin import Admin
+from worker.kafka.topics import find_layout
+from worker.store.connection import Connection
+from worker.store.definitions import Definitions
+from worker.store.states import read_states
 
 ADBANDIT = [sys.executable, "-P", "-m", "adbandit"]
 
@@ -38,7 +41,8 @@ class World:
         self.settings = Settings(**defaults | settings)
         self.topics = self.settings.topics
         self.env = self.settings.as_environment()
-        self.servers = Servers(self.settings, create_topics=True)
+        self.store, self.kafka = Connection(self.settings), Admin(self.settings)
+        self.definitions = Definitions(self.store)
         self.folder = folder
         self.children = []
 
@@ -51,13 +55,24 @@ class World:
                     client.close(*[1] * (name == "producer"))
         # A test may have ended its own servers.
         with suppress(UnavailableError, UserError):
-            if "admin" in vars(self.servers):
-                self.servers.admin.delete(self.topics, [])
-        self.servers.close()
+            if "_client" in vars(self.kafka):
+                self.kafka.delete(self.topics, [])
+        self.disconnect()
         for child in self.children:
             log = child.log.read_text()
             print(f"--- {child.log.name}\n{log[-3000:]}")
             assert "Traceback" not in log
+
+    def disconnect(self):
+        self.store.close()
+        self.kafka.close()
+
+    def layout(self):
+        return find_layout(self.kafka, create=True)
+
+    def campaigns(self):
+        self.layout()
+        return Campaigns(self.store, self.kafka)
 
     def kafka_client(self, kind, **options):
         return kind(**kafka_python_options(self.settings, kind.DEFAULT_CONFIG) | options)
@@ -91,7 +106,7 @@ class World:
         return self.start(*ADBANDIT, "worker", *arguments, env=env)
 
     def create(self, name="spring", arms=("A", "B"), **terms):
-        return Campaigns(self.servers).create(name, Terms(arms=list(arms), **terms))
+        return self.campaigns().create(name, Terms(arms=list(arms), **terms))
 
     def send(self, topic, *events, **options):
         values = [json.dumps(e).encode() if isinstance(e, dict) else e for e in events]
@@ -120,12 +135,12 @@ class World:
 
         def lag():
             with suppress(UnavailableError):
-                admin, layout = self.servers.admin, self.servers.layout()
+                admin, layout = self.kafka, self.layout()
                 inputs = layout.impressions, layout.feedback
                 return sum(
                     group.lag(layout, admin.ends(*inputs), admin.committed(*inputs)).values()
                 )
-            self.servers.close_kafka()
+            self.kafka.close()
             return None
 
         eventually(lag, seconds, equals=0)
@@ -152,7 +167,7 @@ class World:
 
     def counts(self, kind, campaign="spring"):
         key = f"{self.settings.namespace}:{{{campaign}}}:{kind}"
-        flat = self.servers.redis.command("HGETALL", key)
+        flat = self.store.command("HGETALL", key)
         return {
             arm.decode(): int(n) for arm, n in zip(flat[::2], flat[1::2], strict=True) if int(n)
         }
@@ -160,18 +175,18 @@ class World:
     def total(self, kind, campaign="spring"):
         return sum(self.counts(kind, campaign).values())
 
-    def snapshot(self, campaign="spring"):
-        return read_snapshots(self.servers.redis, [self.servers.definitions.get(campaign)])[0]
+    def state(self, campaign="spring"):
+        return read_states(self.store, [self.definitions.get(campaign)])[0]
 
     def outcomes(self, campaign="spring"):
-        return dict(+self.snapshot(campaign).outcomes)
+        return dict(+self.state(campaign).tally.outcomes)
 
     def redis_keys(self):
         return sorted(self.redis.scan_iter(f"{self.settings.namespace}*"))
 
     def expire(self, topic):
         """Delete every record, as retention would."""
-        places = self.servers.admin.topics([topic])[topic].places
+        places = self.kafka.topics([topic])[topic].places
         self.admin.delete_records(dict.fromkeys(places, -1))
 
 

@@ -1,7 +1,5 @@
 """Seeded, short versions of `make bench-policies`, with bounds that leave room for luck."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,14 +7,18 @@ from adbandit.report.campaign import chances_of_best, winner_of
 from adbandit.simulator.play import play_scenario
 from adbandit.simulator.scenario import Scenario, load_scenario
 from tests.support.servers import ROOT
-from tests.unit.test_policies import evidence
+from tests.support.tallies import tally_from, tally_of
+from worker.core.tally import DELAY_BINS, delay_bin
 from worker.policies import POLICIES
 from worker.policies.adaptive.delay import share_arrived
-from worker.policies.evidence import DELAY_BINS, delay_bins
 
 
 def scenario(name):
     return load_scenario(ROOT / "benchmarks/scenarios" / f"{name}.toml")
+
+
+def chances(tally):
+    return POLICIES["adaptive"].fit(tally)(np.ones(2, bool), 0, 1)
 
 
 def lost(name, policy, runs=4, **options):
@@ -58,33 +60,27 @@ def test_silence_casts_doubt_on_the_leader_only_once_quick_clicks_could_be_in(
     seconds_later, doubted
 ):
     rows = [[0, 1, 0, 0, 1000, 20], *([second, 0, 0, 0, 3000, 300] for second in range(5))]
-    timeline = np.array([*rows, [5, 0, 0, 0, 3000, 0]])
-    sums = replace(
-        evidence([18_000, 1000], [1500, 20]),
-        timeline=timeline,
-        now=int(5 + seconds_later),
-        read_to=5 + seconds_later,
-    )
-    assert (POLICIES["adaptive"](sums).chances(np.ones(2, bool), 0)[0] < 0.95) == doubted
+    tally = tally_from([*rows, [5, 0, 0, 0, 3000, 0]], now=5 + seconds_later)
+    assert (chances(tally)[0] < 0.95) == doubted
 
 
 def test_a_burst_that_awaits_its_clicks_does_not_erase_an_ads_record():
     rows = [[s, arm, 0, 0, 1000, n] for s in range(5) for arm, n in enumerate((300, 100))]
-    timeline = np.array([*rows, [5, 0, 0, 0, 1000, 0], [5, 1, 0, 0, 1000, 100]])
-    sums = replace(evidence([6000, 6000], [1500, 600]), timeline=timeline, now=5, read_to=5.5)
-    assert POLICIES["adaptive"](sums).chances(np.ones(2, bool), 0)[0] > 0.95
+    tally = tally_from([*rows, [5, 0, 0, 0, 1000, 0], [5, 1, 0, 0, 1000, 100]], now=5.5)
+    assert chances(tally)[0] > 0.95
 
 
 def test_no_ad_is_shut_out():
-    fit = POLICIES["adaptive"](evidence([10**8, 10**6], [10**7, 0]))
-    assert fit.chances(np.ones(2, bool), 0)[1] > 1e-4
+    assert chances(tally_of([10**8, 10**6], [10**7, 0]))[1] > 1e-4
 
 
 def test_delays_are_corrected_for_shows_too_young_to_have_had_them():
     rng = np.random.default_rng(0)
     ages = np.arange(5.0, 600, 10)
     delays = rng.exponential(300, (len(ages), 2000))
-    seen = np.bincount(delay_bins(delays[delays < ages[:, None]]), minlength=DELAY_BINS)
+    seen = np.bincount(
+        list(map(delay_bin, 1000 * delays[delays < ages[:, None]])), minlength=DELAY_BINS
+    )
     shares = share_arrived(seen, ages, np.full(len(ages), 2000.0))
     truth = -np.expm1(-ages / 300)
     assert shares / shares[-1] == pytest.approx(truth / truth[-1], abs=0.03)
@@ -94,10 +90,10 @@ def test_delays_are_corrected_for_shows_too_young_to_have_had_them():
 def test_identical_ads_seldom_get_a_winner(arms):
     same = [{"name": str(number), "rate": 0.03} for number in range(arms)]
     traffic = Scenario(ticks=50, tick_seconds=60, impressions_per_tick=1000, arms=same)
-    ends = [play_scenario(traffic, "adaptive", seed).evidence for seed in range(200)]
+    ends = [play_scenario(traffic, "adaptive", seed).tally for seed in range(200)]
     claims = [winner_of(chances_of_best(end, [True] * arms)) is not None for end in ends]
     assert np.mean(claims) <= 0.05
 
 
 def test_a_clearly_better_ad_is_called_the_winner():
-    assert winner_of(chances_of_best(evidence([5000, 5000], [100, 200]), [True, True])) == 1
+    assert winner_of(chances_of_best(tally_of([5000, 5000], [100, 200]), [True, True])) == 1

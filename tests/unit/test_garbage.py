@@ -3,7 +3,7 @@ import sys
 
 PROGRAM = """
 import threading, weakref
-from worker.garbage import collect_by_the_clock
+from worker.pipeline.garbage import collect_by_the_clock
 
 collect_by_the_clock(0.01)
 class Client: ...

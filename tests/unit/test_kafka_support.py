@@ -19,7 +19,7 @@ def test_failing_to_connect_names_the_cause_and_leaves_no_thread():
     )
     before = set(threading.enumerate())
     with pytest.raises(UnavailableError, match=r"(?i)refused"):
-        Admin(settings)
+        Admin(settings).members()
     assert set(threading.enumerate()) <= before
 
 

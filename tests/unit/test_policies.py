@@ -7,26 +7,24 @@ from hypothesis import strategies as st
 
 from adbandit.simulator.play import play_table
 from producer.click_file import ClickFile
-from schemas.campaign import POLICY_NAMES
+from schemas.campaign import POLICY_NAMES, Campaign
 from tests.support.servers import shared_file
+from tests.support.tallies import table_of, tally_of
+from worker.core.periods import by_period, period_lengths
+from worker.core.sampler import Sampler
+from worker.core.table import Table
 from worker.policies import POLICIES
 from worker.policies.beliefs import Beliefs
-from worker.policies.evidence import Evidence
 from worker.policies.kl_ucb import upper_bound
-from worker.policies.timeline import SHOWN, START, fold, period_lengths
 
 
-def evidence(shown, clicks):
-    rows = [[0, arm, 0, 0, *counts] for arm, counts in enumerate(zip(shown, clicks, strict=True))]
-    return Evidence(
-        np.array(shown), np.array(clicks), fold(np.array(rows), 100), now=100, read_to=100
-    )
-
-
-def picks(policy, shown, clicks, count, eligible=None):
-    eligible = np.ones(len(shown), bool) if eligible is None else np.array(eligible, bool)
-    fit = POLICIES[policy](evidence(shown, clicks))
-    return fit.choose(np.random.default_rng(0), count, eligible, 0)
+def picks(policy, shown, clicks, count, eligible=None, paused=()):
+    tally = tally_of(shown, clicks)
+    campaign = Campaign(name="spring", generation=1, arms=tally.arms, paused=list(paused))
+    sampler = Sampler(campaign, np.random.default_rng(0))
+    POLICIES[policy].refit(sampler, tally, 100_000)
+    proposals = sampler.propose([b""] * count, [eligible] * count, [None] * count)
+    return np.array(proposals.arms), np.array(proposals.probabilities)
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +35,18 @@ def tutorial():
 def test_ucb_gives_the_published_result(tutorial):
     run = play_table(tutorial, 1, "ucb", 0)
     assert run.clicks == 2178
-    assert run.shown.tolist() == [705, 387, 186, 345, 6323, 150, 292, 1170, 256, 186]
+    assert run.tally.shown_and_clicks()[0].tolist() == [
+        705,
+        387,
+        186,
+        345,
+        6323,
+        150,
+        292,
+        1170,
+        256,
+        186,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -80,9 +89,8 @@ def test_the_chance_of_best_is_that_of_textbook_draws(shown, clicks):
 @pytest.mark.parametrize("policy", POLICY_NAMES[:2] + POLICY_NAMES[-1:])
 @pytest.mark.parametrize("one_mask_each", [False, True])
 def test_each_arm_comes_up_as_often_as_its_probability_says(policy, one_mask_each):
-    count, mask = 200_000, [1, 1, 0, 1]
-    eligible = [mask] * count if one_mask_each else mask
-    arms, chances = picks(policy, [300, 200, 900, 40], [30, 18, 200, 3], count, eligible)
+    count, limits = 200_000, {"eligible": list("013")} if one_mask_each else {"paused": "2"}
+    arms, chances = picks(policy, [300, 200, 900, 40], [30, 18, 200, 3], count, **limits)
     assert set(arms) == {0, 1, 3}
     for arm in (0, 1, 3):
         [chance] = set(chances[arms == arm].round(12))
@@ -91,7 +99,7 @@ def test_each_arm_comes_up_as_often_as_its_probability_says(policy, one_mask_eac
 
 @pytest.mark.parametrize("policy", POLICY_NAMES)
 def test_a_hopeless_arm_is_chosen_when_it_alone_is_eligible(policy):
-    arms, chances = picks(policy, [10**7, 10**7], [5 * 10**6, 0], 3, [0, 1])
+    arms, chances = picks(policy, [10**7, 10**7], [5 * 10**6, 0], 3, ["1"])
     assert (arms.tolist(), chances.tolist()) == ([1] * 3, pytest.approx([1] * 3))
 
 
@@ -99,23 +107,22 @@ def test_a_hopeless_arm_is_chosen_when_it_alone_is_eligible(policy):
 def test_any_counts_give_proper_chances(arms):
     shown, clicks = [n for n, _ in arms], [int(n * rate) for n, rate in arms]
     for policy in ("adaptive", "thompson"):
-        chances = POLICIES[policy](evidence(shown, clicks)).chances(np.ones(len(arms), bool), 0)
+        chances = POLICIES[policy].fit(tally_of(shown, clicks))(np.ones(len(arms), bool), 0, 1)
         assert chances.sum() == pytest.approx(1) and (chances >= 0).all()
 
 
 @given(st.lists(st.integers(0, 10**7), min_size=1), st.integers(0, 10**7), st.integers(0, 10**7))
 def test_folding_in_steps_equals_folding_once(seconds, first, later):
-    rows = np.array([[second, second % 3, 0, 0, 1, 0] for second in seconds])
-    once = fold(rows, first + later)
-    assert fold(fold(rows, first), first + later).tolist() == once.tolist()
-    assert once[:, SHOWN].sum() == len(seconds)
+    rows = table_of([[second, second % 3, 0, 0, 1, 0] for second in seconds])
+    once = by_period(rows, first + later)
+    assert by_period(by_period(rows, first), first + later).rows() == once.rows()
+    assert once["shown"].sum() == len(seconds)
 
 
 def test_a_year_of_history_is_small_and_has_no_gaps():
     now = 1_800_000_000
     seconds = np.concatenate([np.arange(now - 365 * 86_400, now, 500), np.arange(now - 9000, now)])
-    rows = np.zeros((len(seconds), 6), np.int64)
-    rows[:, START], rows[:, SHOWN] = seconds, 1
-    starts = fold(rows, now)[:, START]
+    rows = Table.of(len(seconds), second=seconds, shown=1)
+    starts = by_period(rows, now)["second"]
     assert len(starts) < 160
     assert (starts + period_lengths(starts, now))[:-1].tolist() == starts[1:].tolist()

@@ -2,7 +2,6 @@ import csv
 import io
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from adbandit import plots
@@ -10,24 +9,22 @@ from adbandit.report.campaign import campaign_report
 from adbandit.report.render import write_csv
 from adbandit.report.warnings import crossed_campaigns
 from schemas.campaign import Campaign
-from worker import lately
-from worker.policies.evidence import delay_bins
-from worker.store.snapshot import Snapshot, pack_table
+from tests.support.tallies import table_of
+from worker.core.state import State
+from worker.core.tally import Tally, delay_bin
 
 NOON = 1_772_366_400
 CAMPAIGN = Campaign(name="spring", generation=1, arms=["A", "B"], window="1d")
 
 
-def snapshot(rows, now=NOON, **ledger):
+def state(rows, now=NOON, forgotten_through=0, delays=(), **outcomes):
     """Each row is a second, an arm, and its shows and clicks."""
-    table = np.array([[second, arm, 0, 0, shown, clicks] for second, arm, shown, clicks in rows])
-    shown, clicks = (
-        {name: int(table[table[:, 1] == arm, column].sum()) for arm, name in enumerate("AB")}
-        for column in (4, 5)
-    )
-    ledger = {"written_at": 1000 * table[:, 0].max(), "read_to": 1000 * now} | ledger
-    fields = {name.encode(): str(value).encode() for name, value in ledger.items()}
-    return Snapshot(1000 * now, shown, clicks, [], fields | {b"timeline": pack_table(table)}, 0)
+    table = table_of([[second, arm, 0, 0, shown, clicks] for second, arm, shown, clicks in rows])
+    tally = Tally(CAMPAIGN.arms, read_to=1000 * now)
+    tally.add_rows(table)
+    tally.counts.update({("outcome", name): count for name, count in outcomes.items()})
+    tally.counts.update(("delay", str(delay_bin(1000 * seconds))) for seconds in delays)
+    return State(tally, 1000 * now, 1000 * table["second"].max(), 0, forgotten_through)
 
 
 def warnings(of):
@@ -35,49 +32,48 @@ def warnings(of):
 
 
 def noted(before, then):
-    notes = {b"notes": lately.next_notes(before).encode()}
-    return replace(then, ledger=then.ledger | notes)
+    before.move_baselines()
+    return replace(then, baselines=before.baselines)
 
 
 def test_a_new_fault_is_not_hidden_by_a_good_record_and_a_fixed_one_is_forgotten():
     def after(shown, stale):
-        return snapshot([(NOON, 0, shown, shown // 20)], **{"count:stale": stale})
+        return state([(NOON, 0, shown, shown // 20)], stale=stale)
 
-    state = after(1_000_000, 0)
+    latest = after(1_000_000, 0)
     for stale in (500, 1000):
-        state = noted(state, after(1_000_000, stale))
-    assert "are stale" in warnings(state)
+        latest = noted(latest, after(1_000_000, stale))
+    assert "are stale" in warnings(latest)
 
-    state = after(0, 1_000_000)
+    latest = after(0, 1_000_000)
     for shown in (500, 1000):
-        state = noted(state, after(shown, 1_000_000))
-    assert warnings(state) == ""
+        latest = noted(latest, after(shown, 1_000_000))
+    assert warnings(latest) == ""
 
 
 @pytest.mark.parametrize(("usual_delay", "warns"), [(5, True), (3600, False)])
 def test_clicks_are_overdue_by_the_campaigns_own_delay(usual_delay, warns):
     rows = [(NOON - 20_000, 0, 10_000, 500), (NOON - 1200, 0, 10_000, 0)]
-    delays = {f"delay:{delay_bins(usual_delay)}": 500}
-    assert ("No clicks have arrived" in warnings(snapshot(rows, **delays))) == warns
+    assert ("No clicks have arrived" in warnings(state(rows, delays=[usual_delay] * 500))) == warns
 
 
 @pytest.mark.parametrize(
-    ("ledger", "advice"),
+    ("given", "advice"),
     [
         ({}, "Send each with the impression_id"),
-        ({"count:after_grace": 90}, "after the window of 1d. Lengthen the window."),
-        ({"count:late": 20}, "after the window of 1d. Lengthen the window."),
+        ({"after_grace": 90}, "after the window of 1d. Lengthen the window."),
+        ({"late": 20}, "after the window of 1d. Lengthen the window."),
         ({"forgotten_through": 1}, "If clicks can take longer than 1d, lengthen the window."),
     ],
 )
-def test_the_advice_for_unmatched_clicks_fits_their_cause(ledger, advice):
-    said = warnings(snapshot([(NOON, 0, 500, 0)], **{"count:unmatched": 100} | ledger))
+def test_the_advice_for_unmatched_clicks_fits_their_cause(given, advice):
+    said = warnings(state([(NOON, 0, 500, 0)], **{"unmatched": 100} | given))
     assert advice in said and said.count("Most clicks") == 1
 
 
 def test_stray_clicks_are_held_only_against_a_campaign_with_none():
     def campaign(**counts):
-        return snapshot([(NOON, 0, 500, 0)], **{f"count:{k}": n for k, n in counts.items()})
+        return state([(NOON, 0, 500, 0)], **counts)
 
     others = {"silent": campaign(), "well": campaign(credited=30)}
     assert crossed_campaigns(others | {"a": campaign(unmatched=30)}).keys() == {"a", "silent"}
@@ -87,12 +83,12 @@ def test_stray_clicks_are_held_only_against_a_campaign_with_none():
 
 def test_the_present_share_stays_as_it_was_when_traffic_stopped():
     rows = [(NOON, 0, 5000, 0), (NOON + 10, 1, 5000, 0)]
-    report = campaign_report(CAMPAIGN, snapshot(rows, now=NOON + 3600))
+    report = campaign_report(CAMPAIGN, state(rows, now=NOON + 3600))
     assert [arm["share"] for arm in report["arms"]] == [0, 1]
 
 
 def cell_for(name, capsys):
-    report = campaign_report(CAMPAIGN.revised(arms=[name, "B"]), snapshot([(NOON, 1, 1, 0)]))
+    report = campaign_report(CAMPAIGN.revised(arms=[name, "B"]), state([(NOON, 1, 1, 0)]))
     write_csv([report], by_day=False)
     return next(csv.DictReader(io.StringIO(capsys.readouterr().out)))["arm"]
 

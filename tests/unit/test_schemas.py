@@ -11,7 +11,7 @@ from schemas.errors import UserError, explain
 from schemas.settings import Settings, load_settings
 from schemas.values import format_duration, parse_duration, printable
 from tests.support.servers import ROOT
-from worker.store.keys import campaign_keys, draft_keys
+from worker.store.keys import keys_with_draft
 
 
 def test_generated_documents_are_current():
@@ -93,7 +93,7 @@ names = st.text(alphabet="a{}:%7BDshown", min_size=1)
 
 @given(names, names)
 def test_no_name_reaches_another_campaigns_keys(one, other):
-    keys = [{*campaign_keys("ns", name), *draft_keys("ns", name)} for name in (one, other)]
+    keys = [set(keys_with_draft("ns", name)) for name in (one, other)]
     assert one == other or not keys[0] & keys[1]
     assert len({key[key.index("{") : key.index("}")] for key in keys[0]}) == 1, "one Cluster slot"
 

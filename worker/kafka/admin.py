@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from kafka import (
@@ -44,14 +45,18 @@ class Topic(NamedTuple):
 
 
 class Admin:
+    """It connects when it is first used, and afresh after `close`."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._client = open_client(
-            KafkaAdminClient, settings, request_timeout_ms=_REQUEST_TIMEOUT_MS
-        )
+
+    @cached_property
+    def _client(self) -> Any:
+        return open_client(KafkaAdminClient, self.settings, request_timeout_ms=_REQUEST_TIMEOUT_MS)
 
     def close(self) -> None:
-        self._client.close()
+        if client := vars(self).pop("_client", None):
+            client.close()
 
     def describe(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Kafka's metadata for those of the topics that exist."""

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import compress, filterfalse
+from operator import itemgetter
 from typing import Any
 
 import confluent_kafka
-from confluent_kafka import OFFSET_STORED, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_STORED, KafkaError, KafkaException, Message, TopicPartition
 
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
@@ -77,7 +79,7 @@ class ConfluentConsumer:
                 # Only the end-of-partition event gives the offset past it.
                 "enable.partition.eof": True,
                 "max.partition.fetch.bytes": types.PARTITION_FETCH_BYTES,
-                "queued.min.messages": 4 * types.MAX_BATCH,
+                "queued.min.messages": 2 * types.MAX_BATCH,
                 "fetch.queue.backoff.ms": 5,
                 "fetch.wait.max.ms": 250,
                 "session.timeout.ms": types.SESSION_TIMEOUT_MS,
@@ -115,22 +117,34 @@ class ConfluentConsumer:
             # Whoever gets these partitions next reads them from the committed offsets.
             raise UnavailableError("Kafka rebalanced the group in the middle of a batch")
 
-        records, following, out_of_range = [], self._next, []
-        for message in messages:
-            topic, partition, offset = message.topic(), message.partition(), message.offset()
-            if not (problem := message.error()):
-                at, key, value = message.timestamp()[1], message.key(), message.value()
-                records.append(new_record((topic, partition, offset, at, key, value)))
-                following[topic, partition] = offset + 1
-            elif problem.code() == KafkaError._PARTITION_EOF:
-                following[topic, partition] = offset
+        events = list(compress(messages, map(Message.error, messages)))
+        if events:
+            messages = list(filterfalse(Message.error, messages))
+        # Going by column keeps the loops over the messages inside the interpreter's own functions.
+        topics: list[Any] = list(map(Message.topic, messages))
+        partitions: list[Any] = list(map(Message.partition, messages))
+        offsets: list[Any] = list(map(Message.offset, messages))
+        times = map(itemgetter(1), map(Message.timestamp, messages))
+        keys, values = map(Message.key, messages), map(Message.value, messages)
+        last = dict(zip(zip(topics, partitions, strict=True), offsets, strict=True))
+        self._next |= {place: offset + 1 for place, offset in last.items()}
+        self._handle(events)
+        return list(
+            map(new_record, zip(topics, partitions, offsets, times, keys, values, strict=True))
+        )
+
+    def _handle(self, events: list[Any]) -> None:
+        out_of_range = []
+        for event in events:
+            place, problem = (event.topic(), event.partition()), event.error()
+            if problem.code() == KafkaError._PARTITION_EOF:
+                self._next[place] = max(event.offset(), self._next.get(place, 0))
             elif problem.code() == KafkaError._AUTO_OFFSET_RESET:
-                out_of_range.append(TopicPartition(topic, partition))
+                out_of_range.append(TopicPartition(*place))
             elif problem.fatal() or problem.code() in _USER_MUST_FIX:
                 raise _classify(problem, self._settings)
         if out_of_range:
             self._start_afresh(out_of_range)
-        return records
 
     def _start_afresh(self, places: list[Any]) -> None:
         try:

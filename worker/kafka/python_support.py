@@ -71,10 +71,6 @@ def classify_errors(settings: Settings) -> Iterator[None]:
         raise UnavailableError(f"{where} is unavailable: {error}") from None
 
 
-# The earlier name, which adbandit.playback still imports.
-sorted_errors = classify_errors
-
-
 def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
     known = {
         name

@@ -34,7 +34,7 @@ def how_to_create(settings: Settings, name: str) -> str:
     return f"kafka-topics.sh --create --topic {name} --partitions {partitions}{options}"
 
 
-def find_layout(admin: Admin, create: bool) -> Layout:
+def find_layout(admin: Admin, create: bool = False) -> Layout:
     settings = admin.settings
     found = admin.topics(settings.topics)
     if missing := [name for name in settings.topics if name not in found]:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-MAX_BATCH = 8000
+# Only a backlog fills a batch. The larger it is, the more records share each campaign's overhead.
+MAX_BATCH = 16_000
 # The worker handles all that it has fetched before it fetches again. With larger fetches, a
 # backlog of impressions would keep feedback waiting.
 PARTITION_FETCH_BYTES = 256 * 1024

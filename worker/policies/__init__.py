@@ -1,19 +1,33 @@
-"""Policies: pure functions from a campaign's evidence to a way of choosing ads."""
+"""Policies: pure functions from a campaign's tally to the chance of each ad."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from schemas.campaign import PolicyName
-from worker.policies import adaptive, kl_ucb, thompson, ucb, uniform
-from worker.policies.draw import Fit
-from worker.policies.evidence import Evidence
+from worker.core.sampler import Fit, Sampler, even_split
+from worker.core.tally import Part, Tally
+from worker.policies import adaptive, kl_ucb, thompson, ucb
 
-POLICIES: dict[PolicyName, Callable[[Evidence], Fit]] = {
-    "adaptive": adaptive.fit,
-    "thompson": thompson.fit,
-    "ucb": ucb.Ucb,
-    "kl-ucb": kl_ucb.KlUcb,
-    "uniform": uniform.fit,
+
+class Policy(NamedTuple):
+    fit: Callable[[Tally], Fit]
+    reads: tuple[Part, ...]
+    reusable: bool = True
+    """False if it draws nothing at random, so that an old fit would repeat the same picks."""
+
+    def refit(self, sampler: Sampler, tally: Tally, now_ms: int) -> None:
+        """Have the sampler draw by a fit as of now. This may fold the tally."""
+        if "timeline" in self.reads:
+            tally.fold(now_ms // 1000)
+            sampler.use(self.fit(tally), tally.segments)
+        else:
+            sampler.use(self.fit(tally), [])
+
+
+POLICIES: dict[PolicyName, Policy] = {
+    "adaptive": Policy(adaptive.fit, reads=("totals", "counts", "timeline")),
+    "thompson": Policy(thompson.fit, reads=("totals",)),
+    "ucb": Policy(ucb.Ucb, reads=("totals",), reusable=False),
+    "kl-ucb": Policy(kl_ucb.KlUcb, reads=("totals",), reusable=False),
+    "uniform": Policy(lambda _: even_split, reads=()),
 }
-
-# These draw nothing at random, so a reused fit would repeat the same picks.
-NEED_FRESH_COUNTS: frozenset[PolicyName] = frozenset({"ucb", "kl-ucb"})

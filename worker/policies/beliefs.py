@@ -6,14 +6,17 @@ probability of its own choice. Integrating gives that probability, and the draw 
 
 import numpy as np
 
-from worker.policies.evidence import Floats, Mask
+from worker.core.table import Floats, Mask
 
 # On the scale asin(sqrt(rate)) a Beta is close to a bell, whatever its mean, so these multiples
 # of its spread make a good grid.
 _SPREADS = np.sinh(np.linspace(-1.6, 1.6, 24)) * 2.3
+# With many arms, only this many get grid points of their own.
 _RESOLVED_BELIEFS = 8
 _SHARED_RANKS = 1 - np.linspace(1, 0, 96) ** 2
 _TINY = 1e-150
+# These keep exp() and the products after it out of subnormal numbers, which are many times slower.
+_LOWEST_LOG_DENSITY, _LOWEST_LOG_CHANCE = -200, -300
 
 
 class Beliefs:
@@ -25,8 +28,7 @@ class Beliefs:
         exponents = np.stack([2 * alpha - 1, 2 * beta - 1], axis=-1)
         log_density = exponents @ np.log([np.sin(middles), np.cos(middles)])
         log_density -= log_density.max(axis=-1, keepdims=True)
-        # The bound keeps exp() out of subnormal numbers, which are many times slower.
-        mass = np.exp(np.maximum(log_density, -200)) * (edges[1:] - edges[:-1])
+        mass = np.exp(np.maximum(log_density, _LOWEST_LOG_DENSITY)) * (edges[1:] - edges[:-1])
         mass /= mass.sum(axis=-1, keepdims=True)
         if weights is not None:
             mass = (mass * weights[..., None]).sum(axis=0)
@@ -36,7 +38,9 @@ class Beliefs:
 
     def chance_of_best(self, eligible: Mask) -> Floats:
         """For each row of `eligible`, the chances among those arms alone."""
-        all_below = np.exp(np.maximum(eligible @ self._log_below, -300))
+        # In place, since with a row for each impression this is the largest array of a batch.
+        all_below = eligible.astype(float) @ self._log_below
+        np.exp(np.maximum(all_below, _LOWEST_LOG_CHANCE, out=all_below), out=all_below)
         chances: Floats = (all_below @ self._mass_over_below + _TINY) * eligible
         chances /= chances.sum(axis=-1, keepdims=True)
         return chances

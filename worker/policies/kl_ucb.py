@@ -9,25 +9,29 @@ import math
 
 import numpy as np
 
-from worker.policies.draw import Picks
-from worker.policies.evidence import Evidence, Mask
+from worker.core.table import Floats, Mask
+from worker.core.tally import Tally
+from worker.policies.ucb import certainly
 
 _ALMOST_ONE = 1 - 1e-12
+# Above any rate, so that an untried arm goes first.
+_UNTRIED_BOUND = 2.0
 
 
 class KlUcb:
-    def __init__(self, evidence: Evidence) -> None:
-        self._means = (evidence.clicks / np.maximum(evidence.shown, 1)).tolist()
-        self._shown = evidence.shown.tolist()
+    def __init__(self, tally: Tally) -> None:
+        shown, clicks = tally.shown_and_clicks()
+        self._means = (clicks / np.maximum(shown, 1)).tolist()
+        self._shown = shown.tolist()
         self._log_n = math.log(max(sum(self._shown) + 1, 2))
         self._bounds = np.array(
             [
-                upper_bound(mean, self._log_n / shown) if shown else 2.0
+                upper_bound(mean, self._log_n / shown) if shown else _UNTRIED_BOUND
                 for mean, shown in zip(self._means, self._shown, strict=True)
             ]
         )
 
-    def choose(self, rng: np.random.Generator, count: int, eligible: Mask, segment: int) -> Picks:
+    def __call__(self, eligible: Mask, segment: int, count: int) -> Floats:
         bounds, shown = self._bounds, self._shown
         arms = []
         for row in np.broadcast_to(eligible.astype(float), (count, len(shown))):
@@ -35,7 +39,7 @@ class KlUcb:
             shown[arm] += 1
             bounds[arm] = upper_bound(self._means[arm], self._log_n / shown[arm], bounds.item(arm))
             arms.append(arm)
-        return np.array(arms), np.ones(count)
+        return certainly(arms, len(shown))
 
 
 def upper_bound(mean: float, budget: float, above: float = 1.0) -> float:

@@ -3,12 +3,12 @@
 An arm is drawn with the chance that it is best under Beta(1 + clicks, 1 + shown − clicks).
 """
 
+from worker.core.sampler import Fit
+from worker.core.tally import Tally
 from worker.policies.beliefs import Beliefs
-from worker.policies.draw import RandomFit
-from worker.policies.evidence import Evidence
 
 
-def fit(evidence: Evidence) -> RandomFit:
-    clicks, shown = evidence.clicks.astype(float), evidence.shown.astype(float)
+def fit(tally: Tally) -> Fit:
+    shown, clicks = (counts.astype(float) for counts in tally.shown_and_clicks())
     beliefs = Beliefs(1 + clicks, 1 + shown - clicks)
-    return RandomFit(lambda eligible, _segment: beliefs.chance_of_best(eligible))
+    return lambda eligible, _segment, _count: beliefs.chance_of_best(eligible)

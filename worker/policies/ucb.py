@@ -9,25 +9,36 @@ import math
 
 import numpy as np
 
-from worker.policies.draw import Picks
-from worker.policies.evidence import Evidence, Mask
+from worker.core.table import Floats, Mask
+from worker.core.tally import Tally
+
+_EXPLORATION = 1.5
+# An untried arm outscores any other. Infinity would turn an ineligible arm's score into NaN.
+_UNTRIED_WIDTH = 1e100
 
 
 class Ucb:
-    def __init__(self, evidence: Evidence) -> None:
-        self._means = evidence.clicks / np.maximum(evidence.shown, 1)
-        self._shown = evidence.shown.tolist()
+    def __init__(self, tally: Tally) -> None:
+        shown, clicks = tally.shown_and_clicks()
+        self._means = clicks / np.maximum(shown, 1)
+        self._shown = shown.tolist()
 
-    def choose(self, rng: np.random.Generator, count: int, eligible: Mask, segment: int) -> Picks:
+    def __call__(self, eligible: Mask, segment: int, count: int) -> Floats:
         shown = self._shown
         tried = np.array(shown) > 0
-        # An untried arm outscores any other, and ties with the untried ones after it.
-        widths = np.where(tried, np.sqrt(1.5 / np.maximum(shown, 1)), 1e100)
+        widths = np.where(tried, np.sqrt(_EXPLORATION / np.maximum(shown, 1)), _UNTRIED_WIDTH)
         means = np.broadcast_to(np.where(eligible, self._means, -np.inf), (count, len(shown)))
         arms = []
         for n, row in enumerate(means, start=sum(shown) + 1):
             arm = int((row + math.sqrt(math.log(max(n, 2))) * widths).argmax())
             shown[arm] += 1
-            widths[arm] = math.sqrt(1.5 / shown[arm])
+            widths[arm] = math.sqrt(_EXPLORATION / shown[arm])
             arms.append(arm)
-        return np.array(arms), np.ones(count)
+        return certainly(arms, len(shown))
+
+
+def certainly(picks: list[int], arms: int) -> Floats:
+    """A row of chances for each pick, in which that arm has them all."""
+    chances = np.zeros((len(picks), arms))
+    chances[range(len(picks)), picks] = 1
+    return chances

@@ -1,11 +1,9 @@
 """Runs scripts on one Redis or on a Cluster, and sorts its errors into "wait" and "fix"."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from hashlib import sha1
-from importlib.resources import files
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import redis
@@ -15,12 +13,10 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from schemas.errors import UnavailableError, UserError
-from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS
 from schemas.settings import Settings
+from worker.store.scripts import Argument, script
 
-Argument = bytes | str | int
-Chore = Callable[[], None]
-_Command = tuple[str, tuple[Any, ...]]
+_Command = tuple[str | bytes, tuple[Any, ...]]
 """The key that picks the server, and the words."""
 
 _TRANSIENT_REPLIES = ("MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "MISCONF", "BUSY", "NOREPLICAS")
@@ -32,26 +28,13 @@ class RedisFullError(UnavailableError):
 
 class Call(NamedTuple):
     script: str
-    keys: Sequence[str]
+    keys: Sequence[str | bytes]
     arguments: Sequence[Argument] = ()
 
 
-class Script(NamedTuple):
-    sha: str
-    source: str
-
-
-@cache
-def script(name: str) -> Script:
-    """With the shared limits and helpers after the `#!lua` line."""
-    folder = files("worker.store") / "lua"
-    shebang, body = (folder / f"{name}.lua").read_text("utf-8").split("\n", 1)
-    constants = f"local EARLY_FEEDBACK_MS, CLOCK_SKEW_MS = {EARLY_FEEDBACK_MS}, {CLOCK_SKEW_MS}"
-    source = "\n".join([shebang, constants, (folder / "common.lua").read_text("utf-8"), body])
-    return Script(sha1(source.encode()).hexdigest(), source)
-
-
 class Connection:
+    """It connects when it is first used, and again after `close`."""
+
     def __init__(self, settings: Settings) -> None:
         self.namespace = settings.namespace
         self._address = settings.redis_address
@@ -65,26 +48,36 @@ class Connection:
             # The caller retries, so that it can keep its place in the consumer group meanwhile.
             "retry": Retry(NoBackoff(), 0),
         }
-        self._cluster: Any = None
         self._slots_outdated = False
-        try:
-            with self._sorted_errors():
-                self._single = redis.Redis.from_url(self._url, **self._options)
-                if self._single.info("cluster")["cluster_enabled"]:
-                    self._cluster = redis.RedisCluster.from_url(self._url, **self._options)
-        except (TypeError, ValueError, OSError) as error:
-            raise UserError(f"ADBANDIT_REDIS_URL has an option that is wrong: {error}") from None
+        with _url_errors():
+            self._single = redis.Redis.from_url(self._url, **self._options)
+
+    @cached_property
+    def _cluster(self) -> Any:
+        with _url_errors(), self._classify_errors():
+            if self._single.info("cluster")["cluster_enabled"]:
+                return redis.RedisCluster.from_url(self._url, **self._options)
+        return None
+
+    @property
+    def is_cluster(self) -> bool:
+        return self._cluster is not None
 
     def close(self) -> None:
         self._single.close()
-        if self._cluster:
-            self._cluster.close()
+        if cluster := vars(self).pop("_cluster", None):
+            cluster.close()
 
     def call(self, name: str, keys: Sequence[str], *arguments: Argument) -> Any:
         return self.call_all([Call(name, keys, arguments)])[0]
 
-    def call_all(self, calls: Sequence[Call], meanwhile: Chore | None = None) -> list[Any]:
-        """One round trip per server, with `meanwhile` done while the servers work.
+    def call_all(self, calls: Sequence[Call]) -> list[Any]:
+        with self.calling(calls) as replies:
+            return replies
+
+    @contextmanager
+    def calling(self, calls: Sequence[Call]) -> Iterator[list[Any]]:
+        """One round trip per server. The block runs while they work, and then the list is filled.
 
         After an error, any of the calls may have been applied.
         """
@@ -92,33 +85,38 @@ class Connection:
             (keys[0], ("EVALSHA", script(name).sha, len(keys), *keys, *arguments))
             for name, keys, arguments in calls
         ]
-        with self._sorted_errors():
-            replies = self._send(commands, meanwhile)
+        with self._classify_errors():
+            with self._sending(commands) as replies:
+                yield replies
             for index, reply in enumerate(replies):
                 if isinstance(reply, errors.NoScriptError):
-                    key, command = commands[index]
-                    self._server(key).script_load(script(calls[index].script).source)
-                    replies[index] = self._send([(key, command)])[0]
-            return _checked(replies)
+                    self._server(commands[index][0]).script_load(script(calls[index].script).source)
+                    replies[index] = self._send([commands[index]])[0]
+            _checked(replies)
 
     def command(self, name: str, key: str, *arguments: Argument) -> Any:
         return self.command_all([(name, key, *arguments)])[0]
 
     def command_all(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Plain commands, each with its key second. Replies come as Redis sent them."""
-        with self._sorted_errors():
+        with self._classify_errors():
             return _checked(self._send([(command[1], command) for command in commands]))
 
     def server_info(self) -> list[dict[str, Any]]:
         """INFO of each primary. Managed services block CONFIG, but not this."""
-        with self._sorted_errors():
+        with self._classify_errors():
             if not self._cluster:
                 return [self._single.info()]
             self._refresh_slots()
             primaries = self._cluster.get_primaries()
             return [self._cluster.get_redis_connection(node).info() for node in primaries]
 
-    def _send(self, commands: Sequence[_Command], meanwhile: Chore | None = None) -> list[Any]:
+    def _send(self, commands: Sequence[_Command]) -> list[Any]:
+        with self._sending(commands) as replies:
+            return replies
+
+    @contextmanager
+    def _sending(self, commands: Sequence[_Command]) -> Iterator[list[Any]]:
         # redis-py's cluster pipeline refuses EVALSHA, so each server gets a plain one.
         by_server: dict[redis.ConnectionPool, list[int]] = defaultdict(list)
         self._refresh_slots()
@@ -132,8 +130,7 @@ class Connection:
                 # redis-py's own packing checks each argument in Python, which adds up.
                 packed = b"".join([pack_command(commands[i][1]) for i in indexes])
                 links[-1].send_packed_command([packed])
-            if meanwhile:
-                meanwhile()
+            yield replies
             for link, indexes in zip(links, by_server.values(), strict=True):
                 for index in indexes:
                     try:
@@ -148,9 +145,8 @@ class Connection:
         finally:
             for pool, link in zip(by_server, links, strict=False):
                 pool.release(link)
-        return replies
 
-    def _server(self, key: str) -> redis.Redis:
+    def _server(self, key: str | bytes) -> redis.Redis:
         if not self._cluster:
             return self._single
         server: redis.Redis = self._cluster.get_redis_connection(
@@ -164,7 +160,7 @@ class Connection:
             self._slots_outdated = False
 
     @contextmanager
-    def _sorted_errors(self) -> Iterator[None]:
+    def _classify_errors(self) -> Iterator[None]:
         where = f"Redis at {self._address}"
         try:
             yield
@@ -185,6 +181,14 @@ class Connection:
                 raise UserError(f"{where} refused a command: {error}") from None
             self._slots_outdated = True
             raise UnavailableError(f"{where} is unavailable: {error}") from None
+
+
+@contextmanager
+def _url_errors() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, OSError) as error:
+        raise UserError(f"ADBANDIT_REDIS_URL has an option that is wrong: {error}") from None
 
 
 def _checked(replies: list[Any]) -> list[Any]:

@@ -1,147 +1,197 @@
-"""The writes of a running campaign: decisions, feedback, forgetting and folding."""
+"""Applying the counting rules to campaigns in Redis: read, work out the update, compare and set.
 
-import json
-import uuid
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+Nearly every impression is new, so the read is guessed and not made. If the guess is wrong, or
+another worker was first, the script writes nothing and returns what it found, and the rules run
+again on that.
+"""
 
-from schemas.campaign import Campaign, Offsets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, ClassVar, Literal, TypeVar
+
+from msgpack import Packer
+
+from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
-from schemas.limits import CLOCK_SKEW_MS
-from worker.store.connection import Call, Chore, Connection, pairs
+from worker.core.rules import Memory, Update
+from worker.core.table import DIMENSIONS
+from worker.store import layout
+from worker.store.connection import Call, Connection, pairs
 from worker.store.definitions import version_tag
 from worker.store.keys import campaign_keys
-from worker.store.packing import STORED
-from worker.store.snapshot import Snapshot, Table, pack_table
 
+Result = Literal["applied", "changed", "fenced"]
+"""Nothing is written if the definition has changed, or the campaign waits for a repair."""
 
-class FencedError(UnavailableError):
-    """A campaign waits for a repair."""
+_MOST_TRIES = 20
+_ARM = 1 + DIMENSIONS.index("arm")
 
 
 class Handle:
-    """What a worker needs in order to write to one version of one campaign."""
+    """What one worker knows of one version of a campaign in Redis. Any of it may be out of date."""
 
     def __init__(self, namespace: str, campaign: Campaign) -> None:
         self.campaign = campaign
-        self.keys = campaign_keys(namespace, campaign.name)
+        self.keys = [key.encode() for key in campaign_keys(namespace, campaign.name)]
         self.version = version_tag(campaign)
-        self.terms = (campaign.window, campaign.max_age, campaign.segment_limit)
-        self.seen = 0
-        """The time of its last write. A Redis that is behind this has gone back in time."""
+        self.ledger: dict[str, bytes] = {}
+        self.ids_were_new = False
+        """Whether the last impressions were all new, and so the next are worth guessing at."""
+        self.last_write = 0
+        """A Redis whose own last write is earlier has been restored from an older copy."""
+        self.clock_lead = 0.0
+        """At least how far Redis's clock is ahead of this process's, in milliseconds."""
 
 
-class Proposals(NamedTuple):
-    handle: Handle
-    packed: bytes
-    segments: Sequence[str]
+class Transaction(ABC):
+    """Up to MOST_IDS_PER_CALL records of one campaign, on their way through Redis."""
 
+    script: ClassVar[Literal["decide", "feedback"]]
 
-class Answers(NamedTuple):
-    now: int
-    packed: bytes
-    """One stored decision for each proposal."""
-    segments_json: bytes | None
+    result: Result | None = None
+    update: Update
+    now = 0
+    """The time that the rules were given, by Redis's clock."""
 
+    def __init__(
+        self, handle: Handle, topic_id: str, partitions: Iterable[int], digests: Sequence[bytes]
+    ) -> None:
+        self.handle = handle
+        self.digests = digests
+        self._offset_fields = {p: layout.offset_field(topic_id, p) for p in partitions}
+        self._fields = ["segments", *self._offset_fields.values()]
+        self._read = b""
+        self._ledger_writes: dict[str, bytes] = {}
+        self._writes: tuple[Any, ...] = ()
 
-class Progress(NamedTuple):
-    """The group has read all that reached each input topic before these times."""
+    @abstractmethod
+    def rule(self, memory: Memory, now: int) -> Update:
+        """It must be pure, since it may run more than once."""
 
-    impressions: int
-    feedback: int
+    def guess(self) -> None:
+        """Without this the first call only reads, since the script refuses a time of zero."""
+        if self.script == "decide" and self.handle.ids_were_new:
+            known = self.handle.ledger
+            self._run([known.get(field, b"") for field in self._fields], [], [])
 
-
-class Tidied(NamedTuple):
-    fenced: bool
-    more_to_forget: bool
-    unfolded: int
-
-
-class Folded(NamedTuple):
-    timeline: Table
-    days: Table
-    notes: str
-
-
-class Counting:
-    """Where a result is None, the definition has changed and nothing was written."""
-
-    def __init__(self, redis: Connection) -> None:
-        self._redis = redis
-
-    def decide(
-        self, topic_id: str, groups: Sequence[Proposals], meanwhile: Chore | None = None
-    ) -> list[Answers | None]:
-        calls = [
-            Call("decide", h.keys, (h.version, h.seen, topic_id, *h.terms, packed, *segments))
-            for h, packed, segments in groups
-        ]
-        replies = self._redis.call_all(calls, meanwhile)
-        return [
-            Answers(*reply[1:]) if _went_through(group.handle, reply) else None
-            for group, reply in zip(groups, replies, strict=True)
-        ]
-
-    def feedback(
-        self, topic_id: str, groups: Sequence[tuple[Handle, bytes]]
-    ) -> list[Counter[str] | None]:
-        calls = [Call("feedback", h.keys, (h.version, h.seen, topic_id, s)) for h, s in groups]
-        return [
-            Counter({outcome.decode(): int(n) for outcome, n in pairs(reply[2]).items()})
-            if _went_through(handle, reply)
-            else None
-            for (handle, _), reply in zip(groups, self._redis.call_all(calls), strict=True)
-        ]
-
-    def recall(self, handle: Handle, digests: Sequence[bytes]) -> tuple[bytes, bytes | None]:
-        """Stored decisions, or zeros, and the segment names. A full Redis still allows this."""
-        stored, segments = self._redis.command_all(
-            [("HMGET", handle.keys.decisions, *digests), ("HGET", handle.keys.ledger, "segments")]
+    def _run(self, ledger: list[bytes], decisions: list[bytes], early: list[bytes]) -> None:
+        memory = Memory(
+            {d: layout.unpack_decision(v) for d, v in pairs(decisions).items()}
+            if decisions
+            else {},
+            layout.unpack_early(early) if early else {},
+            layout.unpack_segments(ledger[0]),
+            {p: int(n) for p, n in zip(self._offset_fields, ledger[1:], strict=True) if n},
         )
-        size = STORED.size
-        return b"".join(value[:size] if value else bytes(size) for value in stored), segments
+        self._read = b"|".join(ledger) + b"|".join(decisions) + b"|".join(early)
+        self.now = int(_monotonic_ms() + self.handle.clock_lead)
+        self.update = update = self.rule(memory, self.now)
 
-    def tidy(
-        self, campaigns: Sequence[Campaign], checkpoint: Offsets, progress: Progress
-    ) -> list[Tidied]:
-        noted = json.dumps(checkpoint, separators=(",", ":"))
-        # Progress is timed by Redis and records by Kafka, whose clock may be a little behind.
-        times = (*(time - CLOCK_SKEW_MS for time in progress), progress.feedback)
-        calls = [
-            Call(
-                "tidy",
-                campaign_keys(self._redis.namespace, campaign.name),
-                (version_tag(campaign), noted, campaign.max_age, *times, campaign.window),
-            )
-            for campaign in campaigns
-        ]
-        return [
-            Tidied(False, bool(rest[0]), rest[1]) if rest else Tidied(status == b"fenced", False, 0)
-            for status, *rest in self._redis.call_all(calls)
-        ]
-
-    def fold(self, campaign: Campaign, read: Snapshot, folded: Folded) -> None:
-        """Store tables that include the snapshot's recent counts, in place of those counts."""
-        self._redis.call(
-            "fold",
-            campaign_keys(self._redis.namespace, campaign.name),
-            version_tag(campaign),
-            read.ledger.get(b"fold", b""),
-            uuid.uuid4().hex,
-            pack_table(folded.timeline),
-            pack_table(folded.days),
-            folded.notes,
-            *read.recent_fields,
+        self._ledger_writes = {self._offset_fields[p]: b"%d" % n for p, n in update.applied.items()}
+        if update.segments is not memory.segments:
+            self._ledger_writes["segments"] = layout.pack_segments(update.segments)
+        stored: list[Any] = [None] * (2 * len(update.decisions))
+        stored[::2], stored[1::2] = (
+            update.decisions,
+            layout.pack_decisions(update.decisions.values()),
+        )
+        chunk = b""
+        if stored and self.script == "decide":
+            show = update.decisions[stored[0]].show
+            chunk = layout.pack_chunk(show.decided_at, show.feedback_until, update.decisions)
+        arms, cells, counts = self.handle.campaign.arms, update.changes.cells, update.changes.counts
+        self._writes = (
+            list(chain(*self._ledger_writes.items())),
+            stored,
+            chunk,
+            list(chain(*layout.pack_early(update.early))) if update.early else (),
+            [(c[0], arms[c[_ARM]], layout.pack_cell(*c), n) for c, n in cells.items()],
+            {layout.count_field(*count): n for count, n in counts.items()} if counts else {},
+            update.feedback_read_to,
         )
 
+    def argument(self, packer: Packer) -> bytes:
+        """For include/compare_and_set.lua."""
+        handle = self.handle
+        # The next trip is prepared before this one is back, on the guess that it goes through.
+        handle.ledger |= self._ledger_writes
+        checks = handle.version, handle.last_write, self.now, self._fields, self.digests, self._read
+        packed: bytes = packer.pack(checks) + packer.pack(self._writes)
+        return packed
 
-def _went_through(handle: Handle, reply: list[Any]) -> bool:
-    if reply[0] == b"ok":
-        handle.seen = reply[1]
-        return True
-    if reply[0] == b"fenced":
-        # The fence now stands for what this worker has seen.
-        handle.seen = 0
-        raise FencedError("a campaign is fenced until it has caught up with the topics")
-    return False
+    def take(self, reply: list[Any], clock_lead: float) -> None:
+        handle, status = self.handle, reply[0]
+        if status == b"ok":
+            handle.last_write, self.result = reply[1], "applied"
+            handle.clock_lead = max(handle.clock_lead, clock_lead)
+        elif status == b"found":
+            _, ledger, decisions, early = reply
+            handle.clock_lead = clock_lead
+            handle.ledger |= zip(self._fields, ledger, strict=True)
+            if self.script == "decide":
+                handle.ids_were_new = not (decisions or early)
+            self._run(ledger, decisions, early)
+        else:
+            # From here on the fence stands for any write that Redis has lost.
+            handle.last_write, self.result = 0, status.decode()
+
+
+Some = TypeVar("Some", bound=Transaction)
+
+
+def transact(redis: Connection, trips: Iterator[list[Some]]) -> Iterator[Some]:
+    """Send each trip in one round, and give back its transactions, in order, with their results.
+
+    The caller's work on one trip's results, and the rules for the next, run while Redis is busy.
+    A trip holds no campaign twice. After a refusal, that campaign's later transactions are left
+    out, since their offsets would pass over the refused records. Others may be left out too.
+    """
+
+    def prepare() -> list[Some]:
+        for transaction in (trip := next(trips, [])):
+            transaction.guess()
+        return trip
+
+    done: list[Some] = []
+    refused: set[Handle] = set()
+    upcoming = prepare()
+    while trip := [each for each in upcoming if each.handle not in refused]:
+        with redis.calling(_calls(redis, trip)) as replies:
+            yield from done
+            upcoming = prepare()
+        _settle(redis, trip, replies)
+        refused |= {each.handle for each in trip if each.result != "applied"}
+        done = trip
+    yield from done
+
+
+def _calls(redis: Connection, trip: Sequence[Transaction]) -> list[Call]:
+    """A call costs far more than a campaign in it, but in a Cluster it can reach only one."""
+    # Redis's MessagePack has one type for both text and bytes.
+    packer = Packer(use_bin_type=False)
+    return [
+        Call(
+            some[0].script,
+            [key for each in some for key in each.handle.keys],
+            [each.argument(packer) for each in some],
+        )
+        for some in ([[each] for each in trip] if redis.is_cluster else [trip])
+    ]
+
+
+def _settle(redis: Connection, trip: Sequence[Transaction], replies: list[Any]) -> None:
+    for _ in range(_MOST_TRIES):
+        answered_at, waiting = _monotonic_ms(), iter(trip)
+        for now, *results in replies:
+            for result in results:
+                next(waiting).take(result, now - answered_at)
+        if not (trip := [each for each in trip if not each.result]):
+            return
+        replies = redis.call_all(_calls(redis, trip))
+    raise UnavailableError("Redis answers too slowly: each update is out of date when it arrives")
+
+
+def _monotonic_ms() -> float:
+    return time.monotonic() * 1000

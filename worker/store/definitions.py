@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from schemas.campaign import Campaign
 from worker.store.connection import Connection
-from worker.store.keys import campaign_keys, draft_keys, names_key
+from worker.store.keys import campaign_key, campaign_keys, keys_with_draft, names_key, workers_key
 
 # Housekeeping reads every definition again and again, and few ever change.
 _parse = lru_cache(maxsize=8192)(Campaign.model_validate_json)
@@ -30,7 +30,7 @@ class Definitions:
     def load(self, names: Iterable[str]) -> dict[str, Campaign]:
         """Those of the named campaigns that exist."""
         texts = self._redis.command_all(
-            [("HGET", campaign_keys(self._namespace, n).campaign, "definition") for n in names]
+            [("HGET", campaign_key(self._namespace, n, "campaign"), "definition") for n in names]
         )
         return {(campaign := _parse(text)).name: campaign for text in texts if text}
 
@@ -56,6 +56,11 @@ class Definitions:
 
     def remove(self, campaign: Campaign) -> None:
         name, namespace = campaign.name, self._namespace
-        keys = [*campaign_keys(namespace, name), *draft_keys(namespace, name)]
-        if self._redis.call("remove", keys, campaign.generation):
+        if self._redis.call("remove", keys_with_draft(namespace, name), campaign.generation):
             self._redis.command("SREM", names_key(namespace), name)
+
+    def remove_namespace(self) -> None:
+        for campaign in self.all().values():
+            self.remove(campaign)
+        for key in (workers_key(self._namespace), names_key(self._namespace, "v1")):
+            self._redis.command("DEL", key)

@@ -1,45 +1,46 @@
 """Key names. docs/storage.md describes what each key holds."""
 
-from typing import NamedTuple
+from worker.core.table import MEASURES
 
-FORMAT = "v1"
+FORMAT = "v2"
+
+CAMPAIGN_KEYS = (
+    *MEASURES,
+    "campaign",
+    "ledger",
+    "recent",
+    "tables",
+    "decisions",
+    "expiry",
+    "early",
+)
+"""The order in which every script takes a campaign's keys. The measures' public hashes lead."""
+
+PLACE = {name: place for place, name in enumerate(CAMPAIGN_KEYS, start=1)}
+"""Where in a script's KEYS each one is."""
 
 # With braces escaped, no name can end the hash tag early and spell another campaign's key.
 _ESCAPES = str.maketrans({"%": "%25", "{": "%7B", "}": "%7D"})
 
 
-class Keys(NamedTuple):
-    """A campaign's keys, in the order in which every campaign script takes them."""
-
-    campaign: str
-    shown: str
-    clicks: str
-    ledger: str
-    recent: str
-    decisions: str
-    expiry: str
-    early: str
-
-
-def campaign_keys(namespace: str, name: str) -> Keys:
+def campaign_key(namespace: str, name: str, part: str, format_: str = FORMAT) -> str:
     prefix = f"{namespace}:{{{name.translate(_ESCAPES)}}}"
-    return Keys(
-        *(
-            f"{prefix}:{part}" if part in ("shown", "clicks") else f"{prefix}:{FORMAT}:{part}"
-            for part in Keys._fields
-        )
-    )
+    return f"{prefix}:{part}" if part in MEASURES else f"{prefix}:{format_}:{part}"
 
 
-def draft_keys(namespace: str, name: str) -> Keys:
-    """Where a repair assembles the new state. The definition and its fence are the live ones."""
-    live = campaign_keys(namespace, name)
-    return Keys(live.campaign, *(f"{live.campaign}:draft:{part}" for part in Keys._fields[1:]))
+def campaign_keys(namespace: str, name: str) -> list[str]:
+    return [campaign_key(namespace, name, part) for part in CAMPAIGN_KEYS]
 
 
-def names_key(namespace: str) -> str:
-    return f"{namespace}:{FORMAT}:campaigns"
+def keys_with_draft(namespace: str, name: str) -> list[str]:
+    """A campaign's keys, then as many under which a repair assembles its new state."""
+    drafts = [campaign_key(namespace, name, f"draft:{part}") for part in CAMPAIGN_KEYS]
+    return campaign_keys(namespace, name) + drafts
 
 
-def workers_key(namespace: str) -> str:
-    return f"{namespace}:{FORMAT}:workers"
+def names_key(namespace: str, format_: str = FORMAT) -> str:
+    return f"{namespace}:{format_}:campaigns"
+
+
+def workers_key(namespace: str, format_: str = FORMAT) -> str:
+    return f"{namespace}:{format_}:workers"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from worker.store.connection import Connection, pairs
-from worker.store.keys import workers_key
+from worker.store.keys import FORMAT, workers_key
 
 BEAT_LASTS_MS = 6_000
 
@@ -17,9 +17,9 @@ class Beats(NamedTuple):
 
 
 class Presence:
-    def __init__(self, redis: Connection) -> None:
+    def __init__(self, redis: Connection, format_: str = FORMAT) -> None:
         self._redis = redis
-        self._key = workers_key(redis.namespace)
+        self._key = workers_key(redis.namespace, format_)
 
     def beat(self, process_id: str, would_keep_house: bool) -> bool:
         """True if this process is the housekeeper."""
@@ -36,6 +36,7 @@ class Presence:
         beats = {id_.decode(): int(at) for id_, at in pairs(flat).items() if id_ != b"housekeeper"}
         return Beats(now, beats)
 
-    def now(self) -> int:
-        """Redis's clock, in epoch milliseconds."""
-        return self.read().now
+
+def redis_now(redis: Connection) -> int:
+    """Redis's clock, in epoch milliseconds."""
+    return Presence(redis).read().now

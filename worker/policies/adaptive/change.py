@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, gammaln
 
+from worker.core.table import Floats
 from worker.policies.adaptive.tide import Tide
-from worker.policies.evidence import Floats
 
 # In standard deviations. They are high because every arm is tested at every split on every fit.
 _PROOF = 4.5
@@ -18,10 +18,12 @@ _SUSPICION = 4.0
 _CLICKS_PER_CHANGE = 1_000_000
 # What changed one ad, such as a new audience, may well have changed others.
 _ODDS_OF_JOINT_CHANGE = 0.5
-# That a fall in an ad's rate is its own and not the tide's, before the other ads have a say.
+# The prior odds that a fall in an ad's rate is wear, and not a tide that lowers all ads.
 _ODDS_OF_WEAR = 0.5
-# So many periods before a split last about as long as all those after it.
+# The rate before a split is taken from this many periods, which last about as long as all after it.
 _BASELINE_PERIODS = 6
+# With fewer clicks before a split, the rate there is too uncertain to have fallen.
+_FEWEST_BASELINE_CLICKS = 10
 _NEAR_ZERO = 1e-9
 
 
@@ -101,7 +103,7 @@ class Splits:
         rate = (clicks + old_clicks) / (exposure + old_exposure)
         surprise = _deviance(clicks, rate * exposure) + _deviance(old_clicks, rate * old_exposure)
         kept = np.minimum(clicks / exposure * old_exposure / old_clicks, 1)
-        fell = (kept < 1) & (surprise > _SUSPICION**2) & (old_clicks > 10)
+        fell = (kept < 1) & (surprise > _SUSPICION**2) & (old_clicks > _FEWEST_BASELINE_CLICKS)
         if not fell.any():
             return None
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from worker.policies.evidence import DELAY_EDGES, Floats, Ints
+from worker.core.table import Floats, Ints
+from worker.core.tally import DELAY_EDGES
 
 
 def share_arrived(delays: Ints, ages: Floats, expected_clicks: Floats) -> Floats:

@@ -5,34 +5,37 @@ Throughout, exposure is shows, each counted by the share of its clicks that shou
 
 import numpy as np
 
+from worker.core.periods import period_lengths
+from worker.core.table import Floats, Ints
+from worker.core.tally import Tally
 from worker.policies.adaptive.change import Prior, Splits
 from worker.policies.adaptive.delay import share_arrived
 from worker.policies.adaptive.segments import Tastes
 from worker.policies.adaptive.tide import Tide, fit_tide
 from worker.policies.beliefs import Beliefs
-from worker.policies.evidence import Evidence, Floats, Ints
-from worker.policies.timeline import ARM, CLICKS, SEGMENT, SHOWN, START, period_lengths
 
 # A new ad starts as if it had this many clicks, at this many times the typical ad's rate.
 _PRIOR_CLICKS = 1.0
 _OPTIMISM = 2.0
-# Thompson sampling explores more than pays, so evidence is counted over, up to this many times.
-# Thin evidence is not, since that would now and then lock in the wrong ad.
+# Thompson sampling explores more than is worthwhile, so each click and show is counted up to this
+# many times. With few clicks they count once, or the wrong ad would now and then be locked in.
 _SHARPEST = 2.5
 _CLICKS_FOR_HALF_SHARPNESS = 20.0
+# In the typical rate, an ad with this many clicks has each of them count half.
+_CLICKS_FOR_HALF_WEIGHT = 20
 _MOST_CHANGES = 6
-# From the start of a period of one second until the last of its quick clicks.
+# Even instant clicks on a one-second period keep arriving until this long after it starts.
 _SETTLING_SECONDS = 2
 
 
 class Model:
-    def __init__(self, evidence: Evidence) -> None:
-        rows, arms = evidence.timeline, len(evidence.shown)
-        starts, period = np.unique(rows[:, START], return_inverse=True)
-        arm, segment = rows[:, ARM], rows[:, SEGMENT]
-        clicks = rows[:, CLICKS].astype(float)
-        # A click that is in proves that its own show has had time enough.
-        exposure = np.maximum(rows[:, SHOWN] * _arrived(evidence, starts, period)[period], clicks)
+    def __init__(self, tally: Tally) -> None:
+        rows, arms = tally.timeline, len(tally.arms)
+        starts, period = np.unique(rows["second"], return_inverse=True)
+        arm, segment = rows["arm"], rows["segment"]
+        clicks = rows["clicks"].astype(float)
+        # A show whose click has arrived counts in full, however young it is.
+        exposure = np.maximum(rows["shown"] * _arrived(tally, starts, period)[period], clicks)
 
         def table(by: Ints, values: Floats) -> Floats:
             cells = np.bincount(by * arms + arm, values, (by.max(initial=0) + 1) * arms)
@@ -45,13 +48,13 @@ class Model:
             like_for_like = exposure * tastes.multipliers[segment, arm]
         period_exposure, period_clicks = table(period, like_for_like), table(period, clicks)
         # A delay under a second counts as none, so the newest shows would look like a change.
-        settled = int(starts.searchsorted(evidence.read_to - _SETTLING_SECONDS, side="right"))
+        settled = int(starts.searchsorted(tally.read_to / 1000 - _SETTLING_SECONDS, side="right"))
         tide, splits, valid_from = _drop_outdated(period_exposure, period_clicks, max(settled, 1))
 
         self._clicks = period_clicks.sum(axis=0)
         self._exposure = tide.levels @ period_exposure
-        # Capped weights give the typical ad's rate. The plain mean would be the leader's.
-        weights = 1 / (1 + self._clicks / 20)
+        # The leader has most of the traffic, so a plain mean would just be its rate.
+        weights = 1 / (1 + self._clicks / _CLICKS_FOR_HALF_WEIGHT)
         typical_rate = (weights @ self._clicks + 1) / (weights @ self._exposure + 2)
         self._prior = Prior(_PRIOR_CLICKS, _PRIOR_CLICKS / min(_OPTIMISM * typical_rate, 0.5))
         unseen = splits.unseen_change(self._prior, valid_from[valid_from > 0].tolist())
@@ -98,12 +101,14 @@ def _drop_outdated(exposure: Floats, clicks: Floats, settled: int) -> tuple[Tide
     return tide, splits, valid_from
 
 
-def _arrived(evidence: Evidence, starts: Ints, period: Ints) -> Floats:
-    since_start = evidence.read_to - starts
-    half_length = period_lengths(starts, evidence.now) / 2
+def _arrived(tally: Tally, starts: Ints, period: Ints) -> Floats:
+    """Per period, the share of its clicks that should be in by now."""
+    since_start = tally.read_to / 1000 - starts
+    half_length = period_lengths(starts, tally.folded_at) / 2
     ages = np.where(since_start < 0, -1, np.maximum(since_start - half_length, 0))
-    shows_per_click = (evidence.shown.sum() + 2) / (evidence.clicks.sum() + 1)
-    rates = (evidence.clicks + 1) / (evidence.shown + shows_per_click)
-    rows = evidence.timeline
-    expected_clicks = np.bincount(period, rows[:, SHOWN] * rates[rows[:, ARM]]).astype(float)
-    return share_arrived(evidence.delays, ages, expected_clicks)
+    shown, clicks = tally.shown_and_clicks()
+    shows_per_click = (shown.sum() + 2) / (clicks.sum() + 1)
+    rates = (clicks + 1) / (shown + shows_per_click)
+    rows = tally.timeline
+    expected_clicks = np.bincount(period, rows["shown"] * rates[rows["arm"]]).astype(float)
+    return share_arrived(tally.delays, ages, expected_clicks)

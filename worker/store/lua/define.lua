@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 -- Writes a campaign's definition, unless someone else has changed it.
+-- Includes:  clock, guard
 -- Keys:      the campaign's
 -- Arguments: the version that was read ('' for none), the new version, the definition, 1 if the
 --            campaign starts from nothing, then the arms in order
@@ -15,8 +16,6 @@ if ARGV[4] == '1' then
 end
 redis.call('HSET', CAMPAIGN, 'version', ARGV[2], 'definition', ARGV[3])
 for i = 5, #ARGV do
-  redis.call('HSET', CAMPAIGN, 'arm:' .. (i - 5), ARGV[i])
-  redis.call('HSETNX', SHOWN, ARGV[i], 0)
-  redis.call('HSETNX', CLICKS, ARGV[i], 0)
+  for _, key in ipairs(TOTALS) do redis.call('HSETNX', key, ARGV[i], 0) end
 end
 return 1

@@ -1,0 +1,192 @@
+"""The worker's core for one campaign, in one process."""
+
+import gc
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from adbandit.in_memory import InMemory
+from adbandit.report.campaign import campaign_report
+from schemas.campaign import Campaign, Terms
+from schemas.errors import explain
+from schemas.event_format import EventFormat
+from schemas.parsing import BadRecordError, Parser
+from worker.core import rules
+from worker.core.model import Feedback, Impressions
+from worker.core.records import DecisionWriter
+from worker.core.sampler import Sampler
+from worker.policies import POLICIES
+
+Events = Iterable[Mapping[str, Any]]
+Times = float | Sequence[float] | None
+Parsed = TypeVar("Parsed")
+
+# The year 2106. A larger number is nearly always a time in milliseconds.
+_LATEST_SECOND = 2**32 - 1
+
+
+@contextmanager
+def _no_cycle_search() -> Iterator[None]:
+    """A batch makes thousands of objects and no cycle. Searching them is a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Bandit:
+    """Takes the same events as the topics, and counts them by the same rules as the worker.
+
+    >>> bandit = Bandit(["A", "B"], policy="ucb")
+    >>> [decision] = bandit.decide([{"impression_id": "i-1"}])
+    >>> decision["arm"]
+    'A'
+    >>> bandit.feedback([{"impression_id": "i-1"}])
+    >>> bandit.stats()["clicks"]
+    1
+
+    `terms` are those of a campaign: `paused`, `policy`, `window`, `max_age` and `holdout`. With a
+    `name`, an event that names another campaign is refused. `at` is in epoch seconds, and is the
+    present by default. Bad input raises ValueError and changes nothing. Use it from one thread.
+    """
+
+    def __init__(
+        self, arms: Iterable[str], *, name: str | None = None, seed: int | None = None, **terms: Any
+    ) -> None:
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise ValueError("seed: must be a whole number, at least 0")
+        self._rng = np.random.default_rng(seed)
+        self._is_named = name is not None
+        self._store = InMemory()
+        self._impressions_seen = self._feedback_seen = 0
+        self._latest = {"decide": 0, "feedback": 0}
+        try:
+            wanted = Terms.model_validate({"arms": arms} | terms)
+            campaign = Campaign(**wanted.model_dump(), name=name or "bandit", generation=1)
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+        self._parser = Parser(EventFormat(default_campaign=campaign.name))
+        self._define(wanted, campaign)
+
+    def set(self, **terms: Any) -> None:
+        """Change any terms. An arm that a new `arms` leaves out is paused, and keeps its counts."""
+        try:
+            wanted = Terms.model_validate(self._terms.model_dump() | {"paused": []} | terms)
+            if "paused" not in terms:
+                paused = [arm for arm in self._terms.paused if arm in wanted.arms]
+                wanted = wanted.model_copy(update={"paused": paused})
+            campaign = self._campaign.revised(**self._campaign.merged_terms(wanted))
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+        self._define(wanted, campaign)
+
+    def _define(self, wanted: Terms, campaign: Campaign) -> None:
+        self._terms, self._campaign = wanted, campaign
+        self._sampler, self._writer = Sampler(campaign, self._rng), DecisionWriter(campaign)
+        self._store.tally.arms = campaign.arms
+
+    @_no_cycle_search()
+    def decide(self, impressions: Events, at: Times = None) -> list[dict[str, Any]]:
+        """One decision per impression, as on the decisions topic.
+
+        The policy is fitted once, as of the first time. All feedback from before then is taken to
+        have been given, so decisions whose window and grace have passed are forgotten.
+        """
+        values = _as_json(impressions, "impressions")
+        times = self._times("decide", at, len(values))
+        events = _each(self._parser.impression, "impressions", values)
+        self._require_own_campaign(event["campaign"] for event in events)
+        if not events:
+            return []
+
+        campaign, store, first = self._campaign, self._store, self._impressions_seen
+        self._impressions_seen, self._latest["decide"] = first + len(events), times[-1]
+        store.advance(times[0])
+        POLICIES[campaign.policy].refit(self._sampler, store.tally, times[0])
+        asked = Impressions.of(events, [0] * len(events), range(first, first + len(events)), times)
+        proposals = self._sampler.propose(asked.digests, asked.eligible_arms, asked.segments)
+        update = rules.decide(campaign, store.memory(), asked, proposals, times)
+        store.write(update, times[-1])
+        store.expire_later(campaign, update.decisions)
+
+        answers = list(filter(None, update.answers))
+        decisions = self._writer.as_dicts(asked.ids, answers, update.segments)
+        for event, decision in zip(events, decisions, strict=True):
+            decision["campaign"] = event["campaign"]
+        return decisions
+
+    def feedback(self, events: Events, at: Times = None) -> None:
+        """Count clicks and `not_shown`, which arrive at `at`."""
+        values = _as_json(events, "feedback")
+        times = self._times("feedback", at, len(values))
+        parsed = _each(self._parser.feedback, "feedback", values, times)
+        self._require_own_campaign(event.campaign for event in parsed if event.kind != "skipped")
+        if not parsed:
+            return
+
+        offsets = range(self._feedback_seen, self._feedback_seen + len(parsed))
+        self._feedback_seen, self._latest["feedback"] = offsets.stop, times[-1]
+        records = list(map(Feedback.of, parsed, [0] * len(parsed), offsets, times))
+        self._store.write(rules.take_feedback(self._store.memory(), records, times[-1]), times[-1])
+
+    def stats(self, at: float | None = None) -> dict[str, Any]:
+        """What `adbandit stats NAME --json` says of a campaign."""
+        [now] = _milliseconds(time.time() if at is None else at, 1)
+        return campaign_report(self._campaign, self._store.state(now))
+
+    def _times(self, stream: str, at: Times, count: int) -> list[int]:
+        latest = self._latest[stream]
+        if at is None:
+            # The machine's clock may step back.
+            return [max(round(time.time() * 1000), latest)] * count
+        times = _milliseconds(at, count)
+        if times and (times[0] < latest or times != sorted(times)):
+            raise ValueError(f"at: the times given to {stream} must not go backwards")
+        return times
+
+    def _require_own_campaign(self, names: Iterable[str]) -> None:
+        if self._is_named and (others := {*names} - {self._campaign.name}):
+            raise ValueError(f"campaign: {min(others)!r} is not {self._campaign.name!r}")
+
+
+def _milliseconds(at: object, count: int) -> list[int]:
+    seconds = np.asarray(at, object if isinstance(at, str) else None)
+    if seconds.size and (
+        seconds.dtype.kind not in "iuf" or not ((seconds >= 0) & (seconds <= _LATEST_SECOND)).all()
+    ):
+        raise ValueError("at: must be in seconds since 1970, such as time.time()")
+    if seconds.shape not in ((), (count,)):
+        raise ValueError(f"at: must be one time, or a list of {count}")
+    times: list[int] = np.broadcast_to(np.rint(seconds * 1000.0).astype(np.int64), count).tolist()
+    return times
+
+
+def _as_json(events: Events, what: str) -> list[bytes]:
+    """Going through JSON gives each event exactly the reading that it would get on a topic."""
+    if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
+        raise ValueError(f'{what}: must be a list of dicts, such as [{{"impression_id": "i-1"}}]')
+    return _each(partial(to_json, fallback=_from_numpy), what, list(events))
+
+
+def _from_numpy(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise ValueError(f"a {type(value).__name__} cannot be part of an event")
+
+
+def _each(read: Callable[..., Parsed], what: str, *columns: Sequence[Any]) -> list[Parsed]:
+    results: list[Parsed] = []
+    try:
+        results.extend(map(read, *columns))
+    except (BadRecordError, ValueError) as error:
+        raise ValueError(f"{what}[{len(results)}]: {error}") from None
+    return results

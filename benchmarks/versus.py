@@ -1,0 +1,44 @@
+"""This checkout's throughput beside another commit's, in turns on the same servers."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+from tests.support.servers import ROOT
+
+# Each side is driven by its own benchmark code, since that knows how to set up its campaigns.
+_DRAIN = """
+import json, pathlib, sys, types
+from benchmarks.speed import SHAPES, Bench
+folder, address, url, client, shape = sys.argv[1:]
+servers = types.SimpleNamespace(address=address, url=url)
+print(json.dumps(Bench(pathlib.Path(folder), servers, servers, 1)._drain(client, SHAPES[shape])))
+"""
+
+
+def compare_with(commit, folder, servers, cases, rounds):
+    """`servers` are Kafka's address and Redis's URL. Each case is a client and a shape."""
+    (other := folder / "other").mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", other], input=archive, check=True)
+
+    def drain(checkout, case):
+        command = [sys.executable, "-c", _DRAIN, folder, *servers, *case]
+        env = os.environ | {"PYTHONPATH": str(checkout)}
+        return json.loads(subprocess.check_output(command, cwd=checkout, env=env))
+
+    for case in cases:
+        results = {ROOT: [], other: []}
+        for round_ in range(rounds):
+            for checkout in list(results)[:: -1 if round_ % 2 else 1]:
+                results[checkout].append(drain(checkout, case))
+        ours, theirs = map(np.array, results.values())
+        (rate, redis_us), (their_rate, their_us) = np.median(ours, 0), np.median(theirs, 0)
+        ratios = ", ".join(f"{ratio:.2f}" for ratio in ours[:, 0] / theirs[:, 0])
+        print(
+            f"{', '.join(case)}: {rate:,.0f}/s against {their_rate:,.0f}/s (rounds: {ratios}), "
+            f"Redis {redis_us:.1f} against {their_us:.1f} µs"
+        )

@@ -1,0 +1,155 @@
+"""What version 0.1.0 has stored, written by that very commit, under today's code."""
+
+import subprocess
+import sys
+from itertools import count
+
+import pytest
+
+from schemas.errors import UnavailableError
+from tests.support.servers import ROOT
+from tests.support.world import said
+from worker.control.migration import migrate
+from worker.store import v1
+
+RELEASE = "047ca20"
+# These depend on when the report is made, or are new since the release.
+NOT_COMPARED = {"workers", "lag", "warnings", "lift", "repeated", "time_replaced"}
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The environment in which a command runs the released code."""
+    command = ["git", "archive", RELEASE, "adbandit", "producer", "schemas", "worker"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+    folder = tmp_path_factory.mktemp("released")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(folder)}
+
+
+def fold_with(released, world):
+    """The released worker would fold by itself, but only after half a minute."""
+    source = """
+from schemas.settings import Settings
+from worker import history
+from worker.servers import Servers
+from worker.store.snapshot import read_snapshots
+servers = Servers(Settings())
+campaign = servers.definitions.get("spring")
+[snapshot] = read_snapshots(servers.redis, [campaign])
+servers.counting.fold(campaign, snapshot, history.folded(snapshot))
+"""
+    subprocess.run([sys.executable, "-P", "-c", source], env=world.env | released, check=True)
+
+
+@pytest.fixture
+def old_worker(world, released):
+    """With folded and recent counts, segments, a holdout, and every kind of decision."""
+    for name in ("spring", "{idle}"):
+        world.run(
+            "campaign", "create", name, "--arm", "A", "--arm", "é", "--holdout", 0.3, env=released
+        )
+    worker = world.start_worker(env=released)
+    world.first = world.decide(*range(100), segment="de")
+    world.click(*range(0, 100, 4), 0, "nobody")
+    world.click(1, 4, type="not_shown")
+    world.settle()
+    fold_with(released, world)
+    world.impress("no ad", eligible_arms=[])
+    world.decide(*range(100, 150), segment="fr")
+    world.click(100, 2)
+    world.click("gave up", type="not_shown")
+    world.settle()
+    return worker
+
+
+def everything(world, **options):
+    reports = world.json("stats", **options)["campaigns"]
+    for report in reports:
+        report["arms"] = [
+            {k: v for k, v in arm.items() if k != "chance_best"} for arm in report["arms"]
+        ]
+    reports = [{k: v for k, v in report.items() if k not in NOT_COMPARED} for report in reports]
+    return reports, world.json("stats", "--since", "2000-01-01", **options)["campaigns"]
+
+
+def v1_keys(world):
+    return [key for key in world.redis_keys() if "}:v1:" in key]
+
+
+def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, released):
+    assert "0.1.0" in world.run("check").stdout
+    assert "still running" in world.run("stats", status=1).stderr
+    assert v1_keys(world)
+    before = everything(world, env=released)
+
+    worker = world.start_worker()
+    said(worker, "Migrated 2 campaigns")
+    world.impress(*range(50))
+    assert old_worker.process.wait(60) == 1
+    assert world.decide(*range(100), segment="other") == world.first
+    assert everything(world) == before and v1_keys(world) == []
+
+    for command in (["worker"], ["rebuild", "--all"], ["campaign", "create", "new", "--arm", "A"]):
+        world.run(*command, env=released, status=1)
+    assert everything(world) == before
+    world.run("audit", "spring")
+    world.run("rebuild", "spring")
+    assert everything(world) == before
+
+
+def test_an_interrupted_migration_is_finished_with_no_history_in_kafka(
+    world, old_worker, released, monkeypatch
+):
+    old_worker.stop()
+    before = everything(world, env=released)
+    for topic in (world.topics.decisions, world.topics.feedback):
+        world.expire(topic)
+    saved = {key: world.store.command("DUMP", key) for key in world.redis_keys()}
+    call, tallies = world.store.call, []
+
+    # The migration is cut off before each of its calls in turn, and then run twice.
+    for cut_at in count():
+        world.redis.delete(*world.redis_keys())
+        for key, value in saved.items():
+            world.store.command("RESTORE", key, 0, value)
+        calls = count()
+
+        def until_the_cut(*arguments, calls=calls, cut_at=cut_at):
+            if next(calls) == cut_at:
+                raise UnavailableError("cut off")
+            return call(*arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(world.store, "call", until_the_cut)
+            try:
+                migrate(world.store)
+                break
+            except UnavailableError:
+                assert v1.any_left(world.store)
+        migrate(world.store)
+        migrate(world.store)
+        tally = world.state().as_last_written()
+        tallies.append((tally.totals, tally.counts, tally.timeline.rows(), tally.days.rows()))
+        assert v1_keys(world) == [] and world.definitions.all().keys() == {"spring", "{idle}"}
+    assert cut_at > 6 and all(each == tallies[0] for each in tallies)
+    assert everything(world) == before
+
+    world.start_worker()
+    assert world.decide("gave up")[0]["not_shown"]
+    world.click(3, 8, 149)
+    world.settle()
+    stats, was = world.json("stats", "spring"), before[0][0]
+    assert (stats["shown"], stats["clicks"]) == (was["shown"], was["clicks"] + 2)
+    assert stats["click_outcomes"]["duplicate"] == was["click_outcomes"]["duplicate"] + 1
+
+
+def test_a_command_migrates_when_no_old_worker_runs(world, released):
+    world.run("campaign", "create", "spring", "--arm", "A", env=released)
+    (file := world.folder / "campaigns.toml").write_text('campaigns.spring.arms = ["A", "B"]')
+    assert "0.1.0" in world.run("campaign", "apply", file, "--dry-run", status=1).stderr
+    assert v1_keys(world)
+    world.run("campaign", "apply", file)
+    assert world.definitions.get("spring").arms == ["A", "B"]

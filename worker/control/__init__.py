@@ -1,0 +1,1 @@
+"""What runs beside the batches: definitions, watermarks, expiry, compaction and migration."""

@@ -1,0 +1,156 @@
+"""Creating, changing and deleting campaigns, in Redis and on the campaigns topic.
+
+A definition goes to Redis first and a deletion to the topic first. So when the topic has a live
+campaign that Redis lacks, or a newer version of it, Redis has lost data. Housekeeping finishes
+whatever a crash leaves half done.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+
+from pydantic import ValidationError
+
+from schemas.campaign import Campaign, Terms
+from schemas.errors import UserError, explain
+from worker.kafka.admin import Admin, Topic
+from worker.kafka.python_client import PythonPublisher
+from worker.kafka.reader import read_range
+from worker.kafka.topics import find_layout
+from worker.store.connection import Connection
+from worker.store.definitions import Definitions
+from worker.store.presence import redis_now
+
+# A deletion skips this many revisions, so that it outranks any change made at the same time.
+_DELETION_LEAD = 1000
+
+
+class Campaigns:
+    def __init__(self, redis: Connection, admin: Admin) -> None:
+        self._redis = redis
+        self._admin = admin
+        self._definitions = Definitions(redis)
+        self._topic: Topic | None = None
+        self._read_to: list[int] = []
+        self._newest: dict[str, Campaign] = {}
+        self.out_of_order: set[str] = set()
+        """Names whose last record is not their newest, which compaction would throw away."""
+
+    def published(self, topic: Topic | None = None) -> dict[str, Campaign]:
+        """The newest definition of each name on the topic, deleted ones included."""
+        topic = topic or find_layout(self._admin).campaigns
+        admin = self._admin
+        if topic != self._topic:
+            self._topic, self._read_to, self._newest = topic, [], {}
+        ends = admin.ends(topic)[topic.id]
+        if ends != self._read_to:
+            starts = admin.beginnings(topic)[topic.id]
+            starts = list(map(max, starts, self._read_to or starts))
+            for record in read_range(self._admin.settings, topic, starts, ends):
+                with suppress(ValidationError):
+                    self._note(Campaign.model_validate_json(record.value or b""))
+            self._read_to = ends
+        return dict(self._newest)
+
+    def _note(self, campaign: Campaign) -> None:
+        known = self._newest.get(campaign.name)
+        if known and known.version > campaign.version:
+            self.out_of_order.add(campaign.name)
+        else:
+            self._newest[campaign.name] = campaign
+            self.out_of_order.discard(campaign.name)
+
+    def lost(self, names: Iterable[str], topic: Topic | None = None) -> list[str]:
+        """Of these names, which Redis lacks, those that it ought to have."""
+        published = self.published(topic)
+        return sorted(name for name in names if name in published and not published[name].deleted)
+
+    def published_if_any(self) -> dict[str, Campaign]:
+        """Like `published`, but also before the topics exist."""
+        name = self._admin.settings.topics.campaigns
+        topic = self._admin.topics([name]).get(name)
+        return self.published(topic) if topic else {}
+
+    def find(self, name: str) -> Campaign | None:
+        """From Redis, or else from the topic, so that one that Redis has lost can be named too."""
+        campaign = self._definitions.get(name) or self.published_if_any().get(name)
+        return campaign if campaign and not campaign.deleted else None
+
+    def newest(self, name: str) -> Campaign:
+        """The definition from wherever it is newer."""
+        copies = (self.published().get(name), self._definitions.get(name))
+        campaign = max(filter(None, copies), key=lambda copy: copy.version, default=None)
+        if not campaign or campaign.deleted:
+            raise no_such_campaign(name)
+        return campaign
+
+    def create(self, name: str, terms: Terms) -> Campaign:
+        before, stored = self.published().get(name), self._definitions.get(name)
+        if stored and not (before and before.deleted and before.version > stored.version):
+            raise UserError(f"the campaign {name!r} exists already")
+        if before and not before.deleted:
+            raise lost_campaign(name)
+        generation = max(redis_now(self._redis), before.generation + 1 if before else 0)
+        try:
+            campaign = Campaign(**terms.model_dump(), name=name, generation=generation)
+        except ValidationError as error:
+            raise UserError(explain(error)) from None
+        if not self._definitions.save(campaign, stored, from_nothing=True):
+            raise UserError(f"the campaign {name!r} exists already")
+        return self.settle(campaign)
+
+    def settle(self, campaign: Campaign) -> Campaign:
+        """Note where a new campaign's history begins, and copy the definition to the topic.
+
+        No worker counts for a campaign until it has its starts. So each feedback record is
+        either before them and never counted, or after them and always counted.
+        """
+        definitions = self._definitions
+        while campaign.starts is None:
+            layout = find_layout(self._admin)
+            starts = self._admin.ends(layout.decisions, layout.feedback)
+            definitions.save(campaign.revised(starts=starts), campaign)
+            campaign = definitions.get(campaign.name) or campaign.revised(starts=starts)
+        self.publish(campaign)
+        return campaign
+
+    def change(self, name: str, changes: Callable[[Campaign], Mapping[str, object]]) -> Campaign:
+        """`changes` is asked again if someone else changes the campaign meanwhile."""
+        while True:
+            stored, current = self._definitions.get(name), self.newest(name)
+            if not stored or stored.generation != current.generation:
+                raise lost_campaign(name)
+            try:
+                changed = current.revised(**changes(current))
+            except ValidationError as error:
+                raise UserError(explain(error)) from None
+            if changed.model_dump(exclude={"revision"}) == current.model_dump(exclude={"revision"}):
+                return current
+            if self._definitions.save(changed, stored):
+                return self.settle(changed)
+
+    def delete(self, name: str) -> None:
+        campaign = self.newest(name)
+        self.publish(
+            campaign.model_copy(
+                update={"deleted": True, "revision": campaign.revision + _DELETION_LEAD}
+            )
+        )
+        self._definitions.remove(campaign)
+
+    def publish(self, campaign: Campaign) -> None:
+        settings = self._admin.settings
+        with closing(PythonPublisher(settings)) as publisher:
+            record = (campaign.name.encode(), campaign.model_dump_json().encode(), None)
+            publisher.send(settings.topics.campaigns, [record])
+            publisher.flush()
+
+
+def no_such_campaign(name: str) -> UserError:
+    return UserError(f"there is no campaign {name!r}; `adbandit campaign list` shows them")
+
+
+def lost_campaign(name: str) -> UserError:
+    return UserError(
+        f"Redis has lost the campaign {name!r}: restore it with `adbandit rebuild`, "
+        "or give it up with `adbandit campaign delete`"
+    )

@@ -1,0 +1,47 @@
+"""Keeping each campaign small: old decisions are forgotten, and recent counts are folded."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+from schemas.campaign import Campaign, Offsets
+from worker.core.model import Watermarks
+from worker.store.connection import Connection
+from worker.store.decisions import forget_some
+from worker.store.states import compact, read_states
+
+# The work goes in slices with pauses, so that no batch waits long for Redis or the interpreter.
+_CAMPAIGNS_PER_SLICE, _PAUSE_SECONDS = 10, 0.002
+# A campaign is folded this often, or sooner once it has this many recent counts.
+_FOLD_SECONDS, _MOST_UNFOLDED = 30, 2000
+
+
+class Upkeep:
+    def __init__(self, redis: Connection, closed: threading.Event) -> None:
+        self._redis = redis
+        self._closed = closed
+        self._folded_at: dict[str, float] = {}
+
+    def run(
+        self, campaigns: Sequence[Campaign], checkpoint: Offsets, read_to: Watermarks, fold: bool
+    ) -> list[Campaign]:
+        """Returns the campaigns that are fenced, and so need a repair."""
+        left, fenced = list(campaigns), []
+        while left and not self._closed.wait(_PAUSE_SECONDS if len(left) > 1 else 0):
+            some, left = left[:_CAMPAIGNS_PER_SLICE], left[_CAMPAIGNS_PER_SLICE:]
+            results = forget_some(self._redis, some, checkpoint, read_to)
+            for campaign, result in zip(some, results, strict=True):
+                if result.fenced:
+                    fenced.append(campaign)
+                elif result.more_to_forget:
+                    left.append(campaign)
+                elif result.unfolded and fold:
+                    self._fold_if_due(campaign, result.unfolded)
+        return fenced
+
+    def _fold_if_due(self, campaign: Campaign, unfolded: int) -> None:
+        now = time.monotonic()
+        waited = now - self._folded_at.setdefault(campaign.name, now)
+        if unfolded >= _MOST_UNFOLDED or waited >= _FOLD_SECONDS:
+            self._folded_at[campaign.name] = now
+            compact(self._redis, campaign, read_states(self._redis, [campaign])[0])

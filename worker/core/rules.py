@@ -1,0 +1,219 @@
+"""The counting rules, for the worker, the replay and `Bandit` alike.
+
+What they count depends on what the topics hold, and never on the order in which it is read. That
+is why a recount matches the live counts exactly. docs/guarantees.md gives them in words.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from schemas.campaign import Campaign
+from schemas.limits import EARLY_FEEDBACK_MS
+from schemas.parsing import Kind
+from worker.core.model import (
+    NO_ARM,
+    NO_SEGMENT,
+    Decision,
+    Feedback,
+    Impressions,
+    Proposals,
+    Show,
+    new_decision,
+    new_show,
+)
+from worker.core.tally import Changes, delay_bin
+
+# A stored decision has four bytes for how long before it feedback counts. That is 23 days.
+_LONGEST_LEAD_MS = 2_000_000_000
+
+Early = dict[bytes, dict[Kind, int]]
+"""Per id, when feedback of each kind last arrived and found no decision."""
+
+
+class Memory(NamedTuple):
+    """What the rules read. It need hold only the ids and partitions of the records in hand."""
+
+    decisions: Mapping[bytes, Decision]
+    early: Early
+    segments: list[str]
+    applied: Mapping[int, int]
+    """Per partition, the last offset that was counted. A record up to there is being read again."""
+
+
+class Update:
+    """What the rules write. It must be applied whole, and only to the memory that it came from."""
+
+    def __init__(self, segments: list[str]) -> None:
+        self.segments = segments
+        self.applied: dict[int, int] = {}
+        self.decisions: dict[bytes, Decision] = {}
+        self.early: Early = {}
+        self.changes = Changes()
+        self.feedback_read_to = 0
+        self.answers: list[Decision | None] = []
+        """One per impression. None if it is being read again, and its decision is forgotten."""
+
+
+def decide(
+    campaign: Campaign,
+    memory: Memory,
+    impressions: Impressions,
+    proposals: Proposals,
+    times: Iterable[int],
+) -> Update:
+    """Make a decision of each new impression's proposal, and count it."""
+    known, early, segments, applied = memory
+    _, digests, _, names, partitions, offsets, appended, first_appended = impressions
+    update = Update(segments)
+    fresh, answer, last_offsets = update.decisions, update.answers.append, update.applied
+    # A show follows from these facts alone. Many impressions share them, so it is made only once,
+    # and kept with the number of its decisions.
+    all_facts = zip(*proposals, names, appended, first_appended, times)  # noqa: B905
+    shows: dict[object, list[Any]] = {}
+
+    for digest, partition, offset, facts in zip(digests, partitions, offsets, all_facts):  # noqa: B905
+        decision = known.get(digest) or fresh.get(digest)
+        if partition in last_offsets or offset > applied.get(partition, -1):
+            last_offsets[partition] = offset
+            if decision:
+                update.changes.add_outcome("repeated")
+            else:
+                key = digest if digest in early else facts
+                if made := shows.get(key):
+                    made[1] += 1
+                else:
+                    made = shows[key] = [_show(campaign, update, early.get(digest), *facts), 1]
+                decision = fresh[digest] = new_decision((made[0], partition, offset, False, None))
+        answer(decision)
+
+    for show, decisions in shows.values():
+        count_show(update.changes, show, decisions)
+    return update
+
+
+def _show(
+    campaign: Campaign,
+    update: Update,
+    early: Mapping[Kind, int] | None,
+    arm: int,
+    probability: float,
+    holdout: bool,
+    segment: str | None,
+    appended: int,
+    first_appended: int,
+    now: int,
+) -> Show:
+    lead = now - appended + EARLY_FEEDBACK_MS if appended < now else EARLY_FEEDBACK_MS
+    feedback_from, gave_up = now - (lead if lead < _LONGEST_LEAD_MS else _LONGEST_LEAD_MS), False
+    if early:
+        # Feedback that was read before this decision stays outside it, so that a recount need not
+        # know what was read when. Only a not_shown takes effect, and the decision says so.
+        gave_up = "not_shown" in early and early["not_shown"] >= feedback_from
+        feedback_from = max(feedback_from, max(early.values()) + 1)
+    # A dead letter that comes back this late may have missed its not_shown.
+    stale = now - first_appended > campaign.max_age or appended - first_appended > EARLY_FEEDBACK_MS
+    number = _segment_number(campaign, update, segment) if segment else NO_SEGMENT
+    policy, window = campaign.policy, campaign.window
+    return new_show(
+        (arm, probability, policy, holdout, number, stale, gave_up, now, window, feedback_from)
+    )
+
+
+def _segment_number(campaign: Campaign, update: Update, name: str) -> int:
+    """Segments are numbered from 1 as they first appear, for as long as there is room."""
+    if name not in update.segments:
+        if len(update.segments) >= campaign.segment_limit:
+            return NO_SEGMENT
+        update.segments = [*update.segments, name]
+    return update.segments.index(name) + 1
+
+
+def count_show(changes: Changes, show: Show, times: int = 1) -> None:
+    if show.stale:
+        changes.add_outcome("stale", times)
+    elif show.arm == NO_ARM:
+        changes.add_outcome("no_arm", times)
+    elif show.not_shown:
+        changes.add_outcome("not_shown", times)
+    else:
+        changes.add("shown", show, times)
+
+
+def take_feedback(memory: Memory, records: Sequence[Feedback], now: int) -> Update:
+    """Apply each record that is not being read again to the decision that it names."""
+    update = Update(memory.segments)
+    for feedback in records:
+        if feedback.offset <= memory.applied.get(feedback.partition, -1):
+            continue
+        update.applied[feedback.partition] = feedback.offset
+        update.feedback_read_to = max(update.feedback_read_to, min(feedback.appended, now))
+        before = update.decisions.get(feedback.digest) or memory.decisions.get(feedback.digest)
+        after = apply_feedback(before, feedback, update.changes)
+        if not after:
+            note_early(update.early, feedback, now)
+        elif after is not before:
+            update.decisions[feedback.digest] = after
+    return update
+
+
+def note_early(early: Early, feedback: Feedback, now: int) -> None:
+    """Keep feedback that matched nothing, since its impression may still be on its way."""
+    if feedback.kind != "skipped":
+        # Without the cap, a record stamped far in the future would be kept until then.
+        arrived = min(feedback.appended, now + EARLY_FEEDBACK_MS)
+        kinds = early.setdefault(feedback.digest, {})
+        kinds[feedback.kind] = max(arrived, kinds.get(feedback.kind, arrived))
+
+
+def apply_feedback(
+    decision: Decision | None, feedback: Feedback, changes: Changes
+) -> Decision | None:
+    """The decision with this feedback applied, or None if the feedback is not about it."""
+    if feedback.kind == "skipped":
+        changes.add_outcome("skipped")
+        return None
+    if feedback.time_replaced:
+        changes.add_outcome("time_replaced")
+    # Past the grace a decision may or may not be forgotten yet, and both must count the same.
+    after_grace = decision is not None and feedback.appended > decision.show.feedback_until
+    if decision and not after_grace and feedback.appended >= decision.show.feedback_from:
+        if feedback.kind == "click":
+            return _click(decision, feedback, changes)
+        return _withdraw(decision, changes)
+    if feedback.kind == "click":
+        changes.add_outcome("unmatched")
+        if after_grace:
+            changes.add_outcome("after_grace")
+    return None
+
+
+def _click(decision: Decision, click: Feedback, changes: Changes) -> Decision:
+    show, earlier_bin = decision.show, decision.delay_bin
+    # A time from before the impression comes from a wrong clock or unit, and says nothing.
+    happened = click.happened if click.happened >= show.feedback_from else click.first_appended
+    if happened > show.decided_at + show.window:
+        changes.add_outcome("late")
+        return decision
+    changes.add_outcome("credited" if earlier_bin is None else "duplicate")
+    # The earliest of a decision's clicks gives its delay, in whatever order they are read.
+    new_bin = delay_bin(click.appended - show.decided_at)
+    if earlier_bin is not None and earlier_bin <= new_bin:
+        return decision
+    if decision.is_counted:
+        changes.add_delay(new_bin)
+        if earlier_bin is None:
+            changes.add("clicks", show)
+        else:
+            changes.add_delay(earlier_bin, -1)
+    return new_decision((*decision[:-1], new_bin))
+
+
+def _withdraw(decision: Decision, changes: Changes) -> Decision:
+    if not decision.is_counted:
+        return decision
+    changes.add_outcome("not_shown")
+    changes.add("shown", decision.show, -1)
+    if decision.delay_bin is not None:
+        changes.add("clicks", decision.show, -1)
+        changes.add_delay(decision.delay_bin, -1)
+    return decision._replace(withdrawn=True)

@@ -1,0 +1,73 @@
+"""Counting a batch's feedback."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from schemas.parsing import BadRecordError, Parser
+from worker.core import rules
+from worker.core.model import Feedback
+from worker.core.tally import HINTS
+from worker.kafka.admin import Topic
+from worker.kafka.types import Record
+from worker.pipeline.outbox import Outbox
+from worker.pipeline.roster import Entry, Roster
+from worker.pipeline.step import Group, Step
+from worker.store.connection import Connection
+from worker.store.counting import Transaction
+
+
+class Reactions(Transaction):
+    """Some of one campaign's feedback."""
+
+    script = "feedback"
+
+    def __init__(self, entry: Entry, topic_id: str, group: Group[Feedback]) -> None:
+        self.too_early: Group[Feedback] = []
+        """From before the campaign was created, and so never counted."""
+        self._own: list[Feedback] = []
+        for record, feedback in group:
+            if entry.campaign.began_after(topic_id, record.partition, record.offset):
+                self.too_early.append((record, feedback))
+            else:
+                self._own.append(feedback)
+        partitions = {feedback.partition for feedback in self._own}
+        super().__init__(entry.handle, topic_id, partitions, [each.digest for _, each in group])
+
+    def rule(self, memory: rules.Memory, now: int) -> rules.Update:
+        return rules.take_feedback(memory, self._own, now)
+
+
+class FeedbackCounter(Step[Feedback, Reactions]):
+    def __init__(self, redis: Connection, roster: Roster, parser: Parser, topic: Topic) -> None:
+        super().__init__(redis, roster)
+        self._parser = parser
+        self._topic = topic
+
+    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, Group[Feedback]]:
+        groups: dict[str, Group[Feedback]] = defaultdict(list)
+        for record in records:
+            try:
+                event = self._parser.feedback(record.value, record.appended)
+            except BadRecordError as bad:
+                outbox.reject(record, bad.reason, bad.detail)
+            else:
+                feedback = Feedback.of(event, record.partition, record.offset, record.appended)
+                groups[event.campaign].append((record, feedback))
+        return groups
+
+    def _transaction(self, entry: Entry, group: Group[Feedback]) -> Reactions:
+        return Reactions(entry, self._topic.id, group)
+
+    def _report(self, applied: Reactions, outbox: Outbox) -> None:
+        for (histogram, label), amount in applied.update.changes.counts.items():
+            if histogram == "outcome" and label not in HINTS:
+                outbox.feedback[label] += amount
+        if applied.too_early:
+            name = applied.handle.campaign.name
+            self._turn_away(name, applied.too_early, outbox, "did not exist yet")
+
+    def _turn_away(self, name: str, group: Group[Feedback], outbox: Outbox, why: str) -> None:
+        # A view or a conversion is skipped, whichever campaign it names.
+        wanted = [pair for pair in group if pair[1].kind != "skipped"]
+        outbox.feedback["skipped"] += len(group) - len(wanted)
+        super()._turn_away(name, wanted, outbox, why)

@@ -1,0 +1,126 @@
+"""The worker's loop: run the pipeline, wait out whatever is down, and stop when told."""
+
+import logging
+import os
+import socket
+import threading
+import time
+import uuid
+from contextlib import closing, suppress
+from functools import partial
+
+import numpy as np
+
+from schemas.errors import UnavailableError
+from schemas.settings import Settings
+from worker.control.housekeeper import Housekeeper
+from worker.control.migration import migrate
+from worker.kafka.admin import Admin
+from worker.pipeline.fits import Fits
+from worker.pipeline.pipeline import MustWaitError, Pipeline
+from worker.store.connection import Connection
+from worker.store.health import require_safe_redis
+from worker.store.presence import Presence
+from worker.store.states import read_states
+from worker.telemetry.logs import Trouble
+from worker.telemetry.probes import serve_probes
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_POLL_SECONDS = 0.05
+# A commit waits for Kafka twice, so one per batch would be most of a small batch's time.
+_COMMIT_SECONDS = 0.5
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2.0
+_TIME_TO_FAIL_SECONDS = 1.5
+# Longer than any one wait for a server, so that only a hung loop looks dead.
+_STALLED_SECONDS = 90
+
+
+class Worker:
+    def __init__(self, settings: Settings, seed: int | None = None) -> None:
+        self.id = f"adbandit-{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+        self.stop = threading.Event()
+        self._settings = settings
+        self._redis, self._admin = Connection(settings), Admin(settings)
+        self._presence = Presence(self._redis)
+        self._rng = np.random.default_rng(seed)
+        # Reusing a fit goes by the clock, and would keep a seeded run from repeating.
+        self._fits = Fits(partial(read_states, self._redis), reuse=seed is None)
+        self._trouble = Trouble()
+        self._housekeeper = Housekeeper(settings, self.id, self._trouble)
+        self._wait = _FIRST_WAIT_SECONDS
+        self._calm_at = 0.0
+        self._advanced_at = time.monotonic()
+
+    def run(self) -> None:
+        """Returns once `stop` is set. Raises UserError for what waiting cannot cure."""
+        if port := self._settings.http_port:
+            probes = {"/healthz": self._why_dead, "/readyz": self._why_not_ready}
+            host, port = serve_probes(self._settings.http_host, port, probes).server_address[:2]
+            log.info("Metrics and probes are at http://%s:%s", host, port)
+        with closing(self._redis), closing(self._admin), closing(self._housekeeper):
+            while not self.stop.is_set():
+                self._advanced_at = time.monotonic()
+                try:
+                    require_safe_redis(self._redis)
+                    migrate(self._redis)
+                    pipeline = Pipeline(self._redis, self._admin, self.id, self._fits, self._rng)
+                    with closing(pipeline):
+                        self._work(pipeline)
+                except UnavailableError as error:
+                    self._admin.close()
+                    self.stop.wait(self._back_off(error))
+            with suppress(UnavailableError):
+                self._presence.leave(self.id)
+        log.info("Stopped")
+
+    def _work(self, pipeline: Pipeline) -> None:
+        """Returns to stop, or to join again because the topics have changed."""
+        log.info(
+            "Reading %s and %s", pipeline.layout.impressions.name, pipeline.layout.feedback.name
+        )
+        self._housekeeper.watch(pipeline.layout)
+        commit_at, resume_at = 0.0, None
+        while not self.stop.is_set() and not self._housekeeper.topics_changed():
+            self._advanced_at = now = time.monotonic()
+            if resume_at is not None and now >= resume_at:
+                pipeline.consumer.pause(())
+                resume_at = None
+            try:
+                if now >= commit_at:
+                    commit_at = now + _COMMIT_SECONDS
+                    pipeline.commit()
+                    self._report_in(pipeline)
+                next_duty = min(commit_at, resume_at or commit_at)
+                pipeline.work(max(next_duty - now, _SHORTEST_POLL_SECONDS))
+            except MustWaitError as error:
+                # Polling goes on while paused, which keeps this worker's place in the group.
+                pipeline.consumer.pause(pipeline.topics_held_by(error))
+                resume_at = time.monotonic() + self._back_off(error)
+                self._housekeeper.wake()
+        pipeline.commit()
+
+    def _report_in(self, pipeline: Pipeline) -> None:
+        """Called only when all that this worker has stored is published, which repairs rely on."""
+        try:
+            self._housekeeper.leads = self._presence.beat(self.id, would_keep_house=True)
+            pipeline.roster.require_redis_whole()
+        except UnavailableError as cause:
+            raise MustWaitError(cause) from None
+        if time.monotonic() > self._calm_at:
+            self._trouble.clear(self)
+            self._wait = _FIRST_WAIT_SECONDS
+
+    def _back_off(self, reason: UnavailableError) -> float:
+        self._trouble.report(self, reason)
+        self._wait = min(2 * self._wait, _LONGEST_WAIT_SECONDS)
+        # The trouble is over if the next try has had time to fail, and has not.
+        self._calm_at = time.monotonic() + self._wait + _TIME_TO_FAIL_SECONDS
+        return self._wait
+
+    def _why_dead(self) -> str | None:
+        idle = time.monotonic() - self._advanced_at
+        return f"the loop has not advanced for {idle:.0f} s" if idle > _STALLED_SECONDS else None
+
+    def _why_not_ready(self) -> str | None:
+        return self._trouble.reason or (None if self._housekeeper.servers_answered else "starting")

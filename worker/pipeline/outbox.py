@@ -1,0 +1,53 @@
+"""What a batch has to publish, including the dead letters for records that it could not use."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from schemas.events import DeadLetter, Origin, Reason
+from worker.kafka.types import Outgoing, Record
+
+_MAX_KEY_BYTES = 1024
+# Room in a dead letter for all but the value.
+_ENVELOPE_BYTES = 4096
+
+
+@dataclass
+class Outbox:
+    max_letter_bytes: int
+    ignores_unknown: bool = False
+    decisions: list[Outgoing] = field(default_factory=list)
+    dead_letters: list[Outgoing] = field(default_factory=list)
+    stale: int = 0
+    feedback: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    ignored: int = 0
+    latencies_ms: list[int] = field(default_factory=list)
+
+    def turn_away(self, records: list[Record], detail: str) -> None:
+        """Records of a campaign that is not known."""
+        if self.ignores_unknown:
+            self.ignored += len(records)
+            return
+        for record in records:
+            self.reject(record, "unknown_campaign", detail)
+
+    def reject(self, record: Record, reason: Reason, detail: str) -> None:
+        key, value = record.key, record.value
+        # Base64 takes four bytes for every three.
+        room = max(self.max_letter_bytes - _ENVELOPE_BYTES, 0) * 3 // 4
+        truncated = len(key or b"") + len(value or b"") > room
+        if truncated:
+            key = key and key[:_MAX_KEY_BYTES]
+            value = value and value[:room]
+        letter = DeadLetter(
+            reason=reason,
+            detail=detail,
+            source=Origin(topic=record.topic, partition=record.partition, offset=record.offset),
+            appended_at_ms=record.appended,
+            key=key,
+            value=value,
+            size=len(record.value or b""),
+            truncated=truncated,
+        )
+        self.dead_letters.append((None, letter.model_dump_json().encode(), None))
+        self.rejected[reason] += 1

@@ -1,0 +1,83 @@
+"""What impressions and feedback have in common: parsed, grouped by campaign, and sent in trips."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from worker.kafka.types import Record
+from worker.pipeline.outbox import Outbox
+from worker.pipeline.roster import Entry, Roster
+from worker.store.connection import Connection
+from worker.store.counting import Transaction, transact
+from worker.store.scripts import MOST_IDS_PER_CALL
+
+Event = TypeVar("Event")
+Part = TypeVar("Part", bound=Transaction)
+Group = list[tuple[Record, Event]]
+
+# Each campaign in a trip costs Redis about as much as this many more records.
+_CAMPAIGN_WEIGHT = 12
+
+
+class Step(ABC, Generic[Event, Part]):
+    def __init__(self, redis: Connection, roster: Roster) -> None:
+        self._redis = redis
+        self._roster = roster
+
+    @abstractmethod
+    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, Group[Event]]:
+        """By the name of the campaign, in the order of the records."""
+
+    @abstractmethod
+    def _transaction(self, entry: Entry, group: Group[Event]) -> Part: ...
+
+    @abstractmethod
+    def _report(self, applied: Part, outbox: Outbox) -> None: ...
+
+    def _prepare(self, entries: Sequence[Entry]) -> None:
+        """Called before these campaigns' transactions are made."""
+
+    def _turn_away(self, name: str, group: Group[Event], outbox: Outbox, why: str) -> None:
+        outbox.turn_away([record for record, _ in group], f"campaign: {name!r} {why}")
+
+    def apply(self, records: Sequence[Record], outbox: Outbox) -> list[Record]:
+        """Returns the records that must wait, because their campaigns are fenced."""
+        groups, waiting = self._parse(records, outbox), list[Record]()
+        # A campaign whose definition has changed goes round again, with what is left of its group.
+        while groups:
+            entries = self._existing(groups, outbox)
+            self._prepare(list(entries.values()))
+            for transaction in transact(self._redis, self._trips(entries, dict(groups))):
+                name = transaction.handle.campaign.name
+                if transaction.result == "applied":
+                    self._report(transaction, outbox)
+                    if rest := groups.pop(name)[MOST_IDS_PER_CALL:]:
+                        groups[name] = rest
+                elif transaction.result == "changed":
+                    self._roster.forget(name)
+                else:
+                    waiting += (record for record, _ in groups.pop(name))
+        return waiting
+
+    def _existing(self, groups: dict[str, Group[Event]], outbox: Outbox) -> dict[str, Entry]:
+        entries = self._roster.find(groups)
+        for name in groups.keys() - entries.keys():
+            self._turn_away(name, groups.pop(name), outbox, "does not exist")
+        return entries
+
+    def _trips(
+        self, entries: Mapping[str, Entry], groups: Mapping[str, Group[Event]]
+    ) -> Iterator[list[Part]]:
+        """A trip ends once it weighs as much as a full transaction, so it has no campaign twice."""
+        trip: list[Part] = []
+        weight = 0
+        for name, entry in entries.items():
+            for start in range(0, len(groups[name]), MOST_IDS_PER_CALL):
+                part = groups[name][start : start + MOST_IDS_PER_CALL]
+                trip.append(self._transaction(entry, part))
+                weight += len(part) + _CAMPAIGN_WEIGHT
+                if weight >= MOST_IDS_PER_CALL:
+                    yield trip
+                    trip, weight = [], 0
+        if trip:
+            yield trip

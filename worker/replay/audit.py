@@ -1,0 +1,173 @@
+"""Recounting a campaign from the topics and comparing with Redis, while workers go on."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from schemas.campaign import Campaign, Offsets, offset_in
+from schemas.errors import UnavailableError
+from schemas.limits import CLOCK_SKEW_MS
+from schemas.values import rfc3339
+from worker.core.tally import Tally
+from worker.kafka.admin import Admin
+from worker.kafka.reader import read_range
+from worker.kafka.topics import Layout, find_layout
+from worker.replay.compare import Difference, compare
+from worker.replay.coverage import Retained, needed_from
+from worker.replay.join import Join, OnProgress, Published
+from worker.replay.recount import Recount
+from worker.store.connection import Connection
+from worker.store.decisions import recall
+from worker.store.definitions import Definitions
+from worker.store.presence import redis_now
+from worker.store.scripts import MOST_IDS_PER_CALL
+from worker.store.states import StoredState, read_states
+
+_PATIENCE_SECONDS = 30
+_EXAMPLES = 20
+
+
+class Contradiction(NamedTuple):
+    impression_id: str
+    overruled_arm: str | None
+    partition: int
+    offset: int
+
+
+@dataclass
+class Audit:
+    campaign: str
+    covered_from: str | None = None
+    """Set if Kafka no longer has the start: only shows from this time on were recounted."""
+    shown: int = 0
+    clicks: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    contradictions: int = 0
+    contradiction_examples: list[Contradiction] = field(default_factory=list)
+
+
+def audit(
+    redis: Connection, admin: Admin, newest: Campaign, on_progress: OnProgress | None = None
+) -> Audit:
+    layout, report = find_layout(admin), Audit(newest.name)
+    # Whatever was published or committed before the state is read must be in it.
+    due = admin.ends(layout.decisions) | admin.committed(layout.feedback)
+    campaign, state = _read_state(redis, newest, report)
+    applied = state.applied[layout.impressions.id]
+    all_published = _wait_until_published(admin, layout, applied)
+    for partition, offset in state.applied[layout.feedback.id].items():
+        due[layout.feedback.id][partition] = max(due[layout.feedback.id][partition], offset + 1)
+
+    def is_in_state(published: Published) -> bool:
+        decided_at, partition, offset = published.decision.identity
+        was_applied = offset <= applied.get(partition, -1) and decided_at <= state.now
+        return was_applied or published.offset < due[layout.decisions.id][published.partition]
+
+    retained, needed = Retained(admin, layout), needed_from(layout, campaign)
+    ends = admin.ends(layout.decisions) | {layout.feedback.id: due[layout.feedback.id]}
+    recount = Recount(campaign, Tally(campaign.arms, state.tally.segments), state.now)
+    with Join(admin.settings, layout, [campaign]) as join:
+        join.read(retained.earliest([needed]), ends, on_progress)
+        whole_from = _whole_from(admin, layout, retained, needed, state.now)
+        covered_from = _recount(join, recount, is_in_state, whole_from, report)
+        report.differences += _missing_decisions(redis, join, campaign)
+
+    tally = recount.tally()
+    report.shown, report.clicks = tally.totals["shown"].total(), tally.totals["clicks"].total()
+    if any(whole_from):
+        report.covered_from = rfc3339(covered_from)
+    from_second = covered_from // 1000 + 1 if any(whole_from) else 0
+    report.differences += compare(state.tally, tally, from_second)
+    if report.differences and not all_published:
+        raise UnavailableError(
+            "Redis holds decisions that may not be published yet: start a worker, and audit again"
+        )
+    return report
+
+
+def _read_state(redis: Connection, newest: Campaign, report: Audit) -> tuple[Campaign, StoredState]:
+    """With the definition that it was counted under, since arms can be added at any time."""
+    definitions = Definitions(redis)
+    while True:
+        stored = definitions.get(newest.name)
+        in_step = (
+            stored and stored.generation == newest.generation and stored.version >= newest.version
+        )
+        campaign = stored if stored and in_step else newest
+        [state] = read_states(redis, [campaign])
+        if definitions.get(newest.name) == stored:
+            break
+    if not stored or stored.version < newest.version:
+        found = stored.revision if stored and stored.generation == newest.generation else 0
+        report.differences.append(Difference("revision of the definition", found, newest.revision))
+    return campaign, state
+
+
+def _wait_until_published(admin: Admin, layout: Layout, applied: dict[int, int]) -> bool:
+    topic, deadline = layout.impressions, time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        committed = admin.committed(topic)
+        if all(offset_in(committed, topic.id, p) > n for p, n in applied.items()):
+            return True
+        if not admin.members():
+            break
+        time.sleep(0.2)
+    return False
+
+
+def _whole_from(
+    admin: Admin, layout: Layout, retained: Retained, needed: Offsets, now: int
+) -> list[int]:
+    """For decisions and for feedback, the time since which nothing has expired, or zero."""
+    times = []
+    for topic in (layout.decisions, layout.feedback):
+        ends, beginnings = admin.ends(topic)[topic.id], retained.beginnings[topic.id]
+        cut = [
+            p
+            for p in range(topic.partitions)
+            if topic.id not in needed or beginnings[p] > needed[topic.id][p]
+        ]
+        starts = [beginnings[p] if p in cut else ends[p] for p in range(topic.partitions)]
+        firsts = {
+            r.partition: r.appended
+            for r in read_range(admin.settings, topic, starts, ends, first_only=True)
+        }
+        times.append(max((firsts.get(p, now) + CLOCK_SKEW_MS for p in cut), default=0))
+    return times
+
+
+def _recount(
+    join: Join,
+    recount: Recount,
+    is_in_state: Callable[[Published], bool],
+    whole_from: list[int],
+    report: Audit,
+) -> int:
+    """Returns the time after which every show, and all its feedback, is still in Kafka."""
+    covered_from, feedback_whole_from = max(whole_from), whole_from[1]
+    for story in join.stories(report.campaign):
+        ending = recount.add(None, filter(is_in_state, story.decisions), story.feedback)
+        report.contradictions += len(ending.overruled)
+        for d in ending.overruled[: _EXAMPLES - len(report.contradiction_examples)]:
+            report.contradiction_examples.append(
+                Contradiction(d.impression_id, d.arm, d.partition, d.offset)
+            )
+        if last := ending.last:
+            join.keep(story.digest, last)
+            if feedback_whole_from and last.show.feedback_from <= feedback_whole_from:
+                covered_from = max(covered_from, last.show.decided_at)
+    return covered_from
+
+
+def _missing_decisions(redis: Connection, join: Join, campaign: Campaign) -> list[Difference]:
+    kept, waiting, found = join.take_kept(), 0, 0
+    while some := dict(islice(kept, MOST_IDS_PER_CALL)):
+        remembered, now = recall(redis, campaign.name, list(some)), redis_now(redis)
+        for decision, known in zip(some.values(), remembered, strict=True):
+            if decision.show.feedback_until > now:
+                waiting += 1
+                if known and known.identity == decision.identity:
+                    found += known.show.arm == decision.show.arm
+    return [Difference("decisions that wait for feedback", found, waiting)] * (found != waiting)

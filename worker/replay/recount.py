@@ -1,0 +1,92 @@
+"""Counting all that the topics say about one impression id, by the worker's own rules."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from schemas.campaign import Campaign
+from schemas.errors import UserError
+from worker.core import rules
+from worker.core.model import NO_ARM, NO_SEGMENT, Decision, Feedback, Show
+from worker.core.tally import Changes, Tally
+from worker.replay.join import Published
+
+_MOST_UNFOLDED_CELLS = 100_000
+
+
+class Ending(NamedTuple):
+    last: Decision | None
+    """The latest decision for this id, with its feedback applied."""
+    unmatched: list[Feedback]
+    overruled: list[Published]
+    """Decisions that contradict one that reached the topic earlier."""
+
+
+class Recount:
+    """Adds to a tally, which it folds as of `now`."""
+
+    def __init__(self, campaign: Campaign, tally: Tally, now: int) -> None:
+        self._campaign = campaign
+        self._tally = tally
+        self._second = now // 1000
+        self._changes = Changes()
+
+    def tally(self) -> Tally:
+        self._tally.add(self._changes)
+        self._tally.fold(self._second)
+        self._changes = Changes()
+        return self._tally
+
+    def add(
+        self,
+        remembered: Decision | None,
+        decisions: Iterable[Published],
+        feedback: Iterable[Feedback],
+    ) -> Ending:
+        """`remembered` is a decision for the same id that the tally includes already."""
+        if len(self._changes.cells) > _MOST_UNFOLDED_CELLS:
+            self.tally()
+        standing = [remembered] if remembered else []
+        seen, overruled = {decision.identity for decision in standing}, []
+        for published in decisions:
+            decision = self._numbered(published)
+            if decision.identity in seen:
+                continue
+            seen.add(decision.identity)
+            # An id that comes again after it was forgotten is a new impression.
+            if any(_overlap(decision.show, other.show) for other in standing):
+                overruled.append(published)
+            else:
+                standing.append(decision)
+                rules.count_show(self._changes, decision.show)
+        standing.sort(key=lambda decision: decision.identity)
+
+        unmatched = []
+        for each in feedback:
+            # It can only be about the first decision whose grace had not ended when it arrived.
+            index = sum(each.appended > earlier.show.feedback_until for earlier in standing[:-1])
+            before = standing[index] if standing else None
+            if after := rules.apply_feedback(before, each, self._changes):
+                standing[index] = after
+            else:
+                unmatched.append(each)
+        return Ending(standing[-1] if standing else None, unmatched, overruled)
+
+    def _numbered(self, published: Published) -> Decision:
+        """The decision with its arm and segment as this campaign numbers them."""
+        campaign, tally, (decision, _, arm, segment, _, _) = self._campaign, self._tally, published
+        if arm is not None and arm not in campaign.arm_index:
+            raise UserError(
+                f"the decisions topic names the arm {arm!r}, "
+                f"which the definition of {campaign.name!r} lacks"
+            )
+        if segment is not None and segment not in tally.segments:
+            tally.segments = [*tally.segments, segment]
+        show = decision.show._replace(
+            arm=NO_ARM if arm is None else campaign.arm_index[arm],
+            segment=NO_SEGMENT if segment is None else tally.segments.index(segment) + 1,
+        )
+        return Decision(show, decision.partition, decision.offset)
+
+
+def _overlap(one: Show, other: Show) -> bool:
+    return one.decided_at <= other.feedback_until and other.decided_at <= one.feedback_until

@@ -1,0 +1,43 @@
+"""Looking up remembered decisions, and forgetting them."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from schemas.campaign import Campaign, Offsets
+from schemas.limits import CLOCK_SKEW_MS, grace_ms
+from worker.core.model import Decision, Watermarks
+from worker.store.connection import Call, Connection
+from worker.store.definitions import version_tag
+from worker.store.keys import campaign_key, campaign_keys
+from worker.store.layout import unpack_decision
+
+
+class Forgotten(NamedTuple):
+    fenced: bool
+    more_to_forget: bool = False
+    unfolded: int = 0
+    """How many recent counts wait to be folded."""
+
+
+def recall(redis: Connection, name: str, digests: Sequence[bytes]) -> list[Decision | None]:
+    values = redis.command("HMGET", campaign_key(redis.namespace, name, "decisions"), *digests)
+    return [unpack_decision(value) if value else None for value in values]
+
+
+def forget_some(
+    redis: Connection, campaigns: Sequence[Campaign], checkpoint: Offsets, read_to: Watermarks
+) -> list[Forgotten]:
+    """One small step for each campaign, which also notes the checkpoint."""
+    noted = json.dumps(checkpoint, separators=(",", ":"))
+    # Watermarks are timed by Redis and records by Kafka, whose clock may be a little behind.
+    times = (*(time - CLOCK_SKEW_MS for time in read_to), read_to.feedback)
+    calls = [
+        Call(
+            "forget",
+            campaign_keys(redis.namespace, c.name),
+            (version_tag(c), noted, c.max_age, c.window + grace_ms(c.window), *times),
+        )
+        for c in campaigns
+    ]
+    return [Forgotten(status == b"fenced", *rest) for status, *rest in redis.call_all(calls)]

@@ -1,0 +1,7 @@
+#!lua flags=allow-oom
+-- Moves a v1 definition aside, without which 0.1.0 writes nothing, and reads what must be converted.
+-- Keys:      v1's campaign, ledger and recent, then the place for the frozen definition
+-- Result:    {definition hash, ledger, recent}. The first is empty if there is nothing to migrate.
+
+if redis.call('HGET', KEYS[1], 'definition') then redis.call('RENAME', KEYS[1], KEYS[4]) end
+return {redis.call('HGETALL', KEYS[4]), redis.call('HGETALL', KEYS[2]), redis.call('HGETALL', KEYS[3])}

@@ -1,0 +1,107 @@
+"""Moving campaigns out of format v1, which version 0.1.0 wrote.
+
+The public hashes stay where they are. Decisions, their expiry list and early feedback have the
+same bytes in both formats, so those keys are only renamed, however large they are.
+"""
+
+import zlib
+
+import numpy as np
+
+from worker.core.table import Table
+from worker.core.tally import Tally
+from worker.store import layout
+from worker.store.connection import Connection, pairs
+from worker.store.keys import PLACE, campaign_key, campaign_keys, names_key, workers_key
+from worker.store.presence import Presence
+from worker.store.scripts import Argument, command
+
+_TABLE_COLUMNS = ("second", "arm", "segment", "holdout", "shown", "clicks")
+_RECENT_FIELD = np.dtype(
+    [("second", "<u4"), ("arm", "<u2"), ("segment", "u1"), ("holdout", "u1"), ("is_click", "u1")]
+)
+_RENAMED = ("decisions", "expiry", "early")
+_DRAFTS = [f"campaign:draft:{part}" for part in ("shown", "clicks", "ledger", "recent", *_RENAMED)]
+
+
+def any_left(redis: Connection) -> bool:
+    return bool(redis.call("v1_pending", [names_key(redis.namespace, "v1")]))
+
+
+def in_use(redis: Connection) -> bool:
+    """Whether a worker or a rebuild of 0.1.0 has reported in the last few seconds."""
+    beats = Presence(redis, "v1").read()
+    return any(map(beats.is_alive, beats.by_id))
+
+
+def lock_out(redis: Connection) -> list[str]:
+    """Make 0.1.0 stop in this namespace. Returns the campaigns that have yet to be moved."""
+    names = pairs(redis.call("v1_names", [names_key(redis.namespace, "v1")]))
+    return [name.decode() for name in names if name]
+
+
+def move(redis: Connection, name: str) -> bool:
+    """Each step can be repeated, also by several workers at once. True if this call moved it."""
+
+    def old(*parts: str) -> list[str]:
+        return [campaign_key(redis.namespace, name, part, "v1") for part in parts]
+
+    campaign, ledger, recent = redis.call(
+        "v1_freeze", old("campaign", "ledger", "recent", "frozen")
+    )
+    if campaign:
+        redis.call("register", [names_key(redis.namespace)], name)
+    keys = campaign_keys(redis.namespace, name)
+    keys += old("frozen", *_RENAMED, "campaign", "ledger", "recent", *_DRAFTS)
+    moved = redis.call("v1_move", keys, *_converted(pairs(campaign), pairs(ledger), recent))
+    redis.command("HDEL", names_key(redis.namespace, "v1"), name)
+    return bool(moved)
+
+
+def remove_workers(redis: Connection) -> None:
+    redis.command("DEL", workers_key(redis.namespace, "v1"))
+
+
+def _converted(
+    campaign: dict[bytes, bytes], ledger: dict[bytes, bytes], recent: list[bytes]
+) -> list[Argument]:
+    timeline, days = (_table(ledger.pop(name, b"")) for name in (b"timeline", b"days"))
+    tally = Tally([], timeline=timeline, days=days, recent=[_recent(recent)])
+    tally.fold(int(ledger.get(b"written_at", 0)) // 1000)
+    hashes: dict[str, dict[Argument, Argument]] = {
+        "campaign": {f: value for f, value in campaign.items() if not f.startswith(b"arm:")},
+        "ledger": {_ledger_field(field.decode()): value for field, value in ledger.items()},
+        "tables": {
+            "timeline": layout.pack_table(tally.timeline),
+            "days": layout.pack_table(tally.days),
+        },
+    }
+    return [
+        argument
+        for key, fields in hashes.items()
+        for pair in fields.items()
+        for argument in command("HSET", PLACE[key], pair)
+    ]
+
+
+def _ledger_field(old: str) -> str:
+    match old.split(":"):
+        case "count", outcome:
+            return layout.count_field("outcome", outcome)
+        case "delay", bin_:
+            return layout.count_field("delay", bin_)
+    return "baselines" if old == "notes" else old
+
+
+def _table(packed: bytes) -> Table:
+    numbers = np.frombuffer(packed and zlib.decompress(packed), "<i8")
+    columns = numbers.reshape(len(_TABLE_COLUMNS), -1)
+    return Table.of(columns.shape[1], **dict(zip(_TABLE_COLUMNS, columns, strict=True)))
+
+
+def _recent(fields_and_amounts: list[bytes]) -> Table:
+    fields = np.frombuffer(b"".join(fields_and_amounts[::2]), _RECENT_FIELD)
+    amounts = np.array(list(map(int, fields_and_amounts[1::2])), np.int64)
+    clicks = amounts * fields["is_click"]
+    dimensions = {name: fields[name] for name in ("second", "arm", "segment", "holdout")}
+    return Table.of(len(fields), **dimensions, shown=amounts - clicks, clicks=clicks)

@@ -19,6 +19,7 @@ import psutil
 import redis
 
 from adbandit.services.local import LocalKafka, LocalRedis, running
+from benchmarks import in_process
 from benchmarks.load import Audience, Shape, open_producer, pour
 from benchmarks.versus import compare_with
 from tests.store.bench import Bench as StoreBench
@@ -155,6 +156,8 @@ class Bench:
             each = ", ".join(f"{a:.1f}/{b:.0f}" for a, b in rounds)
             print(f"{name}: p50 {p50:.1f} ms, p99 {p99:.1f} ms (rounds: {each})")
 
+    python = staticmethod(in_process.report)
+
     def memory(self, count=300_000):
         for label, shape in (("1 campaign", Shape()), ("200 campaigns", Shape(campaigns=200))):
             with self._world(CLIENTS[1], shape) as world:
@@ -202,7 +205,9 @@ class Bench:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["throughput", "shapes", "latency", "memory"])
+    parser.add_argument(
+        "parts", nargs="*", default=["throughput", "shapes", "latency", "memory", "python"]
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")
     parser.add_argument("--client", choices=CLIENTS, help="with --versus, only this one")

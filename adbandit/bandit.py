@@ -71,7 +71,8 @@ class Bandit:
         self._latest = {"decide": 0, "feedback": 0}
         try:
             wanted = Terms.model_validate({"arms": arms} | terms)
-            campaign = Campaign(**wanted.model_dump(), name=name or "bandit", generation=1)
+            own_name = "bandit" if name is None else name
+            campaign = Campaign(**wanted.model_dump(), name=own_name, generation=1)
         except ValidationError as error:
             raise ValueError(explain(error)) from None
         self._parser = Parser(EventFormat(default_campaign=campaign.name))

@@ -21,7 +21,7 @@ from worker.store.presence import redis_now
 def demo_world(
     given: Settings, folder: Path, seed: int | None
 ) -> Iterator[tuple[Connection, Admin, Child]]:
-    # How to reach the servers carries over. Whatever names or shapes real traffic does not.
+    # Only the settings that reach the servers are kept, so that the demo meets no real topic.
     values = {name: field.default for name, field in Settings.model_fields.items()}
     values |= {"namespace": f"{given.namespace[:100]}-demo-{uuid.uuid4().hex[:8]}", "partitions": 1}
     values |= {"log_format": "text", "start_from": "earliest", "kafka_client": given.kafka_client}

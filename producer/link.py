@@ -29,7 +29,7 @@ class Link:
         numbers = self._producer.partitions_for(self._topics.decisions)
         places = [TopicPartition(self._topics.decisions, number) for number in numbers]
         self._consumer.assign(places)
-        # Fixed now, since a lazy seek to the end could land after the first answers.
+        # seek_to_end() would look the ends up only at the first poll, and could miss early answers.
         for place, end in self._consumer.end_offsets(places).items():
             self._consumer.seek(place, end)
 

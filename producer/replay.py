@@ -55,7 +55,7 @@ class Replay:
         self._pacing = pacing
         self._wait_until_counted = wait_until_counted
         self._rng = random.Random(pacing.seed)
-        # A second run of the same file is new viewers, not repeats.
+        # Each run has ids of its own, or the worker would take a second run for repeats.
         self._run_id = uuid.uuid4().hex[:12]
         self._sent = 0
         self._next_send_at = 0.0
@@ -90,7 +90,7 @@ class Replay:
             self._waiting[impression_id] = next(self._viewers)
             self._link.send_impression(impression_id)
             if rate := self._pacing.rate:
-                # After a hold-up it makes up for a moment at most, and does not burst.
+                # After a delay it catches up only a little, so that it sends no burst.
                 self._next_send_at = max(self._next_send_at or now, now - 0.05) + 1 / rate
 
     def _time_to_next_send(self) -> float:

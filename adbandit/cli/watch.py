@@ -108,8 +108,8 @@ def dashboard(
     end_like_ctrl_c()
     with (
         suppress(KeyboardInterrupt),
-        connect(settings) as (redis, admin),
-        open_dashboard(Data(redis, admin), host, port, allow_host or []) as server,
+        connect(settings) as (redis, _),
+        open_dashboard(Data(redis, settings), host, port, allow_host or []) as server,
     ):
         terminal.say(f"The dashboard is at http://{host}:{server.server_port}")
         server.serve_forever()

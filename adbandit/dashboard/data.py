@@ -8,6 +8,7 @@ import numpy as np
 
 from adbandit.report.campaign import campaign_report
 from adbandit.report.pipeline import consumer_lag, live_workers
+from schemas.settings import Settings
 from worker.control.campaigns import no_such_campaign
 from worker.core.periods import period_lengths
 from worker.core.tally import Tally
@@ -21,11 +22,11 @@ _CHARTED_ARMS = 10
 
 
 class Data:
-    def __init__(self, redis: Connection, admin: Admin) -> None:
+    def __init__(self, redis: Connection, settings: Settings) -> None:
         self._redis = redis
         self._lag: dict[str, object] = {"lag": None, "kafka_error": None}
         # A Kafka that is down takes seconds to say so, and the page must not wait for that.
-        threading.Thread(target=self._watch_lag, args=[admin], daemon=True).start()
+        threading.Thread(target=self._watch_lag, args=[Admin(settings)], daemon=True).start()
 
     def _watch_lag(self, admin: Admin) -> None:
         while True:

@@ -14,7 +14,7 @@ from worker.policies.adaptive.model import Model
 
 Report = dict[str, Any]
 
-# With two identical ads, either can be the one that gets lucky, and a bandit feeds its luck.
+# With two identical ads, one gets lucky, and a bandit then shows the other too little to tell.
 # Asking for 99.5% keeps false winners under the 5% that is promised.
 _CHANCE_TO_WIN = 0.995
 

@@ -34,7 +34,7 @@ class DeadLetters:
         self._ends = admin.ends(topic)[topic.id]
 
     def __iter__(self) -> Iterator[DeadLetter]:
-        # A worker that replays a batch writes its dead letters again.
+        # A worker that reads a batch again writes its dead letters again, so repeats are left out.
         seen: set[int] = set()
         for record in read_range(self._admin.settings, self._topic, self._starts, self._ends):
             try:

@@ -16,7 +16,7 @@ from worker.store.connection import Connection
 from worker.store.counting import Transaction
 
 
-class Reactions(Transaction):
+class FeedbackTransaction(Transaction):
     """Some of one campaign's feedback."""
 
     script = "feedback"
@@ -37,7 +37,7 @@ class Reactions(Transaction):
         return rules.take_feedback(memory, self._own, now)
 
 
-class FeedbackCounter(Step[Feedback, Reactions]):
+class FeedbackCounter(Step[Feedback, FeedbackTransaction]):
     def __init__(self, redis: Connection, roster: Roster, parser: Parser, topic: Topic) -> None:
         super().__init__(redis, roster)
         self._parser = parser
@@ -55,10 +55,10 @@ class FeedbackCounter(Step[Feedback, Reactions]):
                 groups[event.campaign].append((record, feedback))
         return groups
 
-    def _transaction(self, entry: Entry, group: Group[Feedback]) -> Reactions:
-        return Reactions(entry, self._topic.id, group)
+    def _transaction(self, entry: Entry, group: Group[Feedback]) -> FeedbackTransaction:
+        return FeedbackTransaction(entry, self._topic.id, group)
 
-    def _report(self, applied: Reactions, outbox: Outbox) -> None:
+    def _report(self, applied: FeedbackTransaction, outbox: Outbox) -> None:
         for (histogram, label), amount in applied.update.changes.counts.items():
             if histogram == "outcome" and label not in HINTS:
                 outbox.feedback[label] += amount

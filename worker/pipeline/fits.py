@@ -55,8 +55,8 @@ class Fits:
                 break
             began, computed = self._clock(), time.thread_time()
             self._refit([each])
-            # Waiting counts only for as long as computing did. Otherwise a stall of Redis or of
-            # the machine would stop learning for a while.
+            # A fit is charged at most twice its CPU time. Otherwise one stall of Redis or of the
+            # machine would use up the time for many fits.
             cost = min(self._clock() - began, 2 * (time.thread_time() - computed))
             self._credit = max(self._credit - cost, -_LARGEST_DEBT_SECONDS)
 

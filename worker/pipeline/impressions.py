@@ -25,7 +25,7 @@ from worker.store.states import read_states
 _REPLY_PARTITION = itemgetter("reply_partition")
 
 
-class Requests(Transaction):
+class ImpressionTransaction(Transaction):
     """Some of one campaign's impressions, with an ad proposed for each."""
 
     script = "decide"
@@ -68,7 +68,7 @@ class Requests(Transaction):
         outbox.latencies_ms += map(now.__sub__, asked.appended)
 
 
-class Answerer(Step[Fields, Requests]):
+class Answerer(Step[Fields, ImpressionTransaction]):
     def __init__(
         self,
         redis: Connection,
@@ -108,10 +108,10 @@ class Answerer(Step[Fields, Requests]):
     def _prepare(self, entries: Sequence[Entry]) -> None:
         self._fits.refresh([entry.fitted for entry in entries])
 
-    def _transaction(self, entry: Entry, group: Group[Fields]) -> Requests:
-        return Requests(entry, self._layout.impressions.id, group)
+    def _transaction(self, entry: Entry, group: Group[Fields]) -> ImpressionTransaction:
+        return ImpressionTransaction(entry, self._layout.impressions.id, group)
 
-    def _report(self, applied: Requests, outbox: Outbox) -> None:
+    def _report(self, applied: ImpressionTransaction, outbox: Outbox) -> None:
         update, stored_at = applied.update, applied.handle.last_write
         applied.reply(update.answers, update.segments, "already_answered", stored_at, outbox)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)
@@ -140,8 +140,8 @@ class Answerer(Step[Fields, Requests]):
 
         groups = self._parse([record for record in records if not is_held(record)], outbox)
         for name, entry in self._existing(groups, outbox).items():
-            requests = self._transaction(entry, groups[name])
-            known = recall(self._redis, name, requests.digests)
+            transaction = self._transaction(entry, groups[name])
+            known = recall(self._redis, name, transaction.digests)
             segments = read_states(self._redis, [entry.campaign], ["counts"])[0].tally.segments
-            requests.reply(known, segments, "redis_full", now, outbox)
+            transaction.reply(known, segments, "redis_full", now, outbox)
         return [record for record in records if is_held(record)]

@@ -114,7 +114,7 @@ class Worker:
     def _back_off(self, reason: UnavailableError) -> float:
         self._trouble.report(self, reason)
         self._wait = min(2 * self._wait, _LONGEST_WAIT_SECONDS)
-        # The trouble is over if the next try has had time to fail, and has not.
+        # If no further error has come by this time, the trouble is over.
         self._calm_at = time.monotonic() + self._wait + _TIME_TO_FAIL_SECONDS
         return self._wait
 

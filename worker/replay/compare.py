@@ -19,7 +19,7 @@ def compare(held: Tally, recount: Tally, from_second: int = 0) -> list[Differenc
     held = held.as_of(recount.folded_at)
     lifetime = recount
     if from_second:
-        # The lifetime counts can then only be held against Redis's own timeline.
+        # The lifetime counts can then only be compared with Redis's own timeline.
         lifetime = Tally(held.arms, counts=held.counts)
         lifetime.add_rows(held.timeline)
     differences = [

@@ -157,7 +157,8 @@ def _advance(state: StoredState, horizon: Horizon) -> None:
     """Note that the state now includes all that lies before the horizon."""
     state.checkpoint, state.tally.read_to = horizon.ends, horizon.now
     impressions, feedback = horizon.layout.impressions.id, horizon.layout.feedback.id
-    # Impressions past the committed offsets come again, and those never published are new then.
+    # Impressions past the committed offsets will be read again. Any of them whose decision was
+    # lost before it was published must then count as new.
     done = {impressions: horizon.committed_impressions, feedback: horizon.ends[feedback]}
     state.applied = {
         topic_id: {

@@ -115,7 +115,7 @@ class Transaction(ABC):
     def argument(self, packer: Packer) -> bytes:
         """For include/compare_and_set.lua."""
         handle = self.handle
-        # The next trip is prepared before this one is back, on the guess that it goes through.
+        # The next trip is prepared before this one is back, so take it to succeed.
         handle.ledger |= self._ledger_writes
         checks = handle.version, handle.last_write, self.now, self._fields, self.digests, self._read
         packed: bytes = packer.pack(checks) + packer.pack(self._writes)
@@ -134,7 +134,7 @@ class Transaction(ABC):
                 handle.ids_were_new = not (decisions or early)
             self._run(ledger, decisions, early)
         else:
-            # From here on the fence stands for any write that Redis has lost.
+            # A repair may set the last write back, which must not look like another loss.
             handle.last_write, self.result = 0, status.decode()
 
 

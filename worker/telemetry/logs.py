@@ -56,7 +56,7 @@ class Trouble:
 
     def report(self, reporter: object, reason: Exception) -> None:
         self._reasons[reporter] = str(reason)
-        # One outage brings many low-level errors, which all follow a colon.
+        # One outage brings many low-level errors. They differ only after the first colon.
         kind = str(reason).partition(": ")[0]
         if kind not in self._said:
             self._said.add(kind)

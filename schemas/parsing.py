@@ -22,6 +22,7 @@ Kind = Literal["click", "not_shown", "skipped"]
 # byte-order mark.
 _BEFORE_JSON = re.compile(rb'(\0.{4}(?=\xef\xbb\xbf|\s*\{\s*"))?(\xef\xbb\xbf)?', re.DOTALL)
 _LONGEST_WORD_QUOTED = 40
+_TYPE_LOOKALIKES = ("event", "event_type")
 
 
 class BadRecordError(Exception):
@@ -98,7 +99,7 @@ class _Reader:
 
 def _spellings(name: str) -> list[list[str | int]]:
     """A field that can mean "no click" is also looked for as other languages would write it."""
-    if name not in ("reward", "clicked", "event", "event_type"):
+    if name not in ("reward", "clicked", *_TYPE_LOOKALIKES):
         return [[name]]
     pascal = name.title().replace("_", "")
     return [[key] for key in dict.fromkeys([name, name[0] + pascal[1:], pascal, name.upper()])]
@@ -109,14 +110,12 @@ class Parser:
         paths = format_.feedback_fields
         self._default_campaign = format_.default_campaign
         self._type_path = paths.get("type")
-        # A field that a path leads into is an envelope, and does not name the kind of event.
-        entered = {path.partition(".")[0].casefold() for path in paths.values()}
-        self._type_lookalikes = [name for name in ("event", "event_type") if name not in entered]
+        self._entered = {path.partition(".")[0].casefold() for path in paths.values()}
 
         optional = ["campaign"] if self._default_campaign else []
         self._impression = _Reader(Impression, format_.impression_fields, optional).read
         self.impression = self._with_default_campaign if optional else self._impression
-        self._feedback = _Reader(Feedback, paths, optional, self._type_lookalikes).read
+        self._feedback = _Reader(Feedback, paths, optional, _TYPE_LOOKALIKES).read
         self._kind_fields = _Reader(_KindFields, paths).read
 
         click_words = folded(format_.click_types)
@@ -170,13 +169,15 @@ class Parser:
                 f"{self._type_path}: is missing, so this may not be a click. Send it, "
                 'or correct "type" in ADBANDIT_FEEDBACK_FIELDS',
             )
-        for name in self._type_lookalikes:
-            word = "" if event[name] is None else str(event[name]).strip()
+        for name in _TYPE_LOOKALIKES:
+            # An object that a mapped path leads into is an envelope, and names no kind of event.
+            is_envelope = name in self._entered and isinstance(event[name], dict | list)
+            word = "" if event[name] is None or is_envelope else str(event[name]).strip()
             if word and self._kinds.get(word.casefold()) != "click":
                 raise BadRecordError(
                     "invalid_field",
                     f"type: is missing, and {name} is {word[:_LONGEST_WORD_QUOTED]!r}, which is no "
-                    f'click word. Map type to {name}, with {{"type": "{name}"}} in '
+                    f'click word. Send a type, or map type to {name} with {{"type": "{name}"}} in '
                     "ADBANDIT_FEEDBACK_FIELDS, and list your click words in ADBANDIT_CLICK_TYPES",
                 )
         return "click"

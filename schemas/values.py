@@ -28,7 +28,7 @@ _DURATION_PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd])"
 _EXACT_FLOATS_END = 2**53
 # Epoch times are told apart by size: 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
 _MICROSECONDS_PER_UNIT_BELOW = {1e11: 1e6, 1e14: 1e3, 1e17: 1, 1e20: 1e-3}
-_WORDS_FOR_NO = {"false", "f", "no", "n", "off"}
+_WORDS_FOR_NO = {"false", "f", "no", "n", "off", "none"}
 
 
 def _digits(number: object) -> str:
@@ -42,7 +42,9 @@ def _digits(number: object) -> str:
 def _word(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if isinstance(value, float) and not value.is_integer() else _digits(value)
+    # NaN and infinity are no words: pandas writes NaN for a value that is missing.
+    is_fraction = isinstance(value, float) and value % 1 > 0
+    return str(value) if is_fraction else _digits(value)
 
 
 def _text_or(
@@ -79,11 +81,14 @@ Word = Annotated[
 
 def says_no(value: object) -> bool:
     """Whether a flag or a reward is false, zero, negative or NaN, as a JSON value or as text."""
+    # Avro's JSON writes an optional value inside an object, such as {"boolean": false}.
+    if isinstance(value, dict | list) and len(value) == 1:
+        [value] = value.values() if isinstance(value, dict) else value
     if value is None:
         return False
     text = str(value).strip().casefold()
     try:
-        return text in _WORDS_FOR_NO or not float(text.replace(",", ".")) > 0
+        return text in _WORDS_FOR_NO or not float(text.replace(",", ".").strip("%$€£ ")) > 0
     except ValueError:
         return False
 

@@ -48,7 +48,7 @@ def test_feedback_gets_its_right_result(world):
     assert "2 invalid_field" in stats and "Timed by arrival: 7" in stats
 
     ambiguous, nameless = sorted(
-        world.records(world.topics.dead_letters), key=lambda record: b"Map" not in record.value
+        world.records(world.topics.dead_letters), key=lambda record: b"map type" not in record.value
     )
     assert '{"type": "event"}' in json.loads(ambiguous.value)["detail"]
     manual = {}

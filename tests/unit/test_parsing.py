@@ -122,7 +122,27 @@ def test_skipped_feedback_needs_no_other_field(value):
 @pytest.mark.parametrize("field", ["reward", "clicked", "Clicked", "REWARD"])
 @pytest.mark.parametrize(
     "no",
-    [0, 0.0, -0.0, -1, False, "0", "0.00", "0,0", "false", "FALSE", " False", "no", "N", "NaN"],
+    [
+        0,
+        0.0,
+        -0.0,
+        -1,
+        False,
+        "0",
+        "0.00",
+        "0,0",
+        "false",
+        "FALSE",
+        " False",
+        "no",
+        "N",
+        "NaN",
+        "0%",
+        "$0.00",
+        "None",
+        {"int": 0},
+        [False],
+    ],
 )
 def test_a_miss_is_no_click(field, no):
     assert feedback(encode(**{field: no})).kind == "skipped"
@@ -138,7 +158,7 @@ def test_a_miss_is_no_click(field, no):
         {"reward": 1, "clicked": True},
         {"reward": 0.01},
         {"reward": None, "event": None},
-        {"reward": {"points": 0}},
+        {"reward": {"points": 5}},
         {"type": " CLICK"},
         {"type": ""},
         {"event": "Click", "event_type": "click"},
@@ -165,13 +185,15 @@ def test_what_is_a_click(fields):
     ids=str,
 )
 def test_another_word_for_the_type_is_ambiguous(fields):
-    with pytest.raises(BadRecordError, match=r"Map type to event.*ADBANDIT_FEEDBACK_FIELDS"):
+    with pytest.raises(BadRecordError, match=r"map type to event.*ADBANDIT_FEEDBACK_FIELDS"):
         feedback(encode(**fields))
 
 
 def test_an_envelope_called_event_is_no_type():
     theirs = Parser(Settings(feedback_fields={"impression_id": "event.id"}))
     assert feedback(encode(event={"id": 7}), theirs).kind == "click"
+    with pytest.raises(BadRecordError, match="no click word"):
+        feedback(encode(**{"event.id": 7, "event": "view"}), theirs)
 
 
 @pytest.mark.parametrize("fields", [{}, {"what": None}, {"what": ""}, {"type": "click"}], ids=str)
@@ -225,7 +247,15 @@ def test_a_float_that_is_exactly_a_whole_number_is_that_id(number):
 
 @pytest.mark.parametrize(
     ("sent", "read"),
-    [(True, "true"), (False, "false"), (3.0, "3"), (1.5, "1.5"), ([1], None), ("x" * 201, None)],
+    [
+        (True, "true"),
+        (False, "false"),
+        (3.0, "3"),
+        (1.5, "1.5"),
+        ([1], None),
+        (float("nan"), None),
+        ("x" * 201, None),
+    ],
 )
 def test_no_segment_costs_a_request_its_answer(sent, read):
     assert parser.impression(encode(segment=sent))["segment"] == read

@@ -81,10 +81,11 @@ class Bandit:
     def set(self, **terms: Any) -> None:
         """Change any terms. An arm that a new `arms` leaves out is paused, and keeps its counts."""
         try:
-            wanted = Terms.model_validate(self._terms.model_dump() | {"paused": []} | terms)
-            if "paused" not in terms:
-                paused = [arm for arm in self._terms.paused if arm in wanted.arms]
-                wanted = wanted.model_copy(update={"paused": paused})
+            listed = Terms.model_validate(self._terms.model_dump() | terms | {"paused": []})
+            # An arm that was left out earlier is paused already, and may be named as such.
+            known = list(dict.fromkeys([*self._campaign.arms, *listed.arms]))
+            paused = Terms(arms=known, paused=terms.get("paused", self._terms.paused)).paused
+            wanted = listed.model_copy(update={"paused": [a for a in paused if a in listed.arms]})
             campaign = self._campaign.revised(**self._campaign.merged_terms(wanted))
         except ValidationError as error:
             raise ValueError(explain(error)) from None
@@ -175,10 +176,12 @@ def _as_json(events: Events, what: str) -> list[bytes]:
     """Going through JSON gives each event exactly the reading that it would get on a topic."""
     if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
         raise ValueError(f'{what}: must be a list of dicts, such as [{{"impression_id": "i-1"}}]')
-    return _each(partial(to_json, fallback=_from_numpy), what, list(events))
+    return _each(partial(to_json, fallback=_as_builtin), what, list(events))
 
 
-def _from_numpy(value: object) -> object:
+def _as_builtin(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise ValueError(f"a {type(value).__name__} cannot be part of an event")

@@ -6,6 +6,7 @@ import sys
 import time
 import uuid
 from datetime import UTC, datetime
+from types import MappingProxyType
 
 import jsonschema
 import numpy as np
@@ -59,7 +60,7 @@ def test_a_seed_repeats_a_run_and_what_is_returned_is_the_callers_own():
 def test_values_from_numpy_and_the_standard_library():
     bandit, id_ = Bandit(np.arange(2), seed=np.int64(1)), uuid.UUID(int=1)
     impressions = events(np.int64(7), id_, eligible_arms=np.array([1]))
-    decisions = bandit.decide(iter(impressions), at=NOON + np.arange(2))
+    decisions = bandit.decide(map(MappingProxyType, impressions), at=NOON + np.arange(2))
     assert [(d["impression_id"], d["arm"]) for d in decisions] == [("7", "1"), (str(id_), "1")]
     happened = datetime.fromtimestamp(NOON + 1, UTC)
     bandit.feedback(events(7.0, timestamp=happened) + events(id_, clicked=np.False_), NOON + 2000)
@@ -77,6 +78,7 @@ def test_set_keeps_the_counts_and_pauses_what_is_left_out():
     bandit.feedback(events(1))
     assert paused() == ["A", "B"] and bandit.stats()["arms"][0]["clicks"] == 1
     assert {decision["arm"] for decision in bandit.decide(events(2, 3, 4))} == {"C", "D"}
+    bandit.set(paused=["A", "B"])
     bandit.set(arms=["A", "B", "C", "D"])
     assert paused() == ["B"] and bandit.stats()["window"] == "1h"
 

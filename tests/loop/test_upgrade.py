@@ -76,7 +76,7 @@ def everything(world, **options):
 
 
 def v1_keys(world):
-    return [key for key in world.redis_keys() if "}:v1:" in key]
+    return [key for key in world.redis_keys() if "}:v1:" in key and world.redis.type(key) != "set"]
 
 
 def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, released):
@@ -92,7 +92,12 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
     assert world.decide(*range(100), segment="other") == world.first
     assert everything(world) == before and v1_keys(world) == []
 
-    for command in (["worker"], ["rebuild", "--all"], ["campaign", "create", "new", "--arm", "A"]):
+    for command in (
+        ["worker"],
+        ["rebuild", "--all"],
+        ["campaign", "create", "new", "--arm", "A"],
+        ["campaign", "delete", "spring", "--yes"],
+    ):
         world.run(*command, env=released, status=1)
     assert everything(world) == before
     world.run("audit", "spring")
@@ -137,6 +142,11 @@ def test_an_interrupted_migration_is_finished_with_no_history_in_kafka(
     assert cut_at > 6 and all(each == tallies[0] for each in tallies)
     assert everything(world) == before
 
+    # In a Cluster, one campaign's shard alone can go back to before its migration.
+    world.redis.delete(*(key for key in world.redis_keys() if "spring" in key))
+    for key, value in saved.items():
+        if "spring" in key:
+            world.store.command("RESTORE", key, 0, value)
     world.start_worker()
     assert world.decide("gave up")[0]["not_shown"]
     world.click(3, 8, 149)

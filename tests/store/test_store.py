@@ -103,8 +103,16 @@ def test_two_workers_do_not_give_two_segments_one_number(bench):
     assert bench.state().tally.segments == ["fr", "de"]
 
 
-def test_a_worker_that_was_held_up_judges_staleness_anew(bench, clock):
-    late = overtaken(bench.deciding(bench.impression("a")), by=lambda: clock.advance(HOUR))
+def test_a_slow_link_to_redis_only_slows_the_work(bench, clock):
+    transaction = bench.deciding(bench.impression("a"))
+    rule = transaction.rule
+    transaction.rule = lambda *read: (rule(*read), clock.advance(3000))[0]
+    assert bench.run(transaction).result == "applied"
+
+
+def test_a_worker_that_was_held_up_judges_staleness_anew(connection, clock):
+    bench = Bench(connection, max_age="250ms")
+    late = overtaken(bench.deciding(bench.impression("a")), by=lambda: clock.advance(300))
     assert bench.run(late).update.answers[0].show.stale
     assert bench.totals("shown") == {}
 
@@ -244,7 +252,7 @@ def test_deleting_leaves_no_key(bench, connection, direct):
     bench.feedback(bench.click("a"), bench.click("nobody"))
     bench.fold()
     bench.decide(bench.impression("b"))
-    assert len(direct.keys(f"*{bench.campaign.name}*")) == len(CAMPAIGN_KEYS)
+    assert len(direct.keys(f"*{bench.campaign.name}*")) == len(CAMPAIGN_KEYS) + 1
     Definitions(connection).remove(bench.campaign)
     assert direct.keys(f"*{bench.campaign.name}*") == []
 

@@ -4,6 +4,7 @@ What they count depends on what the topics hold, and never on the order in which
 is why a recount matches the live counts exactly. docs/guarantees.md gives them in words.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -50,6 +51,8 @@ class Update:
         self.early: Early = {}
         self.changes = Changes()
         self.feedback_read_to = 0
+        self.holds_until = math.inf
+        """After this time, an impression that it counts would be stale."""
         self.answers: list[Decision | None] = []
         """One per impression. None if it is being read again, and its decision is forgotten."""
 
@@ -110,8 +113,11 @@ def _show(
         # know what was read when. Only a not_shown takes effect, and the decision says so.
         gave_up = "not_shown" in early and early["not_shown"] >= feedback_from
         feedback_from = max(feedback_from, max(early.values()) + 1)
-    # A dead letter that comes back this late may have missed its not_shown.
-    stale = now - first_appended > campaign.max_age or appended - first_appended > EARLY_FEEDBACK_MS
+    fresh_until = first_appended + campaign.max_age
+    # A dead letter that comes back over a minute later may have missed its not_shown.
+    stale = now > fresh_until or appended - first_appended > EARLY_FEEDBACK_MS
+    if not stale and fresh_until < update.holds_until:
+        update.holds_until = fresh_until
     number = _segment_number(campaign, update, segment) if segment else NO_SEGMENT
     policy, window = campaign.policy, campaign.window
     return new_show(

@@ -14,6 +14,7 @@ from worker.kafka.topics import find_layout
 from worker.replay.coverage import Retained, needed_from
 from worker.replay.join import Join, OnProgress
 from worker.replay.rewrite import Plan, Rewritten, read_horizon, rewrite
+from worker.store import v1
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.draft import Draft, fence_owner
@@ -86,6 +87,9 @@ class _Repair:
 
     def plan(self, campaign: Campaign, retained: Retained) -> Plan:
         """Raises if the history that the campaign needs has expired."""
+        # One shard of a Cluster may have gone back to before the migration. Nothing is lost then.
+        if not self._definitions.get(campaign.name):
+            v1.move(self._redis, campaign.name)
         stored = self._definitions.get(campaign.name)
         [state] = read_states(self._redis, [campaign])
         has_state = stored and stored.generation == campaign.generation and state.exists

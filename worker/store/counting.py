@@ -26,6 +26,10 @@ Result = Literal["applied", "changed", "fenced"]
 """Nothing is written if the definition has changed, or the campaign waits for a repair."""
 
 _MOST_TRIES = 20
+# An update is refused once it is this old, or an impression that it counts has gone stale.
+_OLDEST_UPDATE_MS = 1000
+# But it gets this long to reach Redis, and twice as long at each try, so that a slow link works.
+_FIRST_ALLOWANCE_MS = 20
 _ARM = 1 + DIMENSIONS.index("arm")
 
 
@@ -52,6 +56,8 @@ class Transaction(ABC):
 
     result: Result | None = None
     update: Update
+    _valid_until = 0
+    _allowance = _FIRST_ALLOWANCE_MS
     now = 0
     """The time that the rules were given, by Redis's clock."""
 
@@ -88,6 +94,9 @@ class Transaction(ABC):
         self._read = b"|".join(ledger) + b"|".join(decisions) + b"|".join(early)
         self.now = int(_monotonic_ms() + self.handle.clock_lead)
         self.update = update = self.rule(memory, self.now)
+        holds_until = min(update.holds_until, self.now + _OLDEST_UPDATE_MS)
+        self._valid_until = int(max(holds_until, self.now + self._allowance))
+        self._allowance *= 2
 
         self._ledger_writes = {self._offset_fields[p]: b"%d" % n for p, n in update.applied.items()}
         if update.segments is not memory.segments:
@@ -117,7 +126,8 @@ class Transaction(ABC):
         handle = self.handle
         # The next trip is prepared before this one is back, so take it to succeed.
         handle.ledger |= self._ledger_writes
-        checks = handle.version, handle.last_write, self.now, self._fields, self.digests, self._read
+        times = handle.last_write, self.now, self._valid_until
+        checks = handle.version, *times, self._fields, self.digests, self._read
         packed: bytes = packer.pack(checks) + packer.pack(self._writes)
         return packed
 
@@ -190,7 +200,7 @@ def _settle(redis: Connection, trip: Sequence[Transaction], replies: list[Any]) 
         if not (trip := [each for each in trip if not each.result]):
             return
         replies = redis.call_all(_calls(redis, trip))
-    raise UnavailableError("Redis answers too slowly: each update is out of date when it arrives")
+    raise UnavailableError("other workers keep changing the same decisions first")
 
 
 def _monotonic_ms() -> float:

@@ -5,7 +5,14 @@ from functools import lru_cache
 
 from schemas.campaign import Campaign
 from worker.store.connection import Connection
-from worker.store.keys import campaign_key, campaign_keys, keys_with_draft, names_key, workers_key
+from worker.store.keys import (
+    campaign_key,
+    campaign_keys,
+    keys_with_draft,
+    lock_out_key,
+    names_key,
+    workers_key,
+)
 
 # Housekeeping reads every definition again and again, and few ever change.
 _parse = lru_cache(maxsize=8192)(Campaign.model_validate_json)
@@ -41,11 +48,12 @@ class Definitions:
         self, campaign: Campaign, replacing: Campaign | None, from_nothing: bool = False
     ) -> bool:
         """False if Redis no longer holds `replacing`."""
-        self._redis.call("register", [names_key(self._namespace)], campaign.name)
+        name = campaign.name
+        self._redis.call("register", [names_key(self._namespace)], name)
         return bool(
             self._redis.call(
                 "define",
-                campaign_keys(self._namespace, campaign.name),
+                [*campaign_keys(self._namespace, name), lock_out_key(self._namespace, name)],
                 version_tag(replacing),
                 version_tag(campaign),
                 campaign.model_dump_json(),
@@ -56,7 +64,8 @@ class Definitions:
 
     def remove(self, campaign: Campaign) -> None:
         name, namespace = campaign.name, self._namespace
-        if self._redis.call("remove", keys_with_draft(namespace, name), campaign.generation):
+        keys = [*keys_with_draft(namespace, name), lock_out_key(namespace, name)]
+        if self._redis.call("remove", keys, campaign.generation):
             self._redis.command("SREM", names_key(namespace), name)
 
     def remove_namespace(self) -> None:

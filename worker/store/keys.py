@@ -38,6 +38,11 @@ def keys_with_draft(namespace: str, name: str) -> list[str]:
     return campaign_keys(namespace, name) + drafts
 
 
+def lock_out_key(namespace: str, name: str) -> str:
+    """Where version 0.1.0 looks for the definition. It finds a set, and stops with WRONGTYPE."""
+    return campaign_key(namespace, name, "campaign", "v1")
+
+
 def names_key(namespace: str, format_: str = FORMAT) -> str:
     return f"{namespace}:{format_}:campaigns"
 

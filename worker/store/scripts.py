@@ -31,8 +31,6 @@ _CONSTANTS = {
     "EARLY_KINDS": "{" + ", ".join(f"'\\{n}'" for n in range(len(layout.EARLY_KINDS))) + "}",
     "EARLY_FEEDBACK_MS": EARLY_FEEDBACK_MS,
     "CLOCK_SKEW_MS": CLOCK_SKEW_MS,
-    # A worker that was held up for longer must judge anew which impressions are stale.
-    "OLDEST_UPDATE_MS": 1000,
 }
 
 

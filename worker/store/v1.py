@@ -52,7 +52,7 @@ def move(redis: Connection, name: str) -> bool:
     if campaign:
         redis.call("register", [names_key(redis.namespace)], name)
     keys = campaign_keys(redis.namespace, name)
-    keys += old("frozen", *_RENAMED, "campaign", "ledger", "recent", *_DRAFTS)
+    keys += old("frozen", *_RENAMED, "ledger", "recent", *_DRAFTS)
     moved = redis.call("v1_move", keys, *_converted(pairs(campaign), pairs(ledger), recent))
     redis.command("HDEL", names_key(redis.namespace, "v1"), name)
     return bool(moved)

@@ -50,7 +50,7 @@ local function compare_and_set(reads_early)
   local results = {now}
   for n = 1, #ARGV do
     local first_key, checks, writes = (n - 1) * CAMPAIGN_KEYS + 1, cmsgpack.unpack(ARGV[n])
-    local version, seen, time_used, fields, digests, read = unpack(checks)
+    local version, seen, time_used, valid_until, fields, digests, read = unpack(checks)
     use_keys(first_key)
     local refusal, written_at = why_not_writable(version, seen, now, server)
     if refusal then
@@ -61,7 +61,7 @@ local function compare_and_set(reads_early)
       local decisions = find(digests, call('HMGET', DECISIONS, unpack(digests)))
       local early = reads_early and find_early(digests) or {}
       local found = concat(ledger, '|') .. concat(decisions, '|') .. concat(early, '|')
-      if found == read and time_used <= now and time_used >= now - OLDEST_UPDATE_MS then
+      if found == read and time_used <= now and now <= valid_until then
         written_at = math.max(now, written_at)
         write(first_key, written_at, unpack(writes))
         results[n + 1] = {'ok', written_at}

@@ -27,7 +27,7 @@ class KeyThatIsNotUtf8(str):
 
 
 def read_a_record_with_a_bad_header_key(world):
-    topic = world.servers.layout().impressions.name
+    topic = world.layout().impressions.name
     world.send(topic, b"value", partition=0, headers=[(KeyThatIsNotUtf8("xx"), b"")])
     with closing(world.kafka_client(KafkaConsumer)) as consumer:
         consumer.assign([place := TopicPartition(topic, 0)])

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/pytest --numprocesses 6 --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo install test test-extra test-tools lint schemas chaos bench bench-policies soak
@@ -15,7 +15,7 @@ install: .venv/installed
 test: install .venv/installed-test ## The tests that need no program besides the demo's.
 	$(PYTEST) -m "not extra" $(ARGS)
 
-test-extra: test-tools ## The rest: other Redis versions, Chromium, promtool and Compose.
+test-extra: test-tools ## The rest: other Redis versions, Chromium, promtool, Compose and the published UCB run.
 	$(PYTEST) -m extra $(ARGS)
 
 test-tools: install .venv/installed-test

@@ -1,4 +1,7 @@
 import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -8,6 +11,31 @@ from tests.support.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+KAFKA_ADDRESS = pytest.StashKey[str]()
+
+
+def pytest_configure():
+    # The tests start many processes, and each would compile the project again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # The command sets this before it imports NumPy, which for a fork would be too late.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """In a parallel run, the first process starts one Kafka for all the others."""
+    config = node.config
+    if KAFKA_ADDRESS not in config.stash:
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="adbandit-tests-"))
+        config.stash[KAFKA_ADDRESS] = stack.enter_context(kafka_server(Path(folder)))
+    node.workerinput["kafka_address"] = config.stash[KAFKA_ADDRESS]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 def pytest_itemcollected(item):
@@ -20,12 +48,13 @@ def pytest_itemcollected(item):
 def no_outside_settings():
     for name in [name for name in os.environ if name.upper().startswith("ADBANDIT_")]:
         del os.environ[name]
-    # The tests start hundreds of processes, and each would compile the project again.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
-def kafka_address(tmp_path_factory):
+def kafka_address(request, tmp_path_factory):
+    if hasattr(request.config, "workerinput"):
+        yield request.config.workerinput["kafka_address"]
+        return
     with kafka_server(tmp_path_factory.mktemp("kafka")) as address:
         yield address
 
@@ -42,7 +71,7 @@ def make_world(kafka_address, redis_url, tmp_path):
 
     def make(**overrides):
         given = {"kafka_bootstrap_servers": kafka_address, "redis_url": redis_url} | overrides
-        worlds.append(World(tmp_path, **given))
+        worlds.append(World(tmp_path, forks=True, **given))
         return worlds[-1]
 
     yield make

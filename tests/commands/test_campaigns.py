@@ -219,7 +219,7 @@ def test_stats_in_each_form(world):
     )
     assert world.json("stats", "spring", "--until", "2001-01-01")["days"] == []
 
-    watch = world.start(*ADBANDIT, "stats", "spring", "--watch", "--json")
+    watch = world.start_command("stats", "spring", "--watch", "--json")
     eventually(watch.log.read_text)
     world.decide("one more")
     eventually(lambda: json.loads(watch.log.read_text().splitlines()[-1])["shown"], equals=601)

@@ -47,6 +47,14 @@ def test_a_seed_repeats_a_run_with_one_in_flight(world):
     assert world.json("demo", *options) == world.json("demo", *options)
 
 
+def test_the_published_file_starts_as_in_the_textbook(world):
+    file = shared_file("Ads_CTR_Optimisation.csv")
+    result = world.json("demo", file, "--policy", "ucb", "--in-flight", 1, "--rows", 200)
+    assert shown_and_clicks(result) == textbook_ucb(ClickFile(file, 200))
+
+
+@pytest.mark.extra
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_the_published_ucb_result_through_kafka_and_redis(world):
     file = shared_file("Ads_CTR_Optimisation.csv")
@@ -54,6 +62,7 @@ def test_the_published_ucb_result_through_kafka_and_redis(world):
     assert shown_and_clicks(result) == ([705, 387, 186, 345, 6323, 150, 292, 1170, 256, 186], 2178)
 
 
+@pytest.mark.long
 def test_thompson_at_the_default_pace(world):
     file = shared_file("Ads_CTR_Optimisation.csv")
     results = [world.json("demo", file, "--policy", "thompson") for _ in range(5)]
@@ -136,7 +145,7 @@ def test_produce_sends_their_shapes_and_passes_over_foreign_records(make_world, 
     paths = {"impression_id": "imp.1.id", "campaign": "imp.0"}
     world = make_world(impression_fields=paths, feedback_fields=paths)
     file = write_sample(tmp_path / "spring.csv")
-    producer = world.start(*ADBANDIT, "produce", file, "--rows", 200)
+    producer = world.start_command("produce", file, "--rows", 200)
     said(producer, "No worker answers")
     world.send(world.topics.decisions, None, b"hello", {}, key=b"other")
     world.start_worker()
@@ -158,7 +167,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
 
 def test_produce_creates_the_campaign_waits_for_a_worker_and_adds_on_a_second_run(world, tmp_path):
     file = write_sample(tmp_path / "spring.csv")
-    first = world.start(*ADBANDIT, "produce", file, "--rows", 200)
+    first = world.start_command("produce", file, "--rows", 200)
     said(first, "No worker answers")
     world.start_worker()
     assert first.process.wait(60) == 0

@@ -80,6 +80,7 @@ def test_sigterm_commits_and_leaves_the_group(make_world, client):
     assert {json.loads(line)["level"] for line in worker.log.read_text().splitlines()} == {"info"}
 
 
+@pytest.mark.long
 def test_an_outage_longer_than_the_window_loses_no_click_and_teaches_nothing_false(world):
     world.create(window="4s", max_age="15s")
     worker = world.start_worker()
@@ -146,7 +147,7 @@ def test_logged_probabilities_are_true(world, policy):
     world.settle()
     # A backlog makes large batches, and the draws of one batch share their probabilities.
     worker.stop()
-    world.impress(*numbered(6000))
+    world.flood(numbered(6000))
     world.start_worker()
     world.settle()
     decisions = world.read(world.topics.decisions)[900:]
@@ -190,7 +191,7 @@ def test_an_impression_can_name_the_partition_of_its_answer(make_world, client):
 def test_a_backlog_of_impressions_does_not_starve_feedback(make_world, client):
     world = make_world(kafka_client=client)
     world.create()
-    world.impress(*numbered(100_000))
+    world.flood(numbered(100_000))
     world.click("nobody")
     world.start_worker()
     eventually(lambda: world.outcomes().get("unmatched"))

@@ -8,7 +8,7 @@ import pytest
 from adbandit.services.local import LocalRedis, running
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
-from tests.support.world import ADBANDIT, said
+from tests.support.world import said
 from worker.replay.compare import compare
 from worker.store.draft import fence_owner
 
@@ -114,7 +114,7 @@ def test_a_rebuild_that_is_killed_changes_nothing_and_the_workers_go_on(world):
     )
     world.decide("first-0")
     world.worker.process.send_signal(signal.SIGSTOP)
-    rebuild = world.start(*ADBANDIT, "rebuild", "spring")
+    rebuild = world.start_command("rebuild", "spring")
     eventually(lambda: fence_owner(world.store, "spring"))
     rebuild.stop(0)
     assert totals(world) == (100, 25)
@@ -173,6 +173,7 @@ def test_with_history_expired_and_no_backup_only_accepting_the_loss_goes_on(worl
     assert (stats["shown"], stats["incomplete"]) == (200, True)
 
 
+@pytest.mark.long
 def test_a_partial_audit_still_finds_what_it_can(world):
     world.expire(world.topics.decisions)
     world.decide(*range(50))
@@ -222,10 +223,11 @@ def test_an_outage_is_explained_once(world, own_redis):
     assert world.worker.log.read_text().count("is unavailable") == 1
 
 
+@pytest.mark.long
 def test_a_redis_full_of_young_decisions_drains_by_itself(world):
     world.create("brief", window="1s", max_age="3s")
     world.redis.config_set("maxmemory", world.redis.info()["used_memory"] + 1_000_000)
-    world.impress(*range(30_000), campaign="brief")
+    world.flood(range(30_000), campaign="brief")
     said(world.worker, "is full")
     world.click("first-1")
     eventually(lambda: world.total("clicks"), equals=26)

@@ -7,6 +7,7 @@ import uuid
 from contextlib import suppress
 from functools import cached_property
 
+import confluent_kafka
 import redis
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
@@ -15,6 +16,7 @@ from schemas.campaign import Terms
 from schemas.errors import UnavailableError, UserError
 from schemas.kafka_options import kafka_python_options
 from schemas.settings import Settings
+from tests.support.forks import ForkedChild, can_fork, run_forked
 from tests.support.waiting import eventually
 from worker.control.campaigns import Campaigns
 from worker.kafka import group
@@ -28,15 +30,20 @@ ADBANDIT = [sys.executable, "-P", "-m", "adbandit"]
 
 
 def run_command(*arguments, env=None, status=0, stdin=""):
-    command = [*ADBANDIT, *map(str, arguments)]
-    done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True)
+    if can_fork(env):
+        done = run_forked(arguments, env, stdin)
+    else:
+        command = [*ADBANDIT, *map(str, arguments)]
+        done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
 
 class World:
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, forks=False, **settings):
+        """With `forks`, workers start at once, but share memory and so cannot be measured."""
+        self.forks = forks
         defaults = {"namespace": f"test-{uuid.uuid4().hex[:8]}", "partitions": 3}
         self.settings = Settings(**defaults | settings)
         self.topics = self.settings.topics
@@ -98,12 +105,21 @@ class World:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     def start(self, *command, env=None):
-        log = self.folder / f"{self.settings.namespace}-{len(self.children)}.log"
-        self.children.append(Child(list(map(str, command)), log, self.env | (env or {})))
-        return self.children[-1]
+        """Any program, as a new process."""
+        return self._start(Child, command, env)
+
+    def start_command(self, *arguments, env=None):
+        if self.forks and can_fork(self.env | (env or {})):
+            return self._start(ForkedChild, arguments, env)
+        return self.start(*ADBANDIT, *arguments, env=env)
 
     def start_worker(self, *arguments, env=None):
-        return self.start(*ADBANDIT, "worker", *arguments, env=env)
+        return self.start_command("worker", *arguments, env=env)
+
+    def _start(self, kind, command, env):
+        log = self.folder / f"{self.settings.namespace}-{len(self.children)}.log"
+        self.children.append(kind(list(map(str, command)), log, self.env | (env or {})))
+        return self.children[-1]
 
     def create(self, name="spring", arms=("A", "B"), **terms):
         return self.campaigns().create(name, Terms(arms=list(arms), **terms))
@@ -116,6 +132,23 @@ class World:
     def impress(self, *ids, campaign="spring", **fields):
         events = ({"impression_id": i, "campaign": campaign, **fields} for i in ids)
         self.send(self.topics.impressions, *events)
+
+    def flood(self, ids, campaign="spring"):
+        """Like `impress`, through the client that sends many thousands at a tenth of the cost."""
+        errors = []
+        producer = confluent_kafka.Producer(
+            {
+                "bootstrap.servers": self.settings.kafka_bootstrap_servers,
+                "enable.idempotence": True,
+                "queue.buffering.max.messages": 0,
+                "on_delivery": lambda error, _: error and errors.append(error),
+            }
+        )
+        for number, id_ in enumerate(ids):
+            event = json.dumps({"impression_id": id_, "campaign": campaign})
+            partition = number % self.settings.partitions
+            producer.produce(self.topics.impressions, event, partition=partition)
+        assert (producer.flush(60), errors) == (0, [])
 
     def click(self, *ids, campaign="spring", **fields):
         events = ({"impression_id": i, "campaign": campaign, **fields} for i in ids)

@@ -28,8 +28,11 @@ def main():
         kafka = local_kafka(Path(scratch, "kafka"))
         with (
             running([kafka], keep_data=False),
-            breakable_rig(Path(scratch), [kafka], client=options.client, seed=options.seed) as rig,
+            breakable_rig(
+                Path(scratch), kafka.address, clients=[options.client], seed=options.seed
+            ) as rig,
         ):
+            rig.broker = kafka
             summary, errors = run(rig, options.impressions, options.faults)
     print(summary, *errors[:20], sep="\n")
     sys.exit(f"{len(errors)} errors" if errors else 0)

@@ -79,10 +79,9 @@ def add_partitions(rig):
 
 
 def restart_kafka(rig, away_seconds=0):
-    [broker] = rig.brokers
-    broker.stop(rig.rng.choice([0, 30]))
+    rig.broker.stop(rig.rng.choice([0, 30]))
     time.sleep(away_seconds)
-    broker.start()
+    rig.broker.start()
 
 
 def kafka_away(rig):

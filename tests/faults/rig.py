@@ -1,5 +1,6 @@
 """Three workers under traffic, on servers that may be broken at will."""
 
+import itertools
 import random
 import time
 from contextlib import closing, contextmanager, suppress
@@ -18,17 +19,16 @@ SHORT_SESSIONS = {
     "kafka_options": {"session_timeout_ms": 4000},
     "confluent_options": {"session.timeout.ms": 4000},
 }
+BOTH_CLIENTS = ("kafka-python", "confluent-kafka")
 
 
 class Rig:
-    def __init__(self, folder, brokers, redis_url, client="kafka-python", seed=0):
-        servers = {
-            "kafka_bootstrap_servers": ",".join(b.address for b in brokers),
-            "redis_url": redis_url,
-        }
-        self.world = World(folder, **servers, **SHORT_SESSIONS, kafka_client=client)
-        self.brokers = brokers
-        self.redis = self.proxy = None
+    def __init__(self, folder, kafka_address, redis_url, clients=("kafka-python",), seed=0):
+        """New workers take turns among `clients`."""
+        servers = {"kafka_bootstrap_servers": kafka_address, "redis_url": redis_url}
+        self.world = World(folder, forks=True, **servers, **SHORT_SESSIONS)
+        self._clients = itertools.cycle(clients)
+        self.broker = self.redis = self.proxy = None
         self.rng = random.Random(seed)
         self.campaigns = ["spring", "summer", "autumn"]
         self.workers = []
@@ -47,7 +47,8 @@ class Rig:
         self.wait_for_progress()
 
     def add_worker(self):
-        self.workers.append(self.world.start_worker(env=self.worker_env))
+        env = self.worker_env | {"ADBANDIT_KAFKA_CLIENT": next(self._clients)}
+        self.workers.append(self.world.start_worker(env=env))
 
     def take_worker(self):
         return self.workers.pop(self.rng.randrange(len(self.workers)))
@@ -70,6 +71,19 @@ class Rig:
 
         time.sleep(0.5)
         eventually(caught_up, seconds)
+
+    def wait_for_every_worker(self):
+        """Until each is in the group and keeps up, so that none covers for one that is stuck."""
+
+        def absent():
+            with suppress(UnavailableError):
+                members = " ".join(self.world.kafka.members())
+                return [w.log.name for w in self.workers if f"-{w.process.pid}-" not in members]
+            self.world.kafka.close()
+            return None
+
+        eventually(absent, equals=[])
+        self.wait_for_progress()
 
     def errors(self):
         self.wait_for_progress()
@@ -100,14 +114,14 @@ class Rig:
 
 
 @contextmanager
-def breakable_rig(folder, brokers, **options):
+def breakable_rig(folder, kafka_address, **options):
     """With a Redis of its own, behind a proxy."""
     durable = ["--appendfsync", "always", "--auto-aof-rewrite-percentage", "0"]
     redis = LocalRedis(folder / "redis", free_port(), durable)
     with (
         running([redis], keep_data=False),
         closing(Proxy(free_port(), redis.port)) as proxy,
-        closing(Rig(folder, brokers, proxy.url, **options)) as rig,
+        closing(Rig(folder, kafka_address, proxy.url, **options)) as rig,
     ):
         rig.redis, rig.proxy = redis, proxy
         yield rig

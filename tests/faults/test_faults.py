@@ -5,60 +5,85 @@ from contextlib import closing
 import pytest
 import redis
 
+from adbandit.services.local import running
 from tests.faults import faults
-from tests.faults.rig import Rig, breakable_rig
-from tests.support.servers import kafka_cluster, redis_cluster
+from tests.faults.rig import BOTH_CLIENTS, Rig, breakable_rig
+from tests.support.servers import kafka_cluster, local_kafka, redis_cluster
 from tests.support.waiting import eventually
-from tests.support.world import said
 
-GROUPS = {
+pytestmark = pytest.mark.long
+
+# These may strike only one worker, so each client has a run of its own.
+ON_SOME_WORKERS = {
     "workers die": [
         faults.kill_worker,
         faults.kill_workers_before_redis_writes,
         faults.kill_workers_between_redis_and_kafka,
+        faults.lose_replies,
     ],
     "the group changes": [
         faults.pause_worker_until_evicted,
         faults.workers_join_and_leave,
         faults.add_partitions,
     ],
-    "kafka": [faults.transactions_and_codecs, faults.restart_kafka, faults.kafka_away],
-    "redis keeps its data": [
+}
+# These strike every worker, so the clients share a run.
+ON_KAFKA = [faults.transactions_and_codecs, faults.restart_kafka, faults.kafka_away]
+ON_REDIS = {
+    "keeps its data": [
         faults.forget_scripts,
-        faults.lose_replies,
         faults.fill_redis,
         faults.make_redis_read_only,
         faults.restart_redis,
         faults.rebuild_under_traffic,
     ],
-    "redis loses writes": [faults.roll_redis_back, faults.roll_redis_back],
+    "loses writes": [faults.roll_redis_back, faults.roll_redis_back],
 }
 
 
 def test_every_fault_has_a_short_run():
-    assert {fault for group in GROUPS.values() for fault in group} == set(faults.FAULTS)
+    groups = [*ON_SOME_WORKERS.values(), ON_KAFKA, *ON_REDIS.values()]
+    assert {fault for group in groups for fault in group} == set(faults.FAULTS)
 
 
-@pytest.mark.parametrize("group", GROUPS)
-def test_counts_stay_exact(group, client, own_kafka, tmp_path):
-    with breakable_rig(tmp_path, [own_kafka], client=client) as rig:
-        rig.start()
-        for fault in GROUPS[group]:
-            fault(rig)
-            rig.wait_for_progress()
-        assert rig.audit_differences() == [], "beside live workers"
-        assert rig.errors() == []
-        assert rig.world.read(rig.world.topics.dead_letters) == []
+def assert_counts_stay_exact(rig, group):
+    rig.start()
+    for fault in group:
+        fault(rig)
+        rig.wait_for_every_worker()
+    assert rig.audit_differences() == [], "beside live workers"
+    assert rig.errors() == []
+    assert rig.world.read(rig.world.topics.dead_letters) == []
+
+
+def test_counts_stay_exact_when_kafka_fails(tmp_path):
+    kafka = local_kafka(tmp_path / "kafka")
+    with (
+        running([kafka], keep_data=False),
+        breakable_rig(tmp_path, kafka.address, clients=BOTH_CLIENTS) as rig,
+    ):
+        rig.broker = kafka
+        assert_counts_stay_exact(rig, ON_KAFKA)
+
+
+@pytest.mark.parametrize("group", ON_REDIS)
+def test_counts_stay_exact_when_redis_fails(group, kafka_address, tmp_path):
+    with breakable_rig(tmp_path, kafka_address, clients=BOTH_CLIENTS) as rig:
+        assert_counts_stay_exact(rig, ON_REDIS[group])
+
+
+@pytest.mark.parametrize("group", ON_SOME_WORKERS)
+def test_counts_stay_exact_when_workers_fail(group, client, kafka_address, tmp_path):
+    with breakable_rig(tmp_path, kafka_address, clients=[client]) as rig:
+        assert_counts_stay_exact(rig, ON_SOME_WORKERS[group])
 
 
 def test_three_brokers_lose_a_leader_under_workers_on_both_clients(tmp_path):
-    with kafka_cluster(tmp_path) as brokers, breakable_rig(tmp_path, brokers) as rig:
+    with (
+        kafka_cluster(tmp_path) as brokers,
+        breakable_rig(tmp_path, ",".join(b.address for b in brokers), clients=BOTH_CLIENTS) as rig,
+    ):
         rig.start()
-        rig.worker_env = {"ADBANDIT_KAFKA_CLIENT": "confluent-kafka"}
-        rig.take_worker().stop()
-        rig.add_worker()
-        said(rig.workers[-1], "Reading")
-        rig.wait_for_progress()
         topic = rig.world.topics.decisions
         partition = rig.world.kafka.describe([topic])[topic]["partitions"][0]
         assert len(partition["replica_nodes"]) == 3
@@ -67,10 +92,10 @@ def test_three_brokers_lose_a_leader_under_workers_on_both_clients(tmp_path):
         assert rig.errors() == []
 
 
-def test_redis_cluster_fails_over(client, own_kafka, tmp_path):
+def test_redis_cluster_fails_over(kafka_address, tmp_path):
     with (
         redis_cluster(tmp_path) as nodes,
-        closing(Rig(tmp_path, [own_kafka], nodes[0].url, client)) as rig,
+        closing(Rig(tmp_path, kafka_address, nodes[0].url, BOTH_CLIENTS)) as rig,
     ):
         rig.start()
         clients = [redis.Redis("127.0.0.1", node.port) for node in nodes]
@@ -86,6 +111,7 @@ def test_redis_cluster_fails_over(client, own_kafka, tmp_path):
         replica.send_signal(signal.SIGCONT)
         rig.redis_lost_writes = True
         eventually(lambda: clients[victim + 3].info()["role"], equals="master")
+        rig.wait_for_every_worker()
         assert rig.errors() == []
         assert rig.audit_differences() == []
         assert any("against the topics" in worker.log.read_text() for worker in rig.workers)

@@ -11,6 +11,8 @@ from tests.faults import faults
 from tests.faults.rig import breakable_rig
 from tests.support.servers import ROOT
 
+pytestmark = pytest.mark.long
+
 
 def break_worker(rig, folder, path, right, wrong):
     shutil.copytree(ROOT / "worker", folder / "broken" / "worker")
@@ -21,8 +23,8 @@ def break_worker(rig, folder, path, right, wrong):
 
 
 @pytest.fixture
-def rig(own_kafka, tmp_path):
-    with breakable_rig(tmp_path, [own_kafka]) as rig:
+def rig(kafka_address, tmp_path):
+    with breakable_rig(tmp_path, kafka_address) as rig:
         yield rig
 
 

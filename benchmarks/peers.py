@@ -97,7 +97,7 @@ def quix(bandit):
 
 if __name__ == "__main__":
     # As adbandit does, so that this setting explains no difference.
-    gc.set_threshold(100_000)
+    gc.set_threshold(200_000)
     {
         "copy": lambda: kafka_python(None),
         "plain-loop": lambda: kafka_python(InRedis()),

@@ -12,8 +12,10 @@ from tests.support.servers import ROOT
 # Each side is driven by its own benchmark code, since that knows how to set up its campaigns.
 _DRAIN = """
 import json, pathlib, sys, types
-from benchmarks.speed import SHAPES, Bench
+from benchmarks.speed import CONTENDERS, SHAPES, Bench
 folder, address, url, client, shape = sys.argv[1:]
+# Shorter runs take turns more often, and so share more of the machine's swings.
+CONTENDERS[client] //= 2
 servers = types.SimpleNamespace(address=address, url=url)
 print(json.dumps(Bench(pathlib.Path(folder), servers, servers, 1)._drain(client, SHAPES[shape])))
 """

@@ -10,7 +10,7 @@ def collect_by_the_clock(seconds: float = 30) -> None:
     # Batches are many short-lived objects in no cycles. At the default threshold, looking for
     # cycles among them takes a third of a worker's time.
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(200_000)
 
     # An idle worker may never reach that threshold, but each Kafka client that it closes leaves
     # a cycle with large buffers.

@@ -15,7 +15,7 @@ install: .venv/installed
 test: install .venv/installed-test ## The tests that need no program besides the demo's.
 	$(PYTEST) -m "not extra" $(ARGS)
 
-test-extra: test-tools ## The rest: other Redis versions, Chromium, promtool, Compose and the published UCB run.
+test-extra: test-tools ## The rest: other Redis versions, Chromium, promtool, Compose and the course file.
 	$(PYTEST) -m extra $(ARGS)
 
 test-tools: install .venv/installed-test

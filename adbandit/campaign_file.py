@@ -11,7 +11,7 @@ from adbandit.names import tidy
 from schemas.campaign import Campaign, Terms
 from schemas.errors import UserError, explain
 from schemas.values import Name
-from worker.control.campaigns import lost_campaign
+from worker.control.campaigns import lost_campaign, newer_of
 
 Finder = Callable[[str], Campaign | None]
 
@@ -70,9 +70,7 @@ def running_campaigns(
     """Those of the wanted campaigns that exist. Raises if any of them could not be applied."""
     running = {}
     for name, terms in wanted.items():
-        copies = filter(None, (stored.get(name), published.get(name)))
-        current = max(copies, key=lambda copy: copy.version, default=None)
-        if not current or current.deleted:
+        if not (current := newer_of(stored.get(name), published.get(name))):
             continue
         if name not in stored or stored[name].generation != current.generation:
             raise lost_campaign(name)

@@ -7,8 +7,6 @@ import typer
 
 from adbandit import terminal
 from adbandit.cli.options import AsJson, Plot, end_like_ctrl_c
-from producer.layout import Layout
-from producer.sheet import Sheet
 from schemas.campaign import POLICY_NAMES
 from schemas.errors import UserError
 
@@ -42,10 +40,7 @@ def simulate(
 
         plots.require_writable(plot)
     end_like_ctrl_c()
-    arms, player = load_player(file, batch, segments)
-    if file.suffix.lower() != ".toml":
-        for note in Layout(Sheet(file)).notes:
-            terminal.note(note, "yellow")
+    arms, player = load_player(file, batch, segments, lambda note: terminal.note(note, "yellow"))
     with terminal.progress_bar("Simulating") as on_progress:
         outcomes = compare(player, policies, [seed << 32 | n for n in range(runs)], on_progress)
 

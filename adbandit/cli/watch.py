@@ -51,12 +51,15 @@ def stats(
         if name is not None and name not in campaigns:
             raise no_such_campaign(name)
         wanted = list(campaigns.values()) if name is None else [campaigns[name]]
-        pairs = zip(wanted, read_states(redis, wanted), strict=True)
+        states = read_states(redis, wanted)
+        pairs = zip(wanted, states, strict=True)
         if since or until:
             return [daily_report(*pair, *days) for pair in pairs]
         reports = [campaign_report(*pair) for pair in pairs]
-        outcomes = read_states(redis, list(campaigns.values()), ["totals", "counts"])
-        crossed = crossed_campaigns(dict(zip(campaigns, outcomes, strict=True)))
+        if name is not None:
+            # The warning about crossed campaigns needs the others' outcomes too.
+            states = read_states(redis, list(campaigns.values()), ["totals", "counts"])
+        crossed = crossed_campaigns(dict(zip(campaigns, states, strict=True)))
         for report in reports:
             if warning := crossed.get(report["campaign"]):
                 report["warnings"].append(warning)

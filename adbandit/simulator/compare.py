@@ -38,7 +38,9 @@ def standard_error(values: Floats) -> float | None:
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
 
 
-def load_player(path: Path, batch: int | None, segmented: bool) -> tuple[list[str], Player]:
+def load_player(
+    path: Path, batch: int | None, segmented: bool, on_note: Callable[[str], None] = print
+) -> tuple[list[str], Player]:
     """The names of the ads, and what plays one run."""
     if path.suffix.lower() == ".toml":
         if batch:
@@ -47,6 +49,8 @@ def load_player(path: Path, batch: int | None, segmented: bool) -> tuple[list[st
         names = [arm.name for arm in scenario.arms]
         return names, partial(play_scenario, scenario, segmented=segmented)
     clicks = ClickFile(path)
+    for note in clicks.notes:
+        on_note(note)
     table = np.fromiter(clicks, np.dtype((bool, len(clicks.arms))), clicks.rows).astype(bool)
     return clicks.arms, partial(play_table, table, batch or 1)
 

@@ -77,9 +77,7 @@ class Campaigns:
 
     def newest(self, name: str) -> Campaign:
         """The definition from wherever it is newer."""
-        copies = (self.published().get(name), self._definitions.get(name))
-        campaign = max(filter(None, copies), key=lambda copy: copy.version, default=None)
-        if not campaign or campaign.deleted:
+        if not (campaign := newer_of(self.published().get(name), self._definitions.get(name))):
             raise no_such_campaign(name)
         return campaign
 
@@ -143,6 +141,12 @@ class Campaigns:
             record = (campaign.name.encode(), campaign.model_dump_json().encode(), None)
             publisher.send(settings.topics.campaigns, [record])
             publisher.flush()
+
+
+def newer_of(*copies: Campaign | None) -> Campaign | None:
+    """None if there is no copy, or the newest is a deletion."""
+    campaign = max(filter(None, copies), key=lambda copy: copy.version, default=None)
+    return campaign if campaign and not campaign.deleted else None
 
 
 def no_such_campaign(name: str) -> UserError:

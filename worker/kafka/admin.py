@@ -58,6 +58,10 @@ class Admin:
         if client := vars(self).pop("_client", None):
             client.close()
 
+    def cluster_id(self) -> str:
+        with classify_errors(self.settings):
+            return str(self._client.describe_cluster()["cluster_id"])
+
     def describe(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Kafka's metadata for those of the topics that exist."""
         with classify_errors(self.settings):

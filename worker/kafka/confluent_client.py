@@ -177,13 +177,14 @@ class ConfluentConsumer:
         self._consumer.pause([place for place in assigned if place.topic in topics])
         self._consumer.resume([place for place in assigned if place.topic not in topics])
 
-    def commit(self) -> None:
-        if self._next and self._next != self._committed:
+    def commit(self, topics: Collection[str]) -> None:
+        due = {place: offset for place, offset in self._next.items() if place[0] in topics}
+        if due and due != self._committed:
             # A synchronous commit has no timeout, and would hang while Kafka is away.
             with suppress(KafkaException):
-                offsets = [TopicPartition(*place, offset) for place, offset in self._next.items()]
+                offsets = [TopicPartition(*place, offset) for place, offset in due.items()]
                 self._consumer.commit(offsets=offsets, asynchronous=True)
-                self._committed = dict(self._next)
+                self._committed = due
 
     def close(self) -> None:
         with suppress(KafkaException):

@@ -121,13 +121,14 @@ class PythonConsumer:
         self._consumer.pause(*(place for place in assigned if place.topic in topics))
         self._consumer.resume(*(place for place in assigned if place.topic not in topics))
 
-    def commit(self) -> None:
+    def commit(self, topics: Collection[str]) -> None:
         if self._rebalances.since:
             return
         try:
             # A transaction ends with a marker that takes up an offset but is never polled. The
             # position is past it, so committing the position lets the lag reach zero.
-            positions = {p: self._consumer.position(p, 0) for p in self._consumer.assignment()}
+            places = [place for place in self._consumer.assignment() if place.topic in topics]
+            positions = {place: self._consumer.position(place, 0) for place in places}
             offsets = {p: offset_to_commit(n) for p, n in positions.items() if n}
             if offsets and offsets != self._rebalances.committed:
                 self._consumer.commit(offsets, timeout_ms=_COMMIT_TIMEOUT_MS)

@@ -29,7 +29,8 @@ def read_range(
 ) -> Generator[Record]:
     """Committed records from `starts` up to `ends`, in order within each partition.
 
-    With `first_only`, just the first such record of each partition.
+    With `first_only`, just the first such record of each partition. Records that expire before they
+    are read are passed over, so a caller that needs them all looks at the beginnings afterwards.
     """
     ranges = {p: (a, b) for p, a, b in zip(topic.places, starts, ends, strict=True) if a < b}
     if not ranges:
@@ -38,7 +39,7 @@ def read_range(
         KafkaConsumer,
         settings,
         enable_auto_commit=False,
-        auto_offset_reset="none",
+        auto_offset_reset="earliest",
         isolation_level="read_committed",
         max_poll_records=1 if first_only else _RECORDS_PER_POLL,
         max_partition_fetch_bytes=_FIRST_RECORD_FETCH_BYTES if first_only else _FETCH_BYTES,
@@ -52,7 +53,8 @@ def read_range(
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while ranges:
                 for place, messages in consumer.poll(_POLL_MS).items():
-                    wanted = [m for m in messages if m.offset < ranges[place][1]]
+                    start, end = ranges[place]
+                    wanted = [m for m in messages if start <= m.offset < end]
                     yield from as_records({place: wanted[:1] if first_only else wanted})
                     deadline = time.monotonic() + _PATIENCE_SECONDS
                     if first_only:

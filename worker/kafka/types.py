@@ -48,8 +48,8 @@ class Consumer(Protocol):
     def pause(self, topics: Collection[str]) -> None:
         """Read nothing from these topics, and resume the others."""
 
-    def commit(self) -> None:
-        """Commit all that was polled. It never raises: at worst, records are read again."""
+    def commit(self, topics: Collection[str]) -> None:
+        """Commit all that was polled of these. It never raises: at worst, it is read again."""
 
     def close(self) -> None:
         """Leave the group without committing."""

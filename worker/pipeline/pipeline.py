@@ -87,7 +87,7 @@ class Pipeline:
     def commit(self) -> None:
         """Redis has all that was polled. Once Kafka has all that was sent, offsets may move."""
         self._publisher.flush()
-        self.consumer.commit()
+        self.consumer.commit([self.layout.impressions.name, self.layout.feedback.name])
 
     def topics_held_by(self, wait: MustWaitError) -> list[str]:
         impressions, feedback = self.layout.impressions.name, self.layout.feedback.name

@@ -60,7 +60,8 @@ class Connection:
         return None
 
     @property
-    def is_cluster(self) -> bool:
+    def is_sharded(self) -> bool:
+        """If so, one script call can reach the keys of only one campaign."""
         return self._cluster is not None
 
     def close(self) -> None:

@@ -187,7 +187,7 @@ def _calls(redis: Connection, trip: Sequence[Transaction]) -> list[Call]:
             [key for each in some for key in each.handle.keys],
             [each.argument(packer) for each in some],
         )
-        for some in ([[each] for each in trip] if redis.is_cluster else [trip])
+        for some in ([[each] for each in trip] if redis.is_sharded else [trip])
     ]
 
 

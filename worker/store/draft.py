@@ -55,10 +55,7 @@ class Draft:
         tally = state.tally
         for measure, totals in tally.totals.items():
             self._write("HSET", _DRAFT[measure], [(arm, totals[arm]) for arm in tally.arms])
-        tables = {"timeline": tally.timeline, "days": tally.days}
-        self._write(
-            "HSET", _DRAFT["tables"], [(n, layout.pack_table(t)) for n, t in tables.items()]
-        )
+        self._write("HSET", _DRAFT["tables"], list(layout.pack_tables(tally).items()))
         ledger: dict[str, Argument] = {
             "segments": layout.pack_segments(tally.segments),
             "read_to": tally.read_to,

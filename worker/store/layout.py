@@ -13,6 +13,7 @@ from schemas.parsing import Kind
 from worker.core.model import Decision, Show, new_decision, new_show
 from worker.core.rules import Early
 from worker.core.table import COLUMNS, DIMENSIONS, Table
+from worker.core.tally import Tally
 
 TIME_BYTES = 6
 
@@ -103,6 +104,11 @@ def unpack_early(members_and_scores: Sequence[bytes]) -> Early:
 def unpack_cells(fields_and_amounts: Sequence[bytes]) -> Table:
     cells = np.frombuffer(b"".join(fields_and_amounts[::2]), "<u4")
     return Table.from_cells(cells, list(map(int, fields_and_amounts[1::2])))
+
+
+def pack_tables(tally: Tally) -> dict[str, bytes]:
+    """The whole of the tables hash, for a tally that is folded."""
+    return {"timeline": pack_table(tally.timeline), "days": pack_table(tally.days)}
 
 
 def pack_table(table: Table) -> bytes:

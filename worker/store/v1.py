@@ -71,10 +71,7 @@ def _converted(
     hashes: dict[str, dict[Argument, Argument]] = {
         "campaign": {f: value for f, value in campaign.items() if not f.startswith(b"arm:")},
         "ledger": {_ledger_field(field.decode()): value for field, value in ledger.items()},
-        "tables": {
-            "timeline": layout.pack_table(tally.timeline),
-            "days": layout.pack_table(tally.days),
-        },
+        "tables": dict(layout.pack_tables(tally).items()),
     }
     return [
         argument

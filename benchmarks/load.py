@@ -5,11 +5,15 @@ import random
 import threading
 import time
 import uuid
+from contextlib import closing
 from typing import NamedTuple
 
+import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from schemas.campaign import Campaign
+from tests.support.aged import HOLDOUT, aged_tally, write_history
+from tests.support.waiting import eventually
 from worker.store.presence import redis_now
 
 CLICK_SHARE = 0.05
@@ -19,6 +23,12 @@ class Shape(NamedTuple):
     campaigns: int = 1
     ads: int = 10
     eligible: bool = False
+    aged: bool = False
+    """With segments, a holdout and 30 days of history."""
+    segments: int = 64
+    paused: int = 0
+    """How many of the ads."""
+    prefix: str = "c"
 
     @property
     def arms(self):
@@ -28,23 +38,30 @@ class Shape(NamedTuple):
         """All at once: one by one, a thousand campaigns would take most of the run."""
         layout, now = world.layout(), redis_now(world.store)
         starts = world.kafka.ends(layout.decisions, layout.feedback)
-        for number in range(self.campaigns):
-            campaign = Campaign(
-                name=f"c-{number}", arms=self.arms, generation=now, starts=starts, **terms
-            )
+        names = [f"{self.prefix}-{number}" for number in range(self.campaigns)]
+        terms |= {"arms": self.arms, "paused": self.arms[: self.paused]}
+        terms |= {"holdout": HOLDOUT} if self.aged else {}
+        for name in names:
+            campaign = Campaign(name=name, generation=now, starts=starts, **terms)
             world.definitions.save(campaign, None, from_nothing=True)
             world.producer.send(
                 layout.campaigns.name, campaign.model_dump_json().encode(), campaign.name.encode()
             )
         world.producer.flush()
-        assert len(world.campaigns().published()) == self.campaigns
+        assert set(names) <= set(world.campaigns().published())
+        if self.aged:
+            write_history(world.store, names, aged_tally(self.arms, now // 1000, self.segments))
 
     def impression(self):
         id_, more = str(uuid.UUID(int=random.getrandbits(128))), ""
         if self.eligible:
-            more = f',"eligible_arms":{json.dumps(random.sample(self.arms, random.randint(2, 8)))}'
-        campaign = random.randrange(self.campaigns)
-        return id_, f'{{"impression_id":"{id_}","campaign":"c-{campaign}"{more}}}'
+            active = range(self.paused, self.ads)
+            eligible = [f"ad-{n}" for n in random.sample(active, random.randint(2, 8))]
+            more = f',"eligible_arms":{json.dumps(eligible)}'
+        if self.aged:
+            more += f',"segment":"s-{random.randrange(self.segments)}"'
+        campaign = f"{self.prefix}-{random.randrange(self.campaigns)}"
+        return id_, f'{{"impression_id":"{id_}","campaign":"{campaign}"{more}}}'
 
 
 def _options(world):
@@ -97,7 +114,7 @@ class Audience(threading.Thread):
                 if self._sent_at is not None and (
                     at := self._sent_at.pop(message.key().decode(), None)
                 ):
-                    self.latencies.append(time.monotonic() - at)
+                    self.latencies.append((at, time.monotonic() - at))
                 if random.random() < share:
                     decision = json.loads(message.value())
                     click = {key: decision.get(key) for key in ("impression_id", "campaign", "arm")}
@@ -108,3 +125,34 @@ class Audience(threading.Thread):
     def close(self):
         self._done.set()
         self.join()
+
+
+def time_decisions(world, shape, rate, seconds, beside=None):
+    """Per impression, the second of the run in which it was sent, and its latency in milliseconds.
+
+    The run starts as soon as every partition is answered. The shape `beside` gets as many
+    impressions, which are not timed.
+    """
+    producer, topic, sent_at, sent = open_producer(world, 0.2), world.topics.impressions, {}, 0
+    with closing(Audience(world, sent_at)) as audience:
+        for partition in range(world.settings.partitions):
+            key, value = shape._replace(campaigns=1).impression()
+            sent_at[key] = time.monotonic()
+            producer.produce(topic, value, partition=partition)
+        producer.flush()
+        eventually(lambda: not sent_at)
+        began = time.monotonic()
+        while (elapsed := time.monotonic() - began) < seconds:
+            while sent < elapsed * rate:
+                key, value = shape.impression()
+                sent_at[key] = time.monotonic()
+                producer.produce(topic, value)
+                if beside:
+                    producer.produce(topic, beside.impression()[1])
+                sent += 1
+            producer.poll(0)
+            time.sleep(0.002)
+        producer.flush()
+        eventually(lambda: not sent_at, 120)
+    at, latencies = np.array([each for each in audience.latencies if each[0] >= began]).T
+    return at - began, 1000 * latencies

@@ -79,6 +79,24 @@ def kafka_python(bandit):
                     producer.send(DECISIONS, json.dumps(decision).encode(), message.key)
 
 
+def confluent_copy():
+    """The limit for anything built on confluent-kafka, with adbandit's client options."""
+    from confluent_kafka import Consumer, Producer
+
+    shared = {"bootstrap.servers": SERVERS, "socket.nagle.disable": True}
+    reading = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 250}
+    consumer = Consumer(shared | reading | {"group.id": NAMESPACE, "auto.offset.reset": "earliest"})
+    writing = {"enable.idempotence": True, "linger.ms": 1, "partitioner": "murmur2_random"}
+    producer = Producer(shared | writing | {"queue.buffering.max.messages": 0})
+    consumer.subscribe([IMPRESSIONS])
+    while True:
+        first = consumer.poll(0.25)
+        for message in [first, *consumer.consume(8000, 0)] if first else ():
+            value = message.value()
+            producer.produce(DECISIONS, value, message.key() or value[ID_BYTES])
+        producer.poll(0)
+
+
 def quix(bandit):
     from quixstreams import Application
 
@@ -100,6 +118,7 @@ if __name__ == "__main__":
     gc.set_threshold(200_000)
     {
         "copy": lambda: kafka_python(None),
+        "confluent-copy": confluent_copy,
         "plain-loop": lambda: kafka_python(InRedis()),
         "quix-redis": lambda: quix(InRedis()),
         "quix-river": lambda: quix(InRiver()),

@@ -19,17 +19,18 @@ import psutil
 import redis
 
 from adbandit.services.local import LocalKafka, LocalRedis, running
-from benchmarks import in_process
-from benchmarks.load import Audience, Shape, open_producer, pour
+from benchmarks import costs, in_process
+from benchmarks.load import Audience, Shape, pour, time_decisions
 from benchmarks.versus import compare_with
+from schemas.limits import MAX_ARMS
 from tests.store.bench import Bench as StoreBench
 from tests.support.ports import free_port
 from tests.support.servers import ROOT
-from tests.support.waiting import eventually
 from tests.support.world import World
 from worker.store.scripts import script
 
 CLIENTS = ("kafka-python", "confluent-kafka")
+COPY_LOOPS = {"kafka-python": "copy", "confluent-kafka": "confluent-copy"}
 # With the impressions that keep each busy for a few seconds.
 CONTENDERS = {
     "plain-loop": 25_000,
@@ -44,19 +45,28 @@ RATIOS = [
     ("kafka-python", "quix-redis", 3.5),
     ("kafka-python", "copy", 0.7),
     ("confluent-kafka", "quix-redis", 15),
-    ("confluent-kafka", "quix-river", 2),
+    ("confluent-kafka", "quix-river", 4),
 ]
 SHAPES = {
     "plain": Shape(),
     "1,000 campaigns": Shape(campaigns=1000),
     "1,000 ads": Shape(ads=1000),
     "eligible_arms": Shape(eligible=True),
+    "aged": Shape(aged=True),
+    "1,000 aged campaigns": Shape(campaigns=1000, aged=True),
 }
+MANY_CAMPAIGNS_TARGET = 0.7
+# Of p50 and p99, as multiples of the copy loop's.
+LATENCY_TARGETS = (1.5, 2)
+# In seconds since a new worker's first answer. By the second span, it is folding as well.
+LATENCY_SPANS = {"first seconds": (0, 5), "steady": (25, 40)}
+# A copy loop has nothing to warm up or to fold.
+COPY_SPANS = {"first seconds": (0, 5), "steady": (5, 15)}
 
 
 class Bench:
-    def __init__(self, folder, kafka, store, rounds):
-        self._folder, self._rounds = folder, rounds
+    def __init__(self, folder, kafka, store, rounds, clients=CLIENTS):
+        self._folder, self._rounds, self._clients = folder, rounds, clients
         self._servers = {"kafka_bootstrap_servers": kafka.address, "redis_url": store.url}
 
     @contextlib.contextmanager
@@ -104,7 +114,8 @@ class Bench:
         return {key: np.median([each[key] for each in rounds], axis=0) for key in runs}
 
     def throughput(self):
-        rates = self._alternate({name: (name, Shape()) for name in CONTENDERS})
+        """Of one aged campaign."""
+        rates = self._alternate({name: (name, SHAPES["aged"]) for name in CONTENDERS})
         for name, (rate, _) in rates.items():
             print(f"{'adbandit on ' * (name in CLIENTS)}{name}: {rate:,.0f}/s")
         for ours, theirs, target in RATIOS:
@@ -113,48 +124,74 @@ class Bench:
             )
 
     def shapes(self):
-        for client in CLIENTS:
+        for client in self._clients:
             results = self._alternate({label: (client, shape) for label, shape in SHAPES.items()})
             for label, (rate, redis_us) in results.items():
                 share = rate / results["plain"][0]
                 print(
                     f"{client}, {label}: {rate:,.0f}/s, {share:.0%}, Redis {redis_us:.1f} µs each"
                 )
+            share = results["1,000 aged campaigns"][0] / results["aged"][0]
+            print(
+                f"{client}, 1,000 aged campaigns over one: {share:.0%} "
+                f"(target {MANY_CAMPAIGNS_TARGET:.0%})"
+            )
 
-    def _latency(self, name, with_idle, rate=3000, warm_up=40, seconds=20):
-        """p50 and p99, in milliseconds."""
-        shape = Shape(campaigns=200)
-        with self._world(name, shape) as world:
-            child = self._start(world, name)
-            producer, sent_at, sent = open_producer(world, 0.2), {}, 0
-            with closing(Audience(world, sent_at)) as audience:
-                began = time.monotonic()
-                while (elapsed := time.monotonic() - began) < warm_up + seconds:
-                    while sent < elapsed * rate:
-                        key, value = shape.impression()
-                        if elapsed > warm_up:
-                            sent_at[key] = time.monotonic()
-                        producer.produce(world.topics.impressions, value)
-                        sent += 1
-                    producer.poll(0)
-                    time.sleep(0.002)
-                producer.flush()
-                eventually(lambda: not sent_at)
-            if with_idle:
-                time.sleep(35)
-                idle = psutil.Process(child.process.pid).cpu_percent(20)
-                print(f"{name}: idle at {idle:.1f}% of a core")
-            return 1000 * np.percentile(audience.latencies, [50, 99])
+    def _latency(self, name, rate=3000):
+        """For each span, p50 and p99 in milliseconds."""
+        shape, is_ours = Shape(campaigns=200, aged=True), name in CLIENTS
+        spans = (LATENCY_SPANS if is_ours else COPY_SPANS).values()
+        with self._world(name, shape if is_ours else Shape()) as world:
+            self._start(world, name)
+            at, latencies = time_decisions(world, shape, rate, max(end for _, end in spans))
+        return [np.percentile(latencies[(a <= at) & (at < b)], [50, 99]) for a, b in spans]
 
     def latency(self):
-        results = {name: [] for name in (*CLIENTS, "copy")}
-        for round_ in range(self._rounds):
-            for name, rounds in results.items():
-                rounds.append(self._latency(name, with_idle=name in CLIENTS and not round_))
-        for name, rounds in results.items():
-            p50, p99 = np.median(rounds, axis=0)
-            each = ", ".join(f"{a:.1f}/{b:.0f}" for a, b in rounds)
-            print(f"{name}: p50 {p50:.1f} ms, p99 {p99:.1f} ms (rounds: {each})")
+        """At 3,000 impressions a second over 200 aged campaigns."""
+        for client in self._clients:
+            pair = client, COPY_LOOPS[client]
+            rounds = np.array([list(map(self._latency, pair)) for _ in range(self._rounds)])
+            for span, (ours, copy) in zip(LATENCY_SPANS, rounds.transpose(2, 1, 3, 0), strict=True):
+                for label, a, b, target in zip(
+                    ("p50", "p99"), ours, copy, LATENCY_TARGETS, strict=True
+                ):
+                    each = ", ".join(f"{x:.1f}/{y:.1f}" for x, y in zip(a, b, strict=True))
+                    print(
+                        f"{client}, {span}, {label}: {np.median(a):.1f} ms, copy loop "
+                        f"{np.median(b):.1f} ms, ratio {np.median(a / b):.2f} (target {target}; "
+                        f"rounds: {each})"
+                    )
+
+    def idle(self):
+        """With 200 aged campaigns, once their last traffic is fitted and folded."""
+        shape = Shape(campaigns=200, aged=True)
+        for client in self._clients:
+            with self._world(client, shape) as world:
+                worker = psutil.Process(world.start_worker().process.pid)
+                time_decisions(world, shape, 1000, 2)
+                time.sleep(50)
+                print(f"{client}: idle at {worker.cpu_percent(15):.1f}% of a core")
+
+    def paused(self, rate=1500, seconds=10):
+        """One campaign's latency, beside another with ten active ads and many paused ones."""
+        for paused in (0, MAX_ARMS - 10):
+            # So many ads leave room for only two segments.
+            other = Shape(
+                ads=paused + 10, paused=paused, eligible=True, aged=True, segments=2, prefix="other"
+            )
+            with self._world(CLIENTS[1], Shape()) as world:
+                other.create(world)
+                worker = psutil.Process(world.start_worker().process.pid)
+                _, latencies = time_decisions(world, Shape(), rate, seconds, beside=other)
+                p50, p99 = np.percentile(latencies, [50, 99])
+                print(
+                    f"beside {paused:,} paused ads: p50 {p50:.1f} ms, p99 {p99:.1f} ms, "
+                    f"worker {worker.memory_info().rss >> 20} MB"
+                )
+
+    def costs(self):
+        with self._world(CLIENTS[0], Shape()) as world:
+            costs.report(world.store)
 
     python = staticmethod(in_process.report)
 
@@ -205,13 +242,13 @@ class Bench:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", default=["throughput", "shapes", "latency", "memory", "python"]
-    )
+    parts = ["throughput", "shapes", "latency", "idle", "paused", "costs", "memory", "python"]
+    parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")
-    parser.add_argument("--client", choices=CLIENTS, help="with --versus, only this one")
+    parser.add_argument("--client", choices=CLIENTS, help="where both would run, only this one")
     options = parser.parse_args()
+    clients = [options.client] if options.client else CLIENTS
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory(prefix="adbandit-bench-") as scratch:
         folder = Path(scratch)
@@ -222,11 +259,11 @@ def main():
         kafka.java_options = []
         with running([kafka, store], keep_data=False):
             if options.versus:
-                cases = product([options.client] if options.client else CLIENTS, SHAPES)
+                cases = product(clients, SHAPES)
                 servers = kafka.address, store.url
                 compare_with(options.versus, folder, servers, cases, options.rounds)
                 return
-            bench = Bench(folder, kafka, store, options.rounds)
+            bench = Bench(folder, kafka, store, options.rounds, clients)
             for part in options.parts:
                 print(f"\n## {part}")
                 getattr(bench, part)()

@@ -19,6 +19,7 @@ CONTENDERS[client] //= 2
 servers = types.SimpleNamespace(address=address, url=url)
 print(json.dumps(Bench(pathlib.Path(folder), servers, servers, 1)._drain(client, SHAPES[shape])))
 """
+_SHAPES = "from benchmarks.speed import SHAPES; print(*SHAPES, sep='\\n')"
 
 
 def compare_with(commit, folder, servers, cases, rounds):
@@ -27,12 +28,18 @@ def compare_with(commit, folder, servers, cases, rounds):
     archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", other], input=archive, check=True)
 
-    def drain(checkout, case):
-        command = [sys.executable, "-c", _DRAIN, folder, *servers, *case]
+    def run(checkout, *program):
         env = os.environ | {"PYTHONPATH": str(checkout)}
-        return json.loads(subprocess.check_output(command, cwd=checkout, env=env))
+        return subprocess.check_output([sys.executable, "-c", *program], cwd=checkout, env=env)
 
+    def drain(checkout, case):
+        return json.loads(run(checkout, _DRAIN, folder, *servers, *case))
+
+    their_shapes = run(other, _SHAPES).decode().splitlines()
     for case in cases:
+        if case[1] not in their_shapes:
+            print(f"{', '.join(case)}: {commit} has no such shape")
+            continue
         results = {ROOT: [], other: []}
         for round_ in range(rounds):
             for checkout in list(results)[:: -1 if round_ % 2 else 1]:

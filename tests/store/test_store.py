@@ -1,3 +1,4 @@
+import socket
 import struct
 import uuid
 import zlib
@@ -7,6 +8,7 @@ import redis
 
 from schemas.errors import UserError
 from tests.store.bench import Bench
+from tests.support.waiting import eventually
 from worker.core.model import Decision, Show
 from worker.core.table import Table
 from worker.store import layout
@@ -30,6 +32,7 @@ def bench(connection):
 def direct(server):
     client = redis.Redis("127.0.0.1", server.port)
     yield client
+    client.execute_command("ACL SETUSER default +info")
     client.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
 
 
@@ -222,11 +225,21 @@ def test_an_outdated_definition_writes_nothing(bench, connection):
     assert bench.state().remembered == 0
 
 
-def test_a_restart_fences_the_campaign(bench, server, direct):
-    direct.save()
+@pytest.mark.parametrize("info", ["+info", "-info"])
+def test_a_restart_fences_the_campaign_and_a_backup_does_not(connection, server, direct, info):
+    assert not connection.is_sharded
+    direct.execute_command("ACL SETUSER default", info)
+    bench = Bench(connection)
+    # This is what `redis-cli --rdb` sends. It gives the server a new replication id.
+    direct.config_set("repl-diskless-sync-delay", 0)
+    with socket.create_connection(("127.0.0.1", server.port)) as link:
+        link.sendall(b"SYNC\r\n")
+        eventually(lambda: b"$" in link.recv(1 << 20))
+    assert bench.decide(bench.impression("a"))[0].show.arm == 0
     server.stop()
     server.start()
-    assert bench.decide(bench.impression("a")) == "fenced"
+    direct.execute_command("ACL SETUSER default", info)
+    assert bench.decide(bench.impression("b"), handle=bench.another_worker()) == "fenced"
 
 
 def test_keys_restored_from_an_older_copy_fence_the_campaign(bench, direct):

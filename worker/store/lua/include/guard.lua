@@ -1,8 +1,16 @@
--- New after each restart and failover, which are the times when Redis can lose writes.
+-- The 40 characters after this label in a section of INFO, or nil where scripts may not call INFO.
+local function id_in_info(section, label)
+  local info = redis.pcall('INFO', section)
+  if type(info) ~= 'string' then return nil end
+  local _, label_end = string.find(info, label, 1, true)
+  return label_end and string.sub(info, label_end + 1, label_end + 40)
+end
+
+-- Differs from one Redis process to the next, and so after each restart and failover, which are the
+-- times when Redis can lose writes. Redis Enterprise forbids INFO in scripts. There the address of
+-- the Lua interpreter's `redis` table serves, which the system picks at random for each process.
 local function server_id()
-  local info = redis.call('INFO', 'replication')
-  local _, label_end = string.find(info, 'master_replid:', 1, true)
-  return string.sub(info, label_end + 1, label_end + 40)
+  return id_in_info('server', 'run_id:') or tostring(redis)
 end
 
 -- 'changed' or 'fenced'; or else nil, and the time of the campaign's last write.

@@ -54,7 +54,7 @@ def _fit(redis, campaign, tally):
 
 
 def _fold(redis, campaign, _tally):
-    compact(redis, campaign, read_states(redis, [campaign])[0])
+    compact(redis, campaign)
 
 
 def report(redis, repeats=10):

@@ -93,7 +93,7 @@ class Bench:
             pass
 
     def fold(self, state=None):
-        compact(self.redis, self.campaign, state or self.state())
+        compact(self.redis, self.campaign, state)
 
     def state(self):
         return read_states(self.redis, [self.campaign])[0]

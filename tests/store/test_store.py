@@ -1,7 +1,5 @@
 import socket
-import struct
 import uuid
-import zlib
 
 import pytest
 import redis
@@ -10,7 +8,6 @@ from schemas.errors import UserError
 from tests.store.bench import Bench
 from tests.support.waiting import eventually
 from worker.core.model import Decision, Show
-from worker.core.table import Table
 from worker.store import layout
 from worker.store.connection import Call, RedisFullError
 from worker.store.counting import transact
@@ -286,11 +283,6 @@ def test_the_stored_form_of_a_decision_is_fixed():
     )
     assert layout.pack_decisions([decision]) == [packed]
     assert layout.unpack_decision(packed) == decision
-
-
-def test_a_table_from_before_a_column_was_added_reads_it_as_zero():
-    packed = zlib.compress(b"shown,arm\n" + struct.pack("<2q", 10, 3))
-    assert layout.unpack_table(packed).rows() == Table.of(1, arm=3, shown=10).rows()
 
 
 def test_a_failure_while_redis_works_leaves_no_reply_for_the_next_command(bench):

@@ -1,5 +1,6 @@
 """Keeping each campaign small: old decisions are forgotten, and recent counts are folded."""
 
+import random
 import threading
 import time
 from collections.abc import Sequence
@@ -8,11 +9,11 @@ from schemas.campaign import Campaign, Offsets
 from worker.core.model import Watermarks
 from worker.store.connection import Connection
 from worker.store.decisions import forget_some
-from worker.store.states import compact, read_states
+from worker.store.states import compact
 
 # The work goes in slices with pauses, so that no batch waits long for Redis or the interpreter.
 _CAMPAIGNS_PER_SLICE, _PAUSE_SECONDS = 10, 0.002
-# A campaign is folded this often, or sooner once it has this many recent counts.
+# A campaign is folded about this often, or sooner once it has this many recent counts.
 _FOLD_SECONDS, _MOST_UNFOLDED = 30, 2000
 
 
@@ -20,12 +21,14 @@ class Upkeep:
     def __init__(self, redis: Connection, closed: threading.Event) -> None:
         self._redis = redis
         self._closed = closed
-        self._folded_at: dict[str, float] = {}
+        self._fold_at: dict[str, float] = {}
 
     def run(
         self, campaigns: Sequence[Campaign], checkpoint: Offsets, read_to: Watermarks, fold: bool
     ) -> list[Campaign]:
-        """Returns the campaigns that are fenced, and so need a repair."""
+        """Takes all campaigns. Returns those that are fenced, and so need a repair."""
+        for deleted in self._fold_at.keys() - {campaign.name for campaign in campaigns}:
+            del self._fold_at[deleted]
         left, fenced = list(campaigns), []
         while left and not self._closed.wait(_PAUSE_SECONDS if len(left) > 1 else 0):
             some, left = left[:_CAMPAIGNS_PER_SLICE], left[_CAMPAIGNS_PER_SLICE:]
@@ -41,7 +44,9 @@ class Upkeep:
 
     def _fold_if_due(self, campaign: Campaign, unfolded: int) -> None:
         now = time.monotonic()
-        waited = now - self._folded_at.setdefault(campaign.name, now)
-        if unfolded >= _MOST_UNFOLDED or waited >= _FOLD_SECONDS:
-            self._folded_at[campaign.name] = now
-            compact(self._redis, campaign, read_states(self._redis, [campaign])[0])
+        # The jitter keeps campaigns that began together from all being folded together.
+        later = now + _FOLD_SECONDS * random.uniform(0.5, 1.5)
+        if unfolded >= _MOST_UNFOLDED or now >= self._fold_at.setdefault(campaign.name, later):
+            self._fold_at[campaign.name] = later
+            compact(self._redis, campaign)
+            self._closed.wait(_PAUSE_SECONDS)

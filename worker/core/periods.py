@@ -4,13 +4,19 @@ A period is 2^k seconds long and starts at a multiple of its length. Periods the
 folding often, seldom or in any order gives the same rows. A year takes about 140 periods.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
-from worker.core.table import DIMENSIONS, Ints, Table
+from schemas.limits import DAYS_KEPT
+from worker.core.table import DIMENSIONS, Ints, Mask, Table
 
 DAY_SECONDS = 86_400
 # Two periods merge once the merged one would have ended this many of its own lengths ago.
 _PERIODS_PER_DOUBLING = 6
+# A smaller table is sorted whole in less time than it takes to find the periods that change.
+_FEWEST_ROWS_TO_SPLIT = 4000
 
 
 def period_lengths(seconds: Ints, now: int) -> Ints:
@@ -22,14 +28,61 @@ def period_lengths(seconds: Ints, now: int) -> Ints:
     return np.asarray(np.where(too_young, np.maximum(length >> 1, 1), length), np.int64)
 
 
+def period_starts(seconds: Ints, now: int) -> Ints:
+    return seconds & -period_lengths(seconds, now)
+
+
+def day_starts(seconds: Ints) -> Ints:
+    return seconds // DAY_SECONDS * DAY_SECONDS
+
+
 def by_period(table: Table, now: int) -> Table:
     """Merge rows into the periods that they belong to at `now`."""
-    seconds = table["second"]
-    return table.replace(second=seconds & -period_lengths(seconds, now)).summed()
+    return table.replace(second=period_starts(table["second"], now)).summed()
 
 
-def by_day(table: Table) -> Table:
-    """Merge rows of one second each, or of whole days, into UTC days per arm."""
-    days = table["second"] // DAY_SECONDS * DAY_SECONDS
+def by_day(table: Table, now: int) -> Table:
+    """Merge rows of one second each, or of whole days, into the UTC days per arm that are kept."""
     dropped = {name: 0 for name in DIMENSIONS if name not in ("second", "arm")}
-    return table.replace(second=days, **dropped).summed()
+    days = table.replace(second=day_starts(table["second"]), **dropped).summed()
+    return days.where(_is_kept(days["second"], now))
+
+
+def changing_periods(starts: Ints, recent: Table, now: int) -> list[int]:
+    """Of the periods with these starts, those that merge by `now` or gain one of the rows."""
+    merged = period_starts(starts, now)
+    growing = np.concatenate([merged[merged != starts], period_starts(recent["second"], now)])
+    return list(starts[np.isin(merged, growing, kind="sort")].tolist())
+
+
+def changing_days(starts: Ints, recent: Table, now: int) -> list[int]:
+    """Of the days with these starts, those that are too old by `now` or gain one of the rows."""
+    growing = np.isin(starts, day_starts(recent["second"]), kind="sort")
+    return list(starts[growing | ~_is_kept(starts, now)].tolist())
+
+
+def _is_kept(days: Ints, now: int) -> Mask:
+    return days > now - DAYS_KEPT * DAY_SECONDS
+
+
+class Folding(NamedTuple):
+    """How one of a tally's tables takes in recent rows."""
+
+    merge: Callable[[Table, int], Table]
+    changing: Callable[[Ints, Table, int], list[int]]
+
+    def fold(self, table: Table, recent: Table, now: int) -> Table:
+        """`table` is the result of an earlier fold."""
+        if len(table) < _FEWEST_ROWS_TO_SPLIT:
+            return self.merge(Table.joined(table, recent), now)
+        periods = table.split()
+        changing = self.changing(np.fromiter(periods, np.int64), recent, now)
+        periods |= self.merge(Table.joined(*map(periods.pop, changing), recent), now).split()
+        return Table.joined(Table.of(), *(periods[start] for start in sorted(periods)))
+
+
+FOLDINGS = {
+    "timeline": Folding(by_period, changing_periods),
+    "days": Folding(by_day, changing_days),
+}
+"""By the name of the table in a tally."""

@@ -56,6 +56,20 @@ class Table:
     def where(self, mask: Mask) -> Self:
         return type(self)(self.columns.compress(mask, axis=1))
 
+    def periods(self) -> tuple[Ints, Ints]:
+        """Of a table that is oldest first: each `second` that it has, and how many rows have it."""
+        seconds = self["second"]
+        is_first = np.ones(len(self) + 1, bool)
+        np.not_equal(seconds[1:], seconds[:-1], out=is_first[1:-1])
+        [edges] = is_first.nonzero()
+        return seconds[edges[:-1]], edges[1:] - edges[:-1]
+
+    def split(self) -> dict[int, Self]:
+        """Of a table that is oldest first: the rows of each `second`, without copying them."""
+        starts, sizes = self.periods()
+        spans = zip(starts.tolist(), sizes.tolist(), sizes.cumsum().tolist(), strict=True)
+        return {start: type(self)(self.columns[:, end - size : end]) for start, size, end in spans}
+
     def replace(self, **columns: ArrayLike) -> Self:
         replaced = self.columns.copy()
         for name, values in columns.items():

@@ -7,9 +7,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from schemas.limits import DAYS_KEPT
 from worker.core.model import Show
-from worker.core.periods import DAY_SECONDS, by_day, by_period
+from worker.core.periods import FOLDINGS
 from worker.core.table import MEASURES, Floats, Ints, Table
 
 CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
@@ -23,8 +22,11 @@ DELAY_EDGES: Floats = np.array([0.0, *(m * 2.0**e for e in range(23) for m in (1
 DELAY_BINS = len(DELAY_EDGES) - 1
 _BIN_ENDS_MS = [int(1000 * edge) for edge in DELAY_EDGES[1:]]
 
-Part = Literal["totals", "counts", "timeline", "days"]
-"""A reader names the parts of a tally that it needs, and the store fetches no others."""
+Part = Literal["totals", "counts", "recent", "timeline", "days"]
+"""A reader names the parts of a tally that it needs, and the store fetches no others.
+
+The timeline and the days are not whole without the recent rows, so each brings those along.
+"""
 
 _MEASURE_INDEX = {name: index for index, name in enumerate(MEASURES)}
 
@@ -85,10 +87,9 @@ class Tally:
                 totals[self.arms[arm]] += int(sums[arm])
 
     def fold(self, second: int) -> None:
-        recent, self.recent, self.folded_at = self.recent, [], second
-        self.timeline = by_period(Table.joined(self.timeline, *recent), second)
-        days = by_day(Table.joined(self.days, *recent))
-        self.days = days.where(days["second"] > second - DAYS_KEPT * DAY_SECONDS)
+        recent, self.recent, self.folded_at = Table.joined(Table.of(), *self.recent), [], second
+        self.timeline = FOLDINGS["timeline"].fold(self.timeline, recent, second)
+        self.days = FOLDINGS["days"].fold(self.days, recent, second)
 
     def as_of(self, second: int) -> Self:
         """A folded view, which leaves this tally as it is."""

@@ -2,15 +2,17 @@
 
 import json
 import struct
-import zlib
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
 from schemas.campaign import POLICY_NAMES
 from schemas.parsing import Kind
 from worker.core.model import Decision, Show, new_decision, new_show
+from worker.core.periods import FOLDINGS
 from worker.core.rules import Early
 from worker.core.table import COLUMNS, DIMENSIONS, Table
 from worker.core.tally import Tally
@@ -106,25 +108,73 @@ def unpack_cells(fields_and_amounts: Sequence[bytes]) -> Table:
     return Table.from_cells(cells, list(map(int, fields_and_amounts[1::2])))
 
 
+def period_field(table: str, start: int) -> str:
+    """In the tables hash. The field with the table's bare name lists the starts."""
+    return f"{table}:{start}"
+
+
 def pack_tables(tally: Tally) -> dict[str, bytes]:
     """The whole of the tables hash, for a tally that is folded."""
-    return {"timeline": pack_table(tally.timeline), "days": pack_table(tally.days)}
+    return {
+        field: value
+        for name in FOLDINGS
+        for field, value in pack_table(name, getattr(tally, name)).items()
+    }
 
 
-def pack_table(table: Table) -> bytes:
-    """The names of the columns go first, so that adding one needs no migration."""
-    return zlib.compress(
-        b"%s\n%s" % (",".join(COLUMNS).encode(), table.columns.astype("<i8").tobytes()), 1
-    )
+def pack_table(name: str, table: Table, other_starts: Iterable[int] = ()) -> dict[str, bytes]:
+    """The fields for these periods, and the list of starts, which has the others too."""
+    periods = table.split()
+    fields = {period_field(name, start): _pack_period(rows) for start, rows in periods.items()}
+    starts = sorted({*periods, *other_starts})
+    return fields | {name: json.dumps(starts, separators=(",", ":")).encode()}
 
 
-def unpack_table(packed: bytes) -> Table:
-    if not packed:
+def _pack_period(rows: Table) -> bytes:
+    """A line of column names and types goes first, so that adding a column needs no migration."""
+    lowest, highest = rows.columns.min(axis=1).tolist(), rows.columns.max(axis=1).tolist()
+    heading = ",".join(
+        f"{name}:{_narrowest_type(low, high)}"
+        for name, low, high in zip(COLUMNS, lowest, highest, strict=True)
+        if name != "second" and (low or high)
+    ).encode()
+    records = np.empty(len(rows), _record_type(heading))
+    for name in records.dtype.names or ():
+        records[name] = rows[name]
+    return heading + b"\n" + records.tobytes()
+
+
+def _narrowest_type(low: int, high: int) -> str:
+    if low < 0 or high >> 32:
+        return "i8"
+    return "u4" if high >> 16 else "u2" if high >> 8 else "u1"
+
+
+@lru_cache(maxsize=1024)
+def _record_type(heading: bytes) -> np.dtype[np.void]:
+    columns = (column.split(":") for column in heading.decode().split(","))
+    return np.dtype([(name, f"<{kind}") for name, kind in columns])
+
+
+def unpack_starts(packed: bytes) -> list[int]:
+    return list(json.loads(packed or b"[]"))
+
+
+def unpack_table(starts: Sequence[int], periods: Sequence[bytes]) -> Table:
+    """A column that a period does not name is zero."""
+    if not periods:
         return Table.of()
-    heading, numbers = zlib.decompress(packed).split(b"\n", 1)
-    names = heading.decode().split(",")
-    columns = np.frombuffer(numbers, "<i8").reshape(len(names), -1)
-    return Table.of(columns.shape[1], **dict(zip(names, columns, strict=True)))
+    parts = [period.split(b"\n", 1) for period in periods]
+    sizes = [len(rows) // _record_type(heading).itemsize for heading, rows in parts]
+    table, first = Table.of(sum(sizes)), 0
+    table["second"][:] = np.repeat(starts, sizes)
+    # Neighbours mostly have the same types, and are quicker to read together.
+    for heading, alike in groupby(parts, itemgetter(0)):
+        records = np.frombuffer(b"".join(map(itemgetter(1), alike)), _record_type(heading))
+        for name in records.dtype.names or ():
+            table[name][first : first + len(records)] = records[name]
+        first += len(records)
+    return table
 
 
 def pack_segments(names: Sequence[str]) -> bytes:

@@ -5,16 +5,21 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, get_args
 
+import numpy as np
+
 from schemas.campaign import Campaign, Offsets
+from worker.core.periods import FOLDINGS
 from worker.core.state import State
-from worker.core.table import MEASURES
+from worker.core.table import MEASURES, Table
 from worker.core.tally import Part, Tally
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
 from worker.store.definitions import version_tag
-from worker.store.keys import campaign_key, campaign_keys
+from worker.store.keys import PLACE, campaign_key, campaign_keys
+from worker.store.scripts import Argument, command
 
 
 @dataclass
@@ -29,6 +34,8 @@ class StoredState(State):
     """Per topic id and partition, the last offset that was counted."""
     fold_id: bytes = b""
     recent_fields: Sequence[bytes] = ()
+    starts: dict[str, list[int]] = field(default_factory=dict)
+    """Per table, the starts of its stored periods. They come with the part `recent`."""
 
 
 def read_states(
@@ -47,13 +54,13 @@ def _state(
     totals: list[Any],
     flat_ledger: list[bytes],
     recent: list[bytes],
-    *packed: bytes,
+    *tables: list[bytes],
 ) -> StoredState:
     ledger = {name.decode(): value for name, value in pairs(flat_ledger).items()}
-    # An arm may have been added since the definition was read.
+    starts = [layout.unpack_starts(table[0]) for table in tables]
+    folded = map(layout.unpack_table, starts, (table[1:] for table in tables))
     timeline, days, seconds = (
-        table.where(table["arm"] < len(campaign.arms)) if len(table) else table
-        for table in (*map(layout.unpack_table, packed), layout.unpack_cells(recent))
+        _of_known_arms(table, campaign) for table in (*folded, layout.unpack_cells(recent))
     )
     tally = Tally(
         campaign.arms,
@@ -79,6 +86,7 @@ def _state(
         checkpoint=json.loads(ledger.get("checkpoint", b"null")),
         fold_id=ledger.get("fold", b""),
         recent_fields=recent,
+        starts=dict(zip(FOLDINGS, starts, strict=True)),
     )
     for name, value in ledger.items():
         match name.split(":"):
@@ -89,6 +97,13 @@ def _state(
     return state
 
 
+def _of_known_arms(table: Table, campaign: Campaign) -> Table:
+    """An arm may have been added since the definition was read."""
+    if len(table) and table["arm"].max() >= len(campaign.arms):
+        return table.where(table["arm"] < len(campaign.arms))
+    return table
+
+
 def read_totals(redis: Connection, campaigns: Sequence[Campaign]) -> list[dict[str, int]]:
     """Each measure over all arms: cheap enough for a thousand campaigns at a time."""
     keys = [campaign_key(redis.namespace, c.name, m) for c in campaigns for m in MEASURES]
@@ -96,9 +111,25 @@ def read_totals(redis: Connection, campaigns: Sequence[Campaign]) -> list[dict[s
     return [{m: sum(map(int, next(replies))) for m in MEASURES} for _ in campaigns]
 
 
-def compact(redis: Connection, campaign: Campaign, state: StoredState) -> None:
-    """Fold the recent counts that `state` has read. Nothing happens if it is out of date."""
-    folded = state.as_last_written()
+def compact(redis: Connection, campaign: Campaign, state: StoredState | None = None) -> None:
+    """Fold the recent counts, or those that `state` has read. Nothing happens if it is out of date.
+
+    Only the periods that merge or gain rows are read and written.
+    """
+    state = state or read_states(redis, [campaign], ["totals", "counts", "recent"])[0]
+    tables, now = campaign_key(redis.namespace, campaign.name, "tables"), state.written_at // 1000
+    recent, commands = Table.joined(*state.tally.recent), list[Argument]()
+    for name, folding in FOLDINGS.items():
+        changing = folding.changing(np.array(state.starts[name], np.int64), recent, now)
+        old = [layout.period_field(name, start) for start in changing]
+        periods = redis.command("HMGET", tables, *old) if old else []
+        if None in periods:
+            # Another fold or a repair came first.
+            return
+        merged = folding.merge(Table.joined(layout.unpack_table(changing, periods), recent), now)
+        new = layout.pack_table(name, merged, {*state.starts[name]}.difference(changing))
+        commands += command("HSET", PLACE["tables"], list(chain(*new.items())))
+        commands += command("HDEL", PLACE["tables"], [field for field in old if field not in new])
     state.move_baselines()
     redis.call(
         "fold",
@@ -106,8 +137,8 @@ def compact(redis: Connection, campaign: Campaign, state: StoredState) -> None:
         version_tag(campaign),
         state.fold_id,
         uuid.uuid4().hex,
-        layout.pack_table(folded.timeline),
-        layout.pack_table(folded.days),
         json.dumps(state.baselines, separators=(",", ":")),
+        len(state.recent_fields),
         *state.recent_fields,
+        *commands,
     )

@@ -93,7 +93,7 @@ def _ledger_field(old: str) -> str:
 def _table(packed: bytes) -> Table:
     numbers = np.frombuffer(packed and zlib.decompress(packed), "<i8")
     columns = numbers.reshape(len(_TABLE_COLUMNS), -1)
-    return Table.of(columns.shape[1], **dict(zip(_TABLE_COLUMNS, columns, strict=True)))
+    return Table.of(columns.shape[1], **dict(zip(_TABLE_COLUMNS, columns, strict=True))).summed()
 
 
 def _recent(fields_and_amounts: list[bytes]) -> Table:

@@ -26,6 +26,7 @@ from schemas.limits import MAX_ARMS
 from tests.store.bench import Bench as StoreBench
 from tests.support.ports import free_port
 from tests.support.servers import ROOT
+from tests.support.waiting import eventually
 from tests.support.world import World
 from worker.store.scripts import script
 
@@ -75,6 +76,8 @@ class Bench:
         world = World(self._folder, **self._servers, partitions=6, kafka_client=client)
         try:
             shape.create(world, **terms)
+            # Much history makes Redis rewrite its log, which would take a core from the run.
+            eventually(lambda: not world.redis.info("persistence")["aof_rewrite_in_progress"])
             yield world
         finally:
             with contextlib.redirect_stdout(io.StringIO()):

@@ -23,8 +23,9 @@ def chances_of_best(tally: Tally, active: list[bool]) -> list[float]:
     """Whatever the policy, this allows for pending clicks, tides and changes."""
     if not any(active):
         return [0.0] * len(active)
-    chances: list[float] = Model(tally).beliefs().chance_of_best(np.array(active)).tolist()
-    return chances
+    arms, chances = np.flatnonzero(active), np.zeros(len(active))
+    chances[arms] = Model(tally, arms).beliefs().chance_of_best(np.ones(len(arms), bool))
+    return list(chances.tolist())
 
 
 def winner_of(chances: list[float]) -> int | None:

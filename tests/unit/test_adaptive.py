@@ -11,6 +11,7 @@ from tests.support.servers import ROOT
 from tests.support.tallies import tally_from, tally_of
 from worker.core.tally import DELAY_BINS, delay_bin
 from worker.policies import POLICIES
+from worker.policies.adaptive import model
 from worker.policies.adaptive.delay import share_arrived
 
 
@@ -19,7 +20,7 @@ def scenario(name):
 
 
 def chances(tally):
-    return POLICIES["adaptive"].fit(tally)(np.ones(2, bool), 0, 1)
+    return POLICIES["adaptive"].fit(tally, np.arange(2))(np.ones(2, bool), 0, 1)
 
 
 def lost(name, policy, runs=4, **options):
@@ -110,3 +111,15 @@ def test_identical_ads_seldom_get_a_winner(arms):
 
 def test_a_clearly_better_ad_is_called_the_winner():
     assert winner_of(chances_of_best(tally_of([5000, 5000], [100, 200]), [True, True])) == 1
+
+
+def test_the_model_holds_the_paused_ads_shown_last_but_delays_go_by_all_shows(monkeypatch):
+    rows = [[2**20 - 2 ** (arm // 10), arm, 0, 0, 1000, 50] for arm in range(100)]
+    tally, active, expected = tally_from(rows, now=2**20), np.array([98, 99]), []
+    modelled = set(model._modelled_arms(tally, active).tolist())
+    assert {*range(30), 98, 99} < modelled and len(modelled) == 34
+    monkeypatch.setattr(
+        model, "share_arrived", lambda *a: expected.append(a[2].sum()) or share_arrived(*a)
+    )
+    model.Model(tally, active)
+    assert expected == [pytest.approx(5000, rel=0.01)]

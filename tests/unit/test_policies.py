@@ -10,6 +10,7 @@ from producer.click_file import ClickFile
 from schemas.campaign import POLICY_NAMES, Campaign
 from tests.support.servers import shared_file
 from tests.support.tallies import table_of, tally_of
+from worker.core.model import NO_ARM
 from worker.core.periods import by_period, period_lengths
 from worker.core.sampler import Sampler
 from worker.core.table import Table
@@ -107,7 +108,8 @@ def test_a_hopeless_arm_is_chosen_when_it_alone_is_eligible(policy):
 def test_any_counts_give_proper_chances(arms):
     shown, clicks = [n for n, _ in arms], [int(n * rate) for n, rate in arms]
     for policy in ("adaptive", "thompson"):
-        chances = POLICIES[policy].fit(tally_of(shown, clicks))(np.ones(len(arms), bool), 0, 1)
+        fit = POLICIES[policy].fit(tally_of(shown, clicks), np.arange(len(arms)))
+        chances = fit(np.ones(len(arms), bool), 0, 1)
         assert chances.sum() == pytest.approx(1) and (chances >= 0).all()
 
 
@@ -126,3 +128,28 @@ def test_a_year_of_history_is_small_and_has_no_gaps():
     starts = by_period(rows, now)["second"]
     assert len(starts) < 160
     assert (starts + period_lengths(starts, now))[:-1].tolist() == starts[1:].tolist()
+
+
+@pytest.mark.parametrize("count", [1, 3, 100])
+def test_ready_chances_are_drawn_by_as_often_as_they_say_in_each_segment(count):
+    table = np.array([[0.5, 0, 0.5], [0.1, 0.2, 0.7], [0, 1, 0]])
+    campaign = Campaign(name="spring", generation=1, arms=list("abcd"), paused=["b"], holdout=0.5)
+    sampler = Sampler(campaign, np.random.default_rng(0))
+    sampler.prepare_and_use(lambda _, segment, __: table[segment], ["x", "y"], lambda: None)
+    kept_in, held_out = b"\x80\0\0\0", b"\x7f\xff\xff\xff"
+    asked = [(kept_in, "stranger"), (kept_in, "x"), (kept_in, "y"), (held_out, "x")] * 3000
+    drawn = []
+    for first in range(0, len(asked), count):
+        digests, segments = zip(*asked[first : first + count], strict=True)
+        drawn += zip(*sampler.propose(digests, [None] * count, segments), strict=True)
+    for kind, chances in enumerate([*table, [1 / 3] * 3]):
+        arms, probabilities, holdouts = np.array(drawn[kind::4]).T
+        expected, arms = np.insert(chances, 1, 0), arms.astype(int)
+        assert probabilities.tolist() == expected.astype(np.float32)[arms].tolist()
+        assert np.bincount(arms, minlength=4) / 3000 == pytest.approx(expected, abs=0.03)
+        assert set(holdouts) == {kind == 3}
+
+
+@pytest.mark.parametrize("policy", POLICY_NAMES)
+def test_with_every_ad_paused_there_is_no_arm(policy):
+    assert picks(policy, [5, 5], [1, 1], 2, paused="01")[0].tolist() == [NO_ARM] * 2

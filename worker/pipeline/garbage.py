@@ -1,6 +1,7 @@
 """Looking for reference cycles by the clock, and not by the number of objects made."""
 
 import gc
+import sys
 import threading
 import time
 
@@ -11,6 +12,9 @@ def collect_by_the_clock(seconds: float = 30) -> None:
     # cycles among them takes a third of a worker's time.
     gc.freeze()
     gc.set_threshold(200_000)
+    # After each wait for a server, a batch would otherwise wait up to 5 ms more for a fit or a fold
+    # to give up the interpreter.
+    sys.setswitchinterval(0.001)
 
     # An idle worker may never reach that threshold, but each Kafka client that it closes leaves
     # a cycle with large buffers.

@@ -5,29 +5,46 @@ from typing import NamedTuple
 
 from schemas.campaign import PolicyName
 from worker.core.sampler import Fit, Sampler, even_split
+from worker.core.table import Ints
 from worker.core.tally import Part, Tally
 from worker.policies import adaptive, kl_ucb, thompson, ucb
 
 
 class Policy(NamedTuple):
-    fit: Callable[[Tally], Fit]
+    fit: Callable[[Tally, Ints], Fit]
+    """From a tally and the numbers of the active arms."""
     reads: tuple[Part, ...]
     reusable: bool = True
     """False if it draws nothing at random, so that an old fit would repeat the same picks."""
+    stand_in: Callable[[Tally, Ints], Fit] | None = None
+    """For a policy that reads more than the totals: a quick fit from those alone."""
 
-    def refit(self, sampler: Sampler, tally: Tally, now_ms: int) -> None:
-        """Have the sampler draw by a fit as of now. This may fold the tally."""
+    def refit(
+        self, sampler: Sampler, tally: Tally, now_ms: int, rest: Callable[[], None] | None = None
+    ) -> None:
+        """Have the sampler draw by a fit as of now. This may fold the tally.
+
+        With `rest`, all the work is done now, in steps between which that is called.
+        """
+        if not len(sampler.active):
+            return
+        segments: list[str] = []
         if "timeline" in self.reads:
             tally.fold(now_ms // 1000)
-            sampler.use(self.fit(tally), tally.segments)
+            segments = tally.segments
+        if rest:
+            rest()
+            sampler.prepare_and_use(self.fit(tally, sampler.active), segments, rest)
         else:
-            sampler.use(self.fit(tally), [])
+            sampler.use(self.fit(tally, sampler.active), segments)
 
 
 POLICIES: dict[PolicyName, Policy] = {
-    "adaptive": Policy(adaptive.fit, reads=("totals", "counts", "timeline")),
+    "adaptive": Policy(
+        adaptive.fit, reads=("totals", "counts", "timeline"), stand_in=adaptive.stand_in
+    ),
     "thompson": Policy(thompson.fit, reads=("totals",)),
     "ucb": Policy(ucb.Ucb, reads=("totals",), reusable=False),
     "kl-ucb": Policy(kl_ucb.KlUcb, reads=("totals",), reusable=False),
-    "uniform": Policy(lambda _: even_split, reads=()),
+    "uniform": Policy(lambda *_: even_split, reads=()),
 }

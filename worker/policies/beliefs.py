@@ -4,6 +4,10 @@ Textbook Thompson sampling draws a rate per arm and takes the highest, and so ne
 probability of its own choice. Integrating gives that probability, and the draw is made from it.
 """
 
+import weakref
+from collections.abc import Callable
+from typing import ClassVar
+
 import numpy as np
 
 from worker.core.table import Floats, Mask
@@ -17,6 +21,8 @@ _SHARED_RANKS = 1 - np.linspace(1, 0, 96) ** 2
 _TINY = 1e-150
 # These keep exp() and the products after it out of subnormal numbers, which are many times slower.
 _LOWEST_LOG_DENSITY, _LOWEST_LOG_CHANCE = -200, -300
+# For the beliefs that all fits in the process keep. One segment's take 46 kB with ten ads.
+_MOST_KEPT_BYTES = 32 << 20
 
 
 class Beliefs:
@@ -25,16 +31,20 @@ class Beliefs:
     def __init__(self, alpha: Floats, beta: Floats, weights: Floats | None = None) -> None:
         edges = _grid(alpha.ravel(), beta.ravel())
         middles = (edges[1:] + edges[:-1]) / 2
-        exponents = np.stack([2 * alpha - 1, 2 * beta - 1], axis=-1)
-        log_density = exponents @ np.log([np.sin(middles), np.cos(middles)])
-        log_density -= log_density.max(axis=-1, keepdims=True)
-        mass = np.exp(np.maximum(log_density, _LOWEST_LOG_DENSITY)) * (edges[1:] - edges[:-1])
-        mass /= mass.sum(axis=-1, keepdims=True)
+        exponents = np.empty((alpha.size, 2))
+        exponents[:, 0], exponents[:, 1] = alpha.ravel(), beta.ravel()
+        # In place, since a fit does this once for each segment.
+        mass = (2 * exponents - 1) @ np.log([np.sin(middles), np.cos(middles)])
+        mass -= mass.max(axis=1, keepdims=True)
+        np.exp(np.maximum(mass, _LOWEST_LOG_DENSITY, out=mass), out=mass)
+        mass *= edges[1:] - edges[:-1]
+        mass *= ((1 if weights is None else weights.ravel()) / mass.sum(axis=1))[:, None]
         if weights is not None:
-            mass = (mass * weights[..., None]).sum(axis=0)
+            mass = mass.reshape(*weights.shape, -1).sum(axis=0)
         below = mass.cumsum(axis=1) - mass / 2 + _TINY
         self._log_below = np.log(below)
         self._mass_over_below = (mass / below).T
+        self.nbytes = 2 * below.nbytes
 
     def chance_of_best(self, eligible: Mask) -> Floats:
         """For each row of `eligible`, the chances among those arms alone."""
@@ -44,6 +54,29 @@ class Beliefs:
         chances: Floats = (all_below @ self._mass_over_below + _TINY) * eligible
         chances /= chances.sum(axis=-1, keepdims=True)
         return chances
+
+
+class ChanceOfBest:
+    """A fit, from a function that gives a segment's beliefs.
+
+    Only impressions with eligible arms of their own ask about a segment twice, so beliefs are kept
+    only for those, and only while there is room.
+    """
+
+    _kept_by_all: ClassVar[weakref.WeakSet[Beliefs]] = weakref.WeakSet()
+
+    def __init__(self, beliefs_of: Callable[[int], Beliefs]) -> None:
+        self._beliefs_of = beliefs_of
+        self._kept: dict[int, Beliefs] = {}
+
+    def __call__(self, eligible: Mask, segment: int, count: int) -> Floats:
+        if not (beliefs := self._kept.get(segment)):
+            beliefs = self._beliefs_of(segment)
+            has_room = len(self._kept_by_all) * beliefs.nbytes < _MOST_KEPT_BYTES
+            if eligible.ndim == 2 and (has_room or not self._kept):
+                self._kept[segment] = beliefs
+                self._kept_by_all.add(beliefs)
+        return beliefs.chance_of_best(eligible)
 
 
 def _grid(alpha: Floats, beta: Floats) -> Floats:
@@ -56,4 +89,6 @@ def _grid(alpha: Floats, beta: Floats) -> Floats:
         pooled = np.sort(points, axis=None)
         shared = pooled[(_SHARED_RANKS * (len(pooled) - 1)).astype(int)]
         points = np.concatenate([narrowest.ravel(), shared])
-    return np.unique(points.clip(0, np.pi / 2))
+    edges = np.sort(points, axis=None).clip(0, np.pi / 2)
+    distinct: Floats = edges[np.append(True, edges[1:] > edges[:-1])]
+    return distinct

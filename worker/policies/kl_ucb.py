@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from worker.core.table import Floats, Mask
+from worker.core.table import Floats, Ints, Mask
 from worker.core.tally import Tally
 from worker.policies.ucb import certainly
 
@@ -19,11 +19,11 @@ _UNTRIED_BOUND = 2.0
 
 
 class KlUcb:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, active: Ints) -> None:
         shown, clicks = tally.shown_and_clicks()
-        self._means = (clicks / np.maximum(shown, 1)).tolist()
-        self._shown = shown.tolist()
-        self._log_n = math.log(max(sum(self._shown) + 1, 2))
+        self._means = (clicks / np.maximum(shown, 1))[active].tolist()
+        self._shown = shown[active].tolist()
+        self._log_n = math.log(max(int(shown.sum()) + 1, 2))
         self._bounds = np.array(
             [
                 upper_bound(mean, self._log_n / shown) if shown else _UNTRIED_BOUND

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from worker.core.table import Floats, Mask
+from worker.core.table import Floats, Ints, Mask
 from worker.core.tally import Tally
 
 _EXPLORATION = 1.5
@@ -18,10 +18,11 @@ _UNTRIED_WIDTH = 1e100
 
 
 class Ucb:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, active: Ints) -> None:
         shown, clicks = tally.shown_and_clicks()
-        self._means = clicks / np.maximum(shown, 1)
-        self._shown = shown.tolist()
+        self._means = (clicks / np.maximum(shown, 1))[active]
+        self._shown = shown[active].tolist()
+        self._shown_of_paused = int(shown.sum()) - sum(self._shown)
 
     def __call__(self, eligible: Mask, segment: int, count: int) -> Floats:
         shown = self._shown
@@ -29,7 +30,7 @@ class Ucb:
         widths = np.where(tried, np.sqrt(_EXPLORATION / np.maximum(shown, 1)), _UNTRIED_WIDTH)
         means = np.broadcast_to(np.where(eligible, self._means, -np.inf), (count, len(shown)))
         arms = []
-        for n, row in enumerate(means, start=sum(shown) + 1):
+        for n, row in enumerate(means, start=sum(shown) + self._shown_of_paused + 1):
             arm = int((row + math.sqrt(math.log(max(n, 2))) * widths).argmax())
             shown[arm] += 1
             widths[arm] = math.sqrt(_EXPLORATION / shown[arm])

@@ -3,6 +3,8 @@
 Throughout, exposure is shows, each counted by the share of its clicks that should be in by now.
 """
 
+from functools import partial
+
 import numpy as np
 
 from worker.core.periods import period_lengths
@@ -26,27 +28,45 @@ _CLICKS_FOR_HALF_WEIGHT = 20
 _MOST_CHANGES = 6
 # Even instant clicks on a one-second period keep arriving until this long after it starts.
 _SETTLING_SECONDS = 2
+# Paused ads still tell of the tide, of tastes and of the typical rate. This many tell enough.
+_MOST_PAUSED = 32
 
 
 class Model:
-    def __init__(self, tally: Tally) -> None:
-        rows, arms = tally.timeline, len(tally.arms)
-        starts, period = np.unique(rows["second"], return_inverse=True)
-        arm, segment = rows["arm"], rows["segment"]
-        clicks = rows["clicks"].astype(float)
+    def __init__(self, tally: Tally, active: Ints) -> None:
+        """`active` are the numbers of the arms to hold beliefs about."""
+        rows = tally.timeline
+        starts, sizes = rows.periods()
+        period = np.arange(len(starts)).repeat(sizes)
+        arm, segment, clicks = rows["arm"], rows["segment"], rows["clicks"].astype(float)
         # A show whose click has arrived counts in full, however young it is.
-        exposure = np.maximum(rows["shown"] * _arrived(tally, starts, period)[period], clicks)
+        exposure = np.maximum(rows["shown"] * _arrived(tally, starts, sizes).repeat(sizes), clicks)
 
-        def table(by: Ints, values: Floats) -> Floats:
-            cells = np.bincount(by * arms + arm, values, (by.max(initial=0) + 1) * arms)
-            return cells.astype(float, copy=False).reshape(-1, arms)
+        modelled = _modelled_arms(tally, active)
+        arms, self._active = len(modelled), modelled.searchsorted(active)
+        if arms < len(tally.arms):
+            column = np.full(len(tally.arms), -1)
+            column[modelled] = np.arange(arms)
+            kept = np.flatnonzero(column[arm] >= 0)
+            arm, segment, period = column[arm[kept]], segment[kept], period[kept]
+            exposure, clicks = exposure[kept], clicks[kept]
+
+        def table(cells: Ints, length: int, values: Floats) -> Floats:
+            sums = np.bincount(cells, values, max(length, 1) * arms)
+            return sums.astype(float, copy=False).reshape(-1, arms)
+
+        segments = int(segment.max(initial=0)) + 1
+        period_cell, segment_cell = period * arms + arm, segment * arms + arm
+        by_period = partial(table, period_cell, len(starts))
+        by_segment = partial(table, segment_cell, segments)
 
         like_for_like = exposure
-        if segmented := segment.any():
+        if segmented := segments > 1:
             # Otherwise a shift in the mix of segments would look like a change in the ads.
-            tastes = Tastes(table(segment, exposure), table(segment, clicks))
-            like_for_like = exposure * tastes.multipliers[segment, arm]
-        period_exposure, period_clicks = table(period, like_for_like), table(period, clicks)
+            segment_clicks = by_segment(clicks)
+            tastes = Tastes(by_segment(exposure), segment_clicks)
+            like_for_like = exposure * tastes.multipliers.take(segment_cell)
+        period_exposure, period_clicks = by_period(like_for_like), by_period(clicks)
         # A delay under a second counts as none, so the newest shows would look like a change.
         settled = int(starts.searchsorted(tally.read_to / 1000 - _SETTLING_SECONDS, side="right"))
         tide, splits, valid_from = _drop_outdated(period_exposure, period_clicks, max(settled, 1))
@@ -61,12 +81,14 @@ class Model:
         self._doubts = [doubt for doubt in (splits.suspected_fall(), unseen) if doubt]
         self._tastes = None
         if segmented:
-            valid = period >= valid_from[arm]
-            exposure = exposure * tide.levels[period]
-            self._tastes = Tastes(table(segment, exposure * valid), table(segment, clicks * valid))
+            valid = np.arange(len(starts))[:, None] >= valid_from
+            if valid_from.any():
+                segment_clicks = by_segment(clicks * valid.take(period_cell))
+            exposure *= (valid * tide.levels[:, None]).take(period_cell)
+            self._tastes = Tastes(by_segment(exposure), segment_clicks)
 
     def beliefs(self, segment: int = 0, sharpened: bool = False) -> Beliefs:
-        """Per arm, a mixture of "it is as it was" and each doubt about that."""
+        """Per active arm, a mixture of "it is as it was" and each doubt about that."""
         clicks, exposure = self._clicks + self._prior.clicks, self._exposure + self._prior.exposure
         campaign_rates = clicks / exposure
         if segment and self._tastes:
@@ -77,9 +99,20 @@ class Model:
         for doubt in self._doubts:
             parts.append((standing * doubt.chance, doubt.clicks, doubt.exposure / taste))
             standing = standing * (1 - doubt.chance)
-        weights, hits, shows = np.array([*parts, (standing, clicks, exposure)]).swapaxes(0, 1)
+        mixture = np.array([*parts, (standing, clicks, exposure)]).take(self._active, axis=2)
+        weights, hits, shows = mixture.swapaxes(0, 1)
         sharpness = 1 + sharpened * (_SHARPEST - 1) * hits / (hits + _CLICKS_FOR_HALF_SHARPNESS)
         return Beliefs(sharpness * hits, sharpness * np.maximum(shows - hits, 1), weights)
+
+
+def _modelled_arms(tally: Tally, active: Ints) -> Ints:
+    """In order: the active arms, and the paused ones that were shown last."""
+    if len(tally.arms) <= len(active) + _MOST_PAUSED:
+        return np.arange(len(tally.arms))
+    last_shown = np.zeros(len(tally.arms), np.int64)
+    np.maximum.at(last_shown, tally.timeline["arm"], tally.timeline["second"])
+    last_shown[active] = np.iinfo(np.int64).max
+    return np.sort(last_shown.argsort(kind="stable")[-len(active) - _MOST_PAUSED :])
 
 
 def _drop_outdated(exposure: Floats, clicks: Floats, settled: int) -> tuple[Tide, Splits, Ints]:
@@ -101,8 +134,8 @@ def _drop_outdated(exposure: Floats, clicks: Floats, settled: int) -> tuple[Tide
     return tide, splits, valid_from
 
 
-def _arrived(tally: Tally, starts: Ints, period: Ints) -> Floats:
-    """Per period, the share of its clicks that should be in by now."""
+def _arrived(tally: Tally, starts: Ints, sizes: Ints) -> Floats:
+    """Per period, the share of its clicks that should be in by now. Every arm's shows count."""
     since_start = tally.read_to / 1000 - starts
     half_length = period_lengths(starts, tally.folded_at) / 2
     ages = np.where(since_start < 0, -1, np.maximum(since_start - half_length, 0))
@@ -110,5 +143,7 @@ def _arrived(tally: Tally, starts: Ints, period: Ints) -> Floats:
     shows_per_click = (shown.sum() + 2) / (clicks.sum() + 1)
     rates = (clicks + 1) / (shown + shows_per_click)
     rows = tally.timeline
-    expected_clicks = np.bincount(period, rows["shown"] * rates[rows["arm"]]).astype(float)
+    expected_clicks = np.add.reduceat(
+        rows["shown"] * rates.take(rows["arm"]), sizes.cumsum() - sizes
+    )
     return share_arrived(tally.delays, ages, expected_clicks)

@@ -18,8 +18,11 @@ from worker.pipeline.pace import Pace
 from worker.policies import POLICIES
 
 # The thread's share of a core. With a few campaigns that means a new fit after most batches. It
-# takes the larger share for a first fit, and for one whose news has waited long.
-_SHARE, _SHARE_WHEN_BEHIND, _LONG_WAIT_SECONDS = 0.05, 0.1, 30
+# takes the larger share for a first fit, and for one whose news is large or has waited long.
+_SHARE, _SHARE_WHEN_BEHIND = 0.05, 0.1
+_LARGE_NEWS, _LONG_WAIT_SECONDS = 0.01, 30
+# This is saved up before a read, so that a small fit does not go out of date while it rests.
+_SMALL_FIT_SECONDS = 0.003
 # In each round, first fits and then refits get about this long. So while a new worker makes the
 # first fits of many campaigns, the others go on learning.
 _FIRST_FIT_SECONDS, _REFIT_SECONDS = 1.0, 0.3
@@ -64,13 +67,21 @@ class Fitted:
             or self._totals != self._totals_at_fit
         )
 
-    def urgency(self, now: float) -> float:
-        """The news as a share of all that is known. Waiting adds to it, so no campaign starves."""
+    @property
+    def news(self) -> float:
+        """As a share of all that is known."""
         impressions = self.sampler.proposed - self._proposed_at_fit
         changes = [(impressions, self._totals_at_fit[0])]
         changes += ((abs(a - b), b) for a, b in zip(self._totals, self._totals_at_fit, strict=True))
-        news = max(change / (change + abs(known) + 1) for change, known in changes)
-        return math.sqrt(news) * (now - self.fitted_at)
+        return max(change / (change + abs(known) + 1) for change, known in changes)
+
+    def urgency(self, now: float) -> float:
+        """Waiting adds to it, so that no campaign starves."""
+        return math.sqrt(self.news) * (now - self.fitted_at)
+
+    def is_behind(self, now: float) -> bool:
+        waited = now - self.fitted_at
+        return self.has_stand_in or waited > _LONG_WAIT_SECONDS or self.news > _LARGE_NEWS
 
     @property
     def check_at(self) -> float:
@@ -140,7 +151,6 @@ class Fits:
         while not self._closed.wait(_HEAD_START_SECONDS):
             self._woken.clear()
             try:
-                pace.rest(_SHARE)
                 idle_seconds = self._round(pace)
             except UnavailableError:
                 # The batch loop reports the outage. The old fits serve meanwhile.
@@ -163,24 +173,24 @@ class Fits:
         for due, seconds in ((stand_ins, _FIRST_FIT_SECONDS), (with_news, _REFIT_SECONDS)):
             until = time.monotonic() + seconds
             for each in sorted(due, key=partial(Fitted.urgency, now=now), reverse=True):
-                is_behind = each.has_stand_in or now - each.fitted_at > _LONG_WAIT_SECONDS
-                self._refit(each, partial(pace.rest, _SHARE_WHEN_BEHIND if is_behind else _SHARE))
+                self._refit(each, pace, _SHARE_WHEN_BEHIND if each.is_behind(now) else _SHARE)
                 if time.monotonic() > until:
                     break
 
         next_check = min((each.check_at for each in quiet), default=now + _LATEST_CHECK_SECONDS)
         if next_check <= now and not self._closed.is_set():
+            pace.rest(_SHARE)
             # Those that are nearly due go along, so that many campaigns share few round trips.
             self._check(heapq.nsmallest(_CHECKS_PER_TRIP, quiet, attrgetter("check_at")))
         return 0 if stand_ins or with_news else max(next_check - now, 0)
 
-    def _refit(self, each: Fitted, rest: Callable[[], None]) -> None:
-        rest()
+    def _refit(self, each: Fitted, pace: Pace, share: float) -> None:
+        pace.rest(share, to_spare=_SMALL_FIT_SECONDS)
         if self._closed.is_set():
             return
         began, proposed = time.monotonic(), each.sampler.proposed
         [state] = self._read([each.campaign], each.policy.reads)
-        each.policy.refit(each.sampler, state.tally, state.now, rest)
+        each.policy.refit(each.sampler, state.tally, state.now, partial(pace.rest, share))
         each.note_fit(state.tally, began, proposed)
         each.has_stand_in = False
 

@@ -14,14 +14,14 @@ class Pace:
 
     def __init__(self, closed: threading.Event) -> None:
         self._closed = closed
-        self._credit = _BURST_SECONDS
+        self._credit, self._share = _BURST_SECONDS, 0.0
         self._counted_at, self._computed = time.monotonic(), time.thread_time()
 
-    def rest(self, share: float) -> None:
-        """Wait until the work so far is no more than this share of the time."""
+    def rest(self, share: float, to_spare: float = 0) -> None:
+        """Wait until the work so far, and `to_spare` seconds more, is this share of the time."""
         now, computed = time.monotonic(), time.thread_time()
-        earned, spent = (now - self._counted_at) * share, computed - self._computed
-        self._counted_at, self._computed = now, computed
+        earned, spent = (now - self._counted_at) * self._share, computed - self._computed
+        self._counted_at, self._computed, self._share = now, computed, share
         self._credit = min(self._credit + earned, _BURST_SECONDS) - spent
-        if self._credit < -_SLICE_SECONDS:
-            self._closed.wait(-self._credit / share)
+        if (owed := to_spare - self._credit) > _SLICE_SECONDS:
+            self._closed.wait(owed / share)

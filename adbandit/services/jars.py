@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,7 +31,7 @@ _CONSOLE_TOOLS = {
 
 
 def java_command(*options: str) -> list[str]:
-    return [find_java(), "-cp", str(_jars() / "*"), *options]
+    return [find_java(), "-cp", str(fetch_jars(KAFKA_VERSION, _ARTIFACTS) / "*"), *options]
 
 
 def write_console_tools(folder: Path) -> Path:
@@ -41,15 +42,16 @@ def write_console_tools(folder: Path) -> Path:
     return folder
 
 
-def _jars() -> Path:
-    jars = user_cache_path("adbandit", ensure_exists=True) / f"kafka-{KAFKA_VERSION}"
+def fetch_jars(kafka_version: str, artifacts: Iterable[tuple[str, str, str]]) -> Path:
+    """The folder with these artifacts, each a group, name and version, and all that they need."""
+    jars = user_cache_path("adbandit", ensure_exists=True) / f"kafka-{kafka_version}"
     if jars.is_dir():
         return jars
-    print(f"Fetching Apache Kafka {KAFKA_VERSION} through Maven, once…", file=sys.stderr)
+    print(f"Fetching Apache Kafka {kafka_version} through Maven, once…", file=sys.stderr)
     dependencies = "".join(
         f"<dependency><groupId>{group}</groupId><artifactId>{artifact}</artifactId>"
         f"<version>{version}</version></dependency>"
-        for group, artifact, version in _ARTIFACTS
+        for group, artifact, version in artifacts
     )
     with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:
         Path(scratch, "pom.xml").write_text(

@@ -1,14 +1,17 @@
 import json
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
+from schemas.errors import UserError
 from tests.support.http import get
 from tests.support.ports import free_port
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 from tests.support.world import said
+from worker.kafka import open_publisher
 
 PATHS = {"impression_id": "request.id", "campaign": "line_item"}
 
@@ -135,3 +138,44 @@ def test_two_replicas_of_the_example_ad_server(world):
     assert [partitions[answer["impression_id"]] for answer in answers] == [0, 1]
     assert (world.total("shown"), world.counts("clicks")) == (2, {answers[0]["ad"]: 1})
     assert world.outcomes()["not_shown"] == 1
+
+
+@pytest.mark.parametrize("validate_only", [False, True])
+@pytest.mark.parametrize(
+    ("name", "partitions", "configs", "cause"),
+    [
+        ("big", 100_000, {}, "PolicyViolation.*number of partitions"),
+        ("odd", 1, {"cleanup.policy": "never"}, "InvalidConfiguration.*cleanup.policy"),
+        ("empty", 0, {}, "InvalidPartitions"),
+        ("a space", 1, {}, "InvalidTopic"),
+    ],
+)
+def test_a_refused_topic_is_no_outage(world, name, partitions, configs, cause, validate_only):
+    with pytest.raises(UserError, match=f"refuses to create the topic {name}: .*{cause}"):
+        world.kafka.create(name, partitions, configs, validate_only=validate_only)
+
+
+def test_validating_a_topic_does_not_create_it(world):
+    world.kafka.create(world.topics.feedback, 1, {}, validate_only=True)
+    world.kafka.create(world.topics.decisions, 1, {})
+    world.kafka.create(world.topics.decisions, 1, {}, validate_only=True)
+    assert list(world.kafka.topics(world.topics)) == [world.topics.decisions]
+
+
+def test_a_worker_stops_at_a_refused_topic(make_world):
+    # Kafka's metrics write dots as underscores, so it refuses names that differ only in those.
+    world = make_world()
+    twin = world.topics.impressions.replace(".", "_")
+    world.kafka.create(twin, 1, {})
+    worker = world.start_worker()
+    assert worker.process.wait(60) == 1
+    assert f"collides with existing topic: {twin}" in worker.log.read_text()
+
+
+def test_a_record_that_the_topic_refuses_is_no_outage(make_world, client):
+    world = make_world(kafka_client=client)
+    world.kafka.create(world.topics.dead_letters, 1, {"cleanup.policy": "compact"})
+    with closing(open_publisher(world.settings)) as publisher:
+        publisher.send(world.topics.dead_letters, [(None, b"a record with no key", None)])
+        with pytest.raises(UserError, match=r"InvalidRecord|failed to validate record"):
+            publisher.flush()

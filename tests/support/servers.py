@@ -12,7 +12,9 @@ import yaml
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-from adbandit.services.local import LocalKafka, LocalRedis, running
+from adbandit.services.jars import fetch_jars
+from adbandit.services.java import find_java
+from adbandit.services.local import LocalKafka, LocalRedis, LocalServer, running
 from adbandit.services.process import search_path
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
@@ -126,3 +128,55 @@ def kafka_cluster(folder):
         broker.format_options = []
     with running(brokers, keep_data=False):
         yield brokers
+
+
+class _OldServer(LocalServer):
+    """ZooKeeper or a broker, from the jars of a Kafka before 4.0."""
+
+    def __init__(self, folder, port, version, main_class, properties, ready_words):
+        super().__init__(folder, port)
+        self.name, self._version = main_class, version
+        self._properties, self._ready_words = properties, ready_words
+
+    def _command(self):
+        config = self.folder / "server.properties"
+        config.write_text("".join(f"{key}={value}\n" for key, value in self._properties.items()))
+        artifacts = [
+            ("org.apache.kafka", "kafka_2.13", self._version),
+            ("org.slf4j", "slf4j-simple", "1.7.36"),
+        ]
+        jars = fetch_jars(self._version, artifacts)
+        options = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+        return [find_java(), "-cp", str(jars / "*"), *options, self.name, str(config)]
+
+    def _is_ready(self):
+        return self._ready_words in self.child.log.read_text()
+
+
+@contextmanager
+def old_kafka(folder, version):
+    """With ZooKeeper, as people run these versions: KRaft was only a preview until 3.3."""
+    keeper_port, port = free_port(), free_port()
+    keeper = {
+        "dataDir": folder / "zookeeper",
+        "clientPortAddress": "127.0.0.1",
+        "clientPort": keeper_port,
+        "admin.enableServer": "false",
+    }
+    broker = {
+        "zookeeper.connect": f"127.0.0.1:{keeper_port}",
+        "zookeeper.connection.timeout.ms": 120_000,
+        "listeners": f"PLAINTEXT://127.0.0.1:{port}",
+        "log.dirs": folder / "broker" / "data",
+        "auto.create.topics.enable": "false",
+        "group.initial.rebalance.delay.ms": 0,
+        "offsets.topic.num.partitions": 1,
+        "offsets.topic.replication.factor": 1,
+    }
+    keeper_class = "org.apache.zookeeper.server.ZooKeeperServerMain"
+    servers = [
+        _OldServer(folder / "zookeeper", keeper_port, version, keeper_class, keeper, "binding to"),
+        _OldServer(folder / "broker", port, version, "kafka.Kafka", broker, "] started"),
+    ]
+    with running(servers, keep_data=False):
+        yield f"127.0.0.1:{port}"

@@ -25,6 +25,7 @@ _REQUEST_TIMEOUT_MS = 5_000
 # Enough hexadecimal digits of Kafka's topic id to tell a topic from an earlier one of its name.
 _TOPIC_ID_DIGITS = 12
 _MOST_REPLICAS = 3
+_NOT_A_REFUSAL = (errors.UnknownError, errors.BrokerNotAvailableError)
 _COORDINATOR_RETRIES = 50
 _COORDINATOR_RETRY_SECONDS = 0.1
 _COORDINATOR_NOT_READY = (
@@ -60,7 +61,16 @@ class Admin:
 
     def cluster_id(self) -> str:
         with classify_errors(self.settings):
-            return str(self._client.describe_cluster()["cluster_id"])
+            return str(self._describe_cluster()["cluster_id"])
+
+    def _describe_cluster(self) -> dict[str, Any]:
+        try:
+            cluster: dict[str, Any] = self._client.describe_cluster()
+        except KeyError:
+            # kafka-python expects a field that brokers send only from 3.7. The metadata will do
+            # for those, but leaves out brokers that are down, so it is not the first choice.
+            cluster = self._client._manager.run(self._client._get_cluster_metadata, [])
+        return cluster
 
     def describe(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Kafka's metadata for those of the topics that exist."""
@@ -94,17 +104,28 @@ class Admin:
             )
         return {key: entry["value"] for key, entry in reply["topic"][name].items()}
 
-    def create(self, name: str, partitions: int, configs: Mapping[str, str]) -> None:
+    def create(
+        self, name: str, partitions: int, configs: Mapping[str, str], validate_only: bool = False
+    ) -> None:
+        """Raises UserError if Kafka refuses. With `validate_only`, that is all that it does."""
         with classify_errors(self.settings):
-            replicas = min(_MOST_REPLICAS, len(self._client.describe_cluster()["brokers"]))
+            replicas = min(_MOST_REPLICAS, len(self._describe_cluster()["brokers"]))
             topic = {
                 "num_partitions": partitions,
                 "replication_factor": replicas,
                 "configs": {"min.insync.replicas": str(max(1, replicas - 1)), **configs},
             }
-            with suppress(errors.TopicAlreadyExistsError):
-                self._client.create_topics({name: topic})
-            self._client.wait_for_topics([name])
+            [result] = self._client.create_topics(
+                {name: topic}, validate_only=validate_only, raise_errors=False
+            )["topics"]
+            kind = errors.for_code(result["error_code"])
+            if kind not in (errors.NoError, errors.TopicAlreadyExistsError):
+                error = kind((result["error_message"] or kind.description).rstrip("."))
+                if kind.retriable or kind in _NOT_A_REFUSAL:
+                    raise error
+                raise UserError(f"Kafka refuses to create the topic {name}: {error}")
+            if not validate_only:
+                self._client.wait_for_topics([name])
 
     def delete(self, topics: Iterable[str], groups: Iterable[str]) -> None:
         with classify_errors(self.settings):

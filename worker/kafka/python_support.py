@@ -24,6 +24,14 @@ _DENIED = (
     errors.GroupAuthorizationFailedError,
     errors.ClusterAuthorizationFailedError,
 )
+_REFUSED = (
+    errors.InvalidRecordError,
+    errors.InvalidTopicError,
+    errors.KafkaConfigurationError,
+    errors.MessageSizeTooLargeError,
+    errors.PolicyViolationError,
+    errors.RecordListTooLargeError,
+)
 
 
 class _ConnectionFailures(logging.Handler):
@@ -62,7 +70,7 @@ def classify_errors(settings: Settings) -> Iterator[None]:
         raise UserError(f"{where} refused the user name, password or SASL mechanism") from None
     except _DENIED as error:
         raise UserError(f"{where} denies a permission: {error}") from None
-    except (errors.MessageSizeTooLargeError, errors.KafkaConfigurationError) as error:
+    except _REFUSED as error:
         raise UserError(f"{where}: {error}") from None
     except (errors.KafkaError, OSError) as error:
         if _UNTRUSTED in str(error):

@@ -1,9 +1,10 @@
-# Prometheus alert rules. They expect the workers under job="adbandit".
+# Prometheus alert rules. They use only the workers' own metrics, so any job label will do.
 groups:
   - name: adbandit
     rules:
       - alert: AdbanditNoWorkers
-        expr: absent(up{job="adbandit"} == 1)
+        # Every worker reports this gauge, and it goes stale when a scrape fails.
+        expr: absent(adbandit_waiting)
         for: 2m
         labels: { severity: page }
         annotations: { summary: "No worker is up, so impressions get no answer." }

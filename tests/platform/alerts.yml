@@ -2,7 +2,11 @@ rule_files: [../../deploy/alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - { series: 'up{job="adbandit"}', values: "1x10 0x10" }
+      - { series: 'up{job="kubernetes-pods",pod="other"}', values: "1x20" }
+      - { series: 'up{job="kubernetes-pods",pod="a"}', values: "1x4 0x15" }
+      - { series: 'up{job="kubernetes-pods",pod="b"}', values: "1x10 0x9" }
+      - { series: 'adbandit_waiting{job="kubernetes-pods",pod="a"}', values: "0x4 stale" }
+      - { series: 'adbandit_waiting{job="kubernetes-pods",pod="b"}', values: "0x10 stale" }
       - { series: 'adbandit_dead_letters_total{reason="tombstone"}', values: "0x10 1x10" }
     alert_rule_test:
       - { eval_time: 10m, alertname: AdbanditNoWorkers, exp_alerts: [] }

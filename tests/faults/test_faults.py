@@ -10,6 +10,7 @@ from tests.faults import faults
 from tests.faults.rig import BOTH_CLIENTS, Rig, breakable_rig
 from tests.support.servers import kafka_cluster, local_kafka, redis_cluster
 from tests.support.waiting import eventually
+from worker.kafka.admin import Admin
 
 pytestmark = pytest.mark.long
 
@@ -78,16 +79,44 @@ def test_counts_stay_exact_when_workers_fail(group, client, kafka_address, tmp_p
         assert_counts_stay_exact(rig, ON_SOME_WORKERS[group])
 
 
-def test_three_brokers_lose_a_leader_under_workers_on_both_clients(tmp_path):
+def test_one_of_three_brokers_freezes_and_one_dies_under_workers_on_both_clients(tmp_path):
     with (
         kafka_cluster(tmp_path) as brokers,
         breakable_rig(tmp_path, ",".join(b.address for b in brokers), clients=BOTH_CLIENTS) as rig,
     ):
         rig.start()
-        topic = rig.world.topics.decisions
-        partition = rig.world.kafka.describe([topic])[topic]["partitions"][0]
-        assert len(partition["replica_nodes"]) == 3
-        brokers[partition["leader_id"]].stop(0)
+        world = rig.world
+
+        def first_partition(topic):
+            return world.kafka.describe([topic])[topic]["partitions"][0]
+
+        # Every command reads the campaigns topic, so none can avoid this broker.
+        frozen = brokers[first_partition(world.topics.campaigns)["leader_id"]].child.process
+        frozen.send_signal(signal.SIGSTOP)
+        commands = [
+            world.start_command(*arguments)
+            for arguments in (
+                ["check"],
+                ["stats"],
+                ["audit", "spring"],
+                ["campaign", "create", "winter", "--arm", "A"],
+            )
+        ]
+        for _ in range(8):
+            with closing(Admin(world.settings)) as admin:
+                began = time.monotonic()
+                assert len(admin.topics(world.topics)) == 5
+                assert time.monotonic() - began < 3, "any broker can answer this"
+        for _ in BOTH_CLIENTS:
+            rig.take_worker().stop(0)
+            rig.add_worker()
+        for command in commands:
+            assert command.process.wait(60) == 0, command.log.read_text()
+        rig.wait_for_every_worker()
+        frozen.send_signal(signal.SIGCONT)
+
+        eventually(lambda: len(first_partition(world.topics.decisions)["isr_nodes"]), equals=3)
+        brokers[first_partition(world.topics.decisions)["leader_id"]].stop(0)
         time.sleep(1)
         assert rig.errors() == []
 

@@ -3,6 +3,7 @@
 When a `still_needed` test fails after an upgrade, delete its patch and both of its tests.
 """
 
+import random
 import socket
 import ssl
 import threading
@@ -13,12 +14,15 @@ import pytest
 import trustme
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import CorruptRecordError
+from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.record.default_records import DefaultRecordBatch
 
+from schemas.errors import UnavailableError
 from tests.support.waiting import eventually
 from worker.kafka import python_patches
+from worker.kafka.admin import Admin
 
 
 class KeyThatIsNotUtf8(str):
@@ -102,3 +106,24 @@ def test_the_last_reply_before_a_close_is_read(kind):
 def test_the_last_reply_patch_is_still_needed(kind, monkeypatch):
     monkeypatch.setattr(kind, "_sock_recv", kind._sock_recv.__wrapped__)
     assert read_a_reply_from_a_peer_that_has_closed(kind) == b""
+
+
+@pytest.fixture
+def frozen_address_first(make_world, kafka_address, monkeypatch):
+    """Like a frozen broker, a socket that nobody reads lets clients connect and never answers."""
+    monkeypatch.setattr(random, "shuffle", lambda _: None)
+    monkeypatch.setattr(random, "choice", lambda among: among[0])
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        servers = f"127.0.0.1:{frozen.getsockname()[1]},{kafka_address}"
+        with closing(Admin(make_world(kafka_bootstrap_servers=servers).settings)) as admin:
+            yield admin
+
+
+def test_a_client_bootstraps_past_a_frozen_address(frozen_address_first):
+    assert frozen_address_first.cluster_id()
+
+
+def test_the_frozen_broker_patch_is_still_needed(frozen_address_first, monkeypatch):
+    monkeypatch.setattr(KafkaConnectionManager, "_do_bootstrap", python_patches._bootstrap_from_one)
+    with pytest.raises(UnavailableError, match="Unable to bootstrap"):
+        frozen_address_first.cluster_id()

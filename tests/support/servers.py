@@ -122,6 +122,8 @@ def kafka_cluster(folder):
             "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controller}",
             "offsets.topic.replication.factor": 3,
             "transaction.state.log.replication.factor": 3,
+            # Else a broker waits 30 s on a frozen controller, and new producers wait with it.
+            "controller.socket.timeout.ms": 4000,
         }
         brokers.append(broker := LocalKafka(folder / f"broker-{number}", port, overrides))
         del broker.properties["controller.quorum.bootstrap.servers"]

@@ -2,10 +2,9 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from kafka import (
     IsolationLevel,
@@ -26,13 +25,27 @@ _REQUEST_TIMEOUT_MS = 5_000
 _TOPIC_ID_DIGITS = 12
 _MOST_REPLICAS = 3
 _NOT_A_REFUSAL = (errors.UnknownError, errors.BrokerNotAvailableError)
-_COORDINATOR_RETRIES = 50
-_COORDINATOR_RETRY_SECONDS = 0.1
+# By default a cluster gives a silent broker's work to the others after 9 s, or 18 s with ZooKeeper.
+_FAILOVER_SECONDS = 25
+_RETRY_SECONDS = 0.1
+_BROKER_LOST = (
+    errors.KafkaConnectionError,
+    errors.KafkaTimeoutError,
+    errors.LeaderNotAvailableError,
+    errors.NodeNotReadyError,
+    errors.NotLeaderForPartitionError,
+    errors.OffsetNotAvailableError,
+    errors.RequestTimedOutError,
+    errors.UnknownBrokerIdError,
+)
 _COORDINATOR_NOT_READY = (
     errors.CoordinatorNotAvailableError,
     errors.CoordinatorLoadInProgressError,
     errors.NotCoordinatorError,
 )
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Topic(NamedTuple):
@@ -43,6 +56,33 @@ class Topic(NamedTuple):
     @property
     def places(self) -> list[Any]:
         return [TopicPartition(self.name, partition) for partition in range(self.partitions)]
+
+
+def _retried(
+    method: Callable[Concatenate["Admin", P], T],
+) -> Callable[Concatenate["Admin", P], T]:
+    """Classify the method's errors, and repeat it while another broker may yet take over.
+
+    That includes a new cluster, which sets up its group coordinator only when first asked.
+    """
+
+    @wraps(method)
+    def retry(admin: "Admin", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        deadline = time.monotonic() + _FAILOVER_SECONDS
+        with classify_errors(admin.settings):
+            while True:
+                brokers = admin._client._manager.cluster.brokers()
+                try:
+                    return method(admin, *args, **kwargs)
+                except (*_BROKER_LOST, *_COORDINATOR_NOT_READY) as error:
+                    no_other = len(brokers) == 1 and isinstance(error, _BROKER_LOST)
+                    if no_other or time.monotonic() > deadline:
+                        raise
+                # A client never forgets which broker was the coordinator or the controller.
+                admin.close()
+                time.sleep(_RETRY_SECONDS)
+
+    return retry
 
 
 class Admin:
@@ -59,9 +99,9 @@ class Admin:
         if client := vars(self).pop("_client", None):
             client.close()
 
+    @_retried
     def cluster_id(self) -> str:
-        with classify_errors(self.settings):
-            return str(self._describe_cluster()["cluster_id"])
+        return str(self._describe_cluster()["cluster_id"])
 
     def _describe_cluster(self) -> dict[str, Any]:
         try:
@@ -74,17 +114,20 @@ class Admin:
 
     def describe(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         """Kafka's metadata for those of the topics that exist."""
-        with classify_errors(self.settings):
-            found = {}
-            for topic in self._client.describe_topics(list(names)):
-                error = errors.for_code(topic["error_code"])
-                if error is errors.NoError and not topic.get("topic_id"):
-                    raise UserError("this Kafka has no topic ids: use Kafka 2.8 or later")
-                if error is errors.NoError:
-                    found[topic["name"]] = topic
-                elif error is not errors.UnknownTopicOrPartitionError:
-                    raise error(topic["name"])
-            return found
+        return self._describe_topics(list(names))
+
+    @_retried
+    def _describe_topics(self, names: list[str]) -> dict[str, dict[str, Any]]:
+        found = {}
+        for topic in self._client.describe_topics(names):
+            error = errors.for_code(topic["error_code"])
+            if error is errors.NoError and not topic.get("topic_id"):
+                raise UserError("this Kafka has no topic ids: use Kafka 2.8 or later")
+            if error is errors.NoError:
+                found[topic["name"]] = topic
+            elif error is not errors.UnknownTopicOrPartitionError:
+                raise error(topic["name"])
+        return found
 
     def topics(self, names: Iterable[str]) -> dict[str, Topic]:
         return {
@@ -96,36 +139,34 @@ class Admin:
             for name, topic in self.describe(names).items()
         }
 
+    @_retried
     def configs(self, name: str) -> dict[str, str]:
         """The topic's configuration, which is empty if this user may not read it."""
-        with classify_errors(self.settings):
-            reply = self._client.describe_configs(
-                [ConfigResource("TOPIC", name)], config_filter="all"
-            )
+        reply = self._client.describe_configs([ConfigResource("TOPIC", name)], config_filter="all")
         return {key: entry["value"] for key, entry in reply["topic"][name].items()}
 
+    @_retried
     def create(
         self, name: str, partitions: int, configs: Mapping[str, str], validate_only: bool = False
     ) -> None:
         """Raises UserError if Kafka refuses. With `validate_only`, that is all that it does."""
-        with classify_errors(self.settings):
-            replicas = min(_MOST_REPLICAS, len(self._describe_cluster()["brokers"]))
-            topic = {
-                "num_partitions": partitions,
-                "replication_factor": replicas,
-                "configs": {"min.insync.replicas": str(max(1, replicas - 1)), **configs},
-            }
-            [result] = self._client.create_topics(
-                {name: topic}, validate_only=validate_only, raise_errors=False
-            )["topics"]
-            kind = errors.for_code(result["error_code"])
-            if kind not in (errors.NoError, errors.TopicAlreadyExistsError):
-                error = kind((result["error_message"] or kind.description).rstrip("."))
-                if kind.retriable or kind in _NOT_A_REFUSAL:
-                    raise error
-                raise UserError(f"Kafka refuses to create the topic {name}: {error}")
-            if not validate_only:
-                self._client.wait_for_topics([name])
+        replicas = min(_MOST_REPLICAS, len(self._describe_cluster()["brokers"]))
+        topic = {
+            "num_partitions": partitions,
+            "replication_factor": replicas,
+            "configs": {"min.insync.replicas": str(max(1, replicas - 1)), **configs},
+        }
+        [result] = self._client.create_topics(
+            {name: topic}, validate_only=validate_only, raise_errors=False
+        )["topics"]
+        kind = errors.for_code(result["error_code"])
+        if kind not in (errors.NoError, errors.TopicAlreadyExistsError):
+            error = kind((result["error_message"] or kind.description).rstrip("."))
+            if kind.retriable or kind in _NOT_A_REFUSAL:
+                raise error
+            raise UserError(f"Kafka refuses to create the topic {name}: {error}")
+        if not validate_only:
+            self._client.wait_for_topics([name])
 
     def delete(self, topics: Iterable[str], groups: Iterable[str]) -> None:
         with classify_errors(self.settings):
@@ -150,12 +191,12 @@ class Admin:
         found = self._offsets([topic], epoch_ms)[topic.id]
         return [end if at < 0 else min(at, end) for at, end in zip(found, ends, strict=True)]
 
+    @_retried
     def _offsets(
-        self, topics: Iterable[Topic], spec: Any, isolation: Any = IsolationLevel.READ_UNCOMMITTED
+        self, topics: Sequence[Topic], spec: Any, isolation: Any = IsolationLevel.READ_UNCOMMITTED
     ) -> Offsets:
-        with classify_errors(self.settings):
-            wanted = {place: spec for topic in topics for place in topic.places}
-            found = self._client.list_partition_offsets(wanted, isolation)
+        wanted = {place: spec for topic in topics for place in topic.places}
+        found = self._client.list_partition_offsets(wanted, isolation)
         return {topic.id: [found[place].offset for place in topic.places] for topic in topics}
 
     def committed(self, *topics: Topic, group: str | None = None) -> Offsets:
@@ -166,17 +207,18 @@ class Admin:
     def has_committed(self, topic: Topic) -> bool:
         return any(place.topic == topic.name for place in self._group_offsets(self.settings.group))
 
+    @_retried
     def _group_offsets(self, group: str) -> dict[Any, int]:
-        found = self._ask_coordinator(lambda: self._client.list_group_offsets(group))[group]
+        found = self._client.list_group_offsets(group)[group]
         return {place: at.offset for place, at in found.items() if at.offset >= 0}
 
+    @_retried
     def set_offsets(self, topic: Topic, offsets: list[int], group: str | None = None) -> None:
         """Kafka refuses this while the group has members. That is no error: it has started."""
         wanted = {p: offset_to_commit(n) for p, n in zip(topic.places, offsets, strict=True)}
-        with classify_errors(self.settings):
-            results = self._client.alter_group_offsets(group or self.settings.group, wanted)
-            for error in set(results.values()) - {errors.NoError, errors.UnknownMemberIdError}:
-                raise error(topic.name)
+        results = self._client.alter_group_offsets(group or self.settings.group, wanted)
+        for error in set(results.values()) - {errors.NoError, errors.UnknownMemberIdError}:
+            raise error(topic.name)
 
     def members(self) -> list[str]:
         """The client ids of the workers in the group."""
@@ -187,25 +229,13 @@ class Admin:
         operations = self._describe_group().get("authorized_operations")
         return set(operations) if operations else None
 
+    @_retried
     def _describe_group(self) -> dict[str, Any]:
         group = self.settings.group
-
-        def describe() -> dict[str, Any]:
-            description: dict[str, Any] = self._client.describe_groups([group], None, True)[group]
-            # Its errors come as text, such as "[Error 16] NotCoordinatorError".
-            if code := re.search(r"Error (-?\d+)", description.get("error") or ""):
-                error = errors.for_code(int(code[1]))
-                if error is not errors.GroupIdNotFoundError:
-                    raise error(group)
-            return description
-
-        return self._ask_coordinator(describe)
-
-    def _ask_coordinator(self, request: Callable[[], dict[Any, Any]]) -> dict[Any, Any]:
-        """Retry for a while: a new cluster sets up its group coordinator only when first asked."""
-        with classify_errors(self.settings):
-            for _ in range(_COORDINATOR_RETRIES):
-                with suppress(*_COORDINATOR_NOT_READY):
-                    return request()
-                time.sleep(_COORDINATOR_RETRY_SECONDS)
-            return request()
+        description: dict[str, Any] = self._client.describe_groups([group], None, True)[group]
+        # Its errors come as text, such as "[Error 16] NotCoordinatorError".
+        if code := re.search(r"Error (-?\d+)", description.get("error") or ""):
+            error = errors.for_code(int(code[1]))
+            if error is not errors.GroupIdNotFoundError:
+                raise error(group)
+        return description

@@ -43,6 +43,9 @@ def _open(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
         "ssl.key.location": settings.kafka_key_file,
         "allow.auto.create.topics": False,
         "socket.nagle.disable": True,
+        # By default a request to a frozen broker holds up those behind it for a minute.
+        "socket.timeout.ms": 10_000,
+        "socket.connection.setup.timeout.ms": 5_000,
         "reconnect.backoff.max.ms": 1000,
         "topic.metadata.refresh.interval.ms": 10_000,
         "logger": logging.getLogger("kafka.confluent"),

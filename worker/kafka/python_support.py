@@ -18,6 +18,12 @@ from worker.kafka.types import Record, new_record
 _LOGIN_REFUSED = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 _CAUSES = (errors.KafkaConnectionError, *_LOGIN_REFUSED)
 _NO_LEADER_EPOCH = -1
+# The clients have no option for these. By default they wait 10 to 30 s for a frozen broker before
+# they ask who leads its partitions now.
+_CONNECT_TIMEOUTS = {
+    "socket_connection_setup_timeout_ms": 3_000,
+    "socket_connection_setup_timeout_max_ms": 5_000,
+}
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 _DENIED = (
     errors.TopicAuthorizationFailedError,
@@ -90,7 +96,7 @@ def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
     networks = []
 
     def open_network(**config: Any) -> Any:
-        networks.append(KafkaNetClient(**config))
+        networks.append(KafkaNetClient(**config, **_CONNECT_TIMEOUTS))
         return networks[-1]
 
     options = kafka_python_options(settings, kind.DEFAULT_CONFIG, kafka_client=open_network, **own)

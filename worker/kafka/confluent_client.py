@@ -73,6 +73,9 @@ class ConfluentConsumer:
         # own positions will not do, because they do not go back after a rewind.
         self._next: dict[tuple[str, int], int] = {}
         self._committed: dict[tuple[str, int], int] = {}
+        self._rebalanced = False
+        strategy = settings.confluent_options.get("partition.assignment.strategy")
+        self._cooperative = "cooperative" in str(strategy)
         self._consumer = _open(
             confluent_kafka.Consumer,
             settings,
@@ -96,14 +99,22 @@ class ConfluentConsumer:
         )
         self._consumer.subscribe(
             [settings.topics.feedback, settings.topics.impressions],
+            on_assign=self._assigned,
             on_revoke=self._revoked,
             on_lost=self._revoked,
         )
-        self._revocations = 0
 
-    def _revoked(self, _consumer: object, _partitions: object) -> None:
-        self._next, self._committed = {}, {}
-        self._revocations += 1
+    def _assigned(self, _consumer: object, _places: object) -> None:
+        self._rebalanced = True
+
+    def _revoked(self, consumer: Any, places: list[Any]) -> None:
+        """In a cooperative group these are only some of the partitions, and the rest stay."""
+        self._rebalanced = True
+        for place in places:
+            self._next.pop((place.topic, place.partition), None)
+        self._committed = {}
+        # librdkafka would keep them paused if they came back.
+        consumer.resume(places)
 
     def _after_commit(self, error: Any, partitions: list[Any]) -> None:
         if error or any(place.error for place in partitions):
@@ -116,13 +127,13 @@ class ConfluentConsumer:
             first = self._consumer.poll(seconds)
             if first is None:
                 return []
-            revocations = self._revocations
+            self._rebalanced = False
             messages = [first, *self._consumer.consume(types.MAX_BATCH - 1, 0)]
         except KafkaException as error:
             raise _classify(error.args[0], self._settings) from None
-        if revocations != self._revocations:
-            # Whoever gets these partitions next reads them from the committed offsets.
-            raise UnavailableError("Kafka rebalanced the group in the middle of a batch")
+        if self._rebalanced:
+            self._put_back(messages)
+            return []
 
         events = list(compress(messages, map(Message.error, messages)))
         if events:
@@ -140,6 +151,36 @@ class ConfluentConsumer:
             map(new_record, zip(topics, partitions, offsets, times, keys, values, strict=True))
         )
 
+    def _put_back(self, messages: list[Any]) -> None:
+        """Give up a batch in the middle of which the group was rebalanced.
+
+        Whoever gets a revoked partition reads it from the committed offset. The others are read
+        again too, because librdkafka pauses and resumes them, which can cut or repeat their part.
+        """
+        kept = self._assignment()
+        ours = [m for m in messages if m.topic() is None or (m.topic(), m.partition()) in kept]
+        firsts = {(m.topic(), m.partition()): m.offset() for m in reversed(ours) if not m.error()}
+        for place, offset in firsts.items():
+            try:
+                self._consumer.seek(TopicPartition(*place, offset))
+                self._next[place] = offset
+            except KafkaException as error:
+                # One that was revoked and has just come back cannot seek yet, and need not.
+                if error.args[0].code() != KafkaError._STATE:
+                    raise _classify(error.args[0], self._settings) from None
+        # The end of a partition must not be committed before the records that were put back.
+        self._handle(
+            [
+                event
+                for event in filter(Message.error, ours)
+                if event.error().code() != KafkaError._PARTITION_EOF
+                or (event.topic(), event.partition()) not in firsts
+            ]
+        )
+
+    def _assignment(self) -> set[tuple[str, int]]:
+        return {(place.topic, place.partition) for place in self._consumer.assignment()}
+
     def _handle(self, events: list[Any]) -> None:
         out_of_range = []
         for event in events:
@@ -148,6 +189,11 @@ class ConfluentConsumer:
                 self._next[place] = max(event.offset(), self._next.get(place, 0))
             elif problem.code() == KafkaError._AUTO_OFFSET_RESET:
                 out_of_range.append(TopicPartition(*place))
+            elif problem.code() == KafkaError.INCONSISTENT_GROUP_PROTOCOL:
+                raise UnavailableError(
+                    "the workers in the group have another partition.assignment.strategy: "
+                    "this one can join once they have all stopped"
+                )
             elif problem.fatal() or problem.code() in _USER_MUST_FIX:
                 raise _classify(problem, self._settings)
         if out_of_range:
@@ -164,12 +210,18 @@ class ConfluentConsumer:
                 )[0]
             # librdkafka refuses a seek on a partition whose offset was out of range. Reading
             # resumes only when the partition is assigned again.
-            assigned = [(place.topic, place.partition) for place in self._consumer.assignment()]
-            self._consumer.assign(
-                [TopicPartition(*key, self._next.get(key, OFFSET_STORED)) for key in assigned]
-            )
+            if self._cooperative:
+                self._consumer.incremental_unassign(places)
+                self._consumer.incremental_assign(
+                    self._at_next({(place.topic, place.partition) for place in places})
+                )
+            else:
+                self._consumer.assign(self._at_next(self._assignment()))
         except KafkaException as error:
             raise _classify(error.args[0], self._settings) from None
+
+    def _at_next(self, places: set[tuple[str, int]]) -> list[Any]:
+        return [TopicPartition(*place, self._next.get(place, OFFSET_STORED)) for place in places]
 
     def rewind(self, records: Sequence[Record]) -> None:
         try:

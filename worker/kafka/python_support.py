@@ -85,7 +85,8 @@ def classify_errors(settings: Settings) -> Iterator[None]:
         raise UnavailableError(f"{where} is unavailable: {error}") from None
 
 
-def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
+def _require_usable_options(settings: Settings) -> None:
+    """Every command opens a kafka-python client first, so both clients' options are checked."""
     known = {
         name
         for client in (KafkaConsumer, KafkaProducer, KafkaAdminClient)
@@ -93,6 +94,20 @@ def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
     }
     if unknown := settings.kafka_options.keys() - known:
         raise UserError(f"ADBANDIT_KAFKA_OPTIONS: kafka-python has no option {min(unknown)!r}")
+    if "partition_assignment_strategy" in settings.kafka_options:
+        raise UserError(
+            "ADBANDIT_KAFKA_OPTIONS: partition_assignment_strategy cannot be set for kafka-python. "
+            "For cooperative-sticky, use confluent-kafka"
+        )
+    if str(settings.confluent_options.get("group.protocol", "classic")).lower() != "classic":
+        raise UserError(
+            "ADBANDIT_CONFLUENT_OPTIONS: group.protocol must be classic, because a repair waits "
+            "for the group's members and can list only those of a classic group"
+        )
+
+
+def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
+    _require_usable_options(settings)
     networks = []
 
     def open_network(**config: Any) -> Any:

@@ -1,7 +1,7 @@
 """The Kafka adapter.
 
-Impressions, feedback and decisions go through kafka-python or confluent-kafka, as the settings
-say. Everything else always uses kafka-python.
+Impressions, feedback, decisions and long reads go through kafka-python or confluent-kafka, as the
+settings say. Everything else always uses kafka-python.
 """
 
 from schemas.errors import UserError
@@ -12,7 +12,7 @@ from worker.kafka.types import Consumer, Publisher
 
 def open_consumer(settings: Settings, client_id: str) -> Consumer:
     if settings.kafka_client == "confluent-kafka":
-        _require_confluent()
+        require_confluent()
         from worker.kafka.confluent_client import ConfluentConsumer
 
         return ConfluentConsumer(settings, client_id)
@@ -21,14 +21,14 @@ def open_consumer(settings: Settings, client_id: str) -> Consumer:
 
 def open_publisher(settings: Settings) -> Publisher:
     if settings.kafka_client == "confluent-kafka":
-        _require_confluent()
+        require_confluent()
         from worker.kafka.confluent_client import ConfluentPublisher
 
         return ConfluentPublisher(settings)
     return python_client.PythonPublisher(settings)
 
 
-def _require_confluent() -> None:
+def require_confluent() -> None:
     try:
         import confluent_kafka  # noqa: F401
     except ImportError:

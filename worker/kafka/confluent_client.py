@@ -1,8 +1,9 @@
-"""The consumer and publisher on confluent-kafka, the optional faster client."""
+"""The consumer, publisher and range reader on confluent-kafka, the optional faster client."""
 
 import logging
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Collection, Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from itertools import compress, filterfalse
 from operator import itemgetter
 from typing import Any
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _REQUEST_TIMEOUT_SECONDS = 5
 _PARTITION_BY_KEY = -1
+_RANGE_POLL_SECONDS = 0.02
+_PLACE, _OFFSET = itemgetter(0, 1), itemgetter(2)
 _USER_MUST_FIX = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -63,6 +66,23 @@ def _classify(error: Any, settings: Settings) -> Exception:
     if error.code() in _USER_MUST_FIX:
         return UserError(f"{where}: {error.str()}")
     return UnavailableError(f"{where} is unavailable: {error.str()}")
+
+
+def _records_and_events(messages: list[Any]) -> tuple[list[Record], list[Any]]:
+    events = list(compress(messages, map(Message.error, messages)))
+    if events:
+        messages = list(filterfalse(Message.error, messages))
+    # Going by column keeps the loops over the messages inside the interpreter's own functions.
+    columns = zip(
+        map(Message.topic, messages),
+        map(Message.partition, messages),
+        map(Message.offset, messages),
+        map(itemgetter(1), map(Message.timestamp, messages)),
+        map(Message.key, messages),
+        map(Message.value, messages),
+        strict=True,
+    )
+    return list(map(new_record, columns)), events
 
 
 class ConfluentConsumer:
@@ -135,21 +155,11 @@ class ConfluentConsumer:
             self._put_back(messages)
             return []
 
-        events = list(compress(messages, map(Message.error, messages)))
-        if events:
-            messages = list(filterfalse(Message.error, messages))
-        # Going by column keeps the loops over the messages inside the interpreter's own functions.
-        topics: list[Any] = list(map(Message.topic, messages))
-        partitions: list[Any] = list(map(Message.partition, messages))
-        offsets: list[Any] = list(map(Message.offset, messages))
-        times = map(itemgetter(1), map(Message.timestamp, messages))
-        keys, values = map(Message.key, messages), map(Message.value, messages)
-        last = dict(zip(zip(topics, partitions, strict=True), offsets, strict=True))
+        records, events = _records_and_events(messages)
+        last = dict(zip(map(_PLACE, records), map(_OFFSET, records), strict=True))
         self._next |= {place: offset + 1 for place, offset in last.items()}
         self._handle(events)
-        return list(
-            map(new_record, zip(topics, partitions, offsets, times, keys, values, strict=True))
-        )
+        return records
 
     def _put_back(self, messages: list[Any]) -> None:
         """Give up a batch in the middle of which the group was rebalanced.
@@ -293,3 +303,43 @@ class ConfluentPublisher:
     def close(self) -> None:
         self._producer.purge()
         self._producer.flush(0)
+
+
+def read_ranges(
+    settings: Settings, topic: str, ranges: Mapping[int, tuple[int, int]]
+) -> Generator[Record]:
+    """What `read_range` gives, for these partitions' starts and ends."""
+    options = {
+        # librdkafka demands a group, but this consumer neither joins it nor commits.
+        "group.id": settings.group,
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "isolation.level": "read_committed",
+        "enable.partition.eof": True,
+        "queued.min.messages": 2 * types.MAX_BATCH,
+        "fetch.queue.backoff.ms": 5,
+        "fetch.wait.max.ms": 20,
+    }
+    unfinished = {partition: end for partition, (_, end) in ranges.items()}
+    with closing(_open(confluent_kafka.Consumer, settings, options)) as consumer:
+        consumer.assign([TopicPartition(topic, p, start) for p, (start, _) in ranges.items()])
+        deadline = time.monotonic() + types.READ_PATIENCE_SECONDS
+        while unfinished:
+            messages = consumer.consume(types.MAX_BATCH, _RANGE_POLL_SECONDS)
+            records, events = _records_and_events(messages)
+            yield from [r for r in records if r.offset < unfinished.get(r.partition, 0)]
+            reached = {record.partition: record.offset + 1 for record in records}
+            for event in events:
+                problem = event.error()
+                if problem.code() == KafkaError._PARTITION_EOF:
+                    partition = event.partition()
+                    reached[partition] = max(event.offset(), reached.get(partition, 0))
+                elif problem.fatal() or problem.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise _classify(problem, settings)
+            for partition in [p for p, end in unfinished.items() if reached.get(p, 0) >= end]:
+                consumer.pause([TopicPartition(topic, partition)])
+                del unfinished[partition]
+            if records:
+                deadline = time.monotonic() + types.READ_PATIENCE_SECONDS
+            elif time.monotonic() > deadline:
+                raise UnavailableError(f"Kafka has stopped sending records of {topic}")

@@ -112,6 +112,8 @@ def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
 
     def open_network(**config: Any) -> Any:
         networks.append(KafkaNetClient(**config, **_CONNECT_TIMEOUTS))
+        # kafka-python accepts this option, but does not pass it on to its metadata requests.
+        networks[-1].cluster.config["allow_auto_create_topics"] = False
         return networks[-1]
 
     options = kafka_python_options(settings, kind.DEFAULT_CONFIG, kafka_client=open_network, **own)

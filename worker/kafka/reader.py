@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 
-from kafka import KafkaConsumer
+from kafka import KafkaConsumer, errors
 
 from schemas.errors import UnavailableError
 from schemas.settings import Settings
+from worker.kafka import require_confluent
 from worker.kafka.admin import Topic
 from worker.kafka.python_support import as_records, classify_errors, open_client
-from worker.kafka.types import Record
+from worker.kafka.types import READ_PATIENCE_SECONDS, Record
 
-_PATIENCE_SECONDS = 30
+# For fewer records, librdkafka's slower start outweighs its faster decoding.
+_FEWEST_FOR_CONFLUENT = 10_000
 _POLL_MS = 100
 _FETCH_WAIT_MS = 20
 _CLOSE_TIMEOUT_MS = 1000
@@ -35,6 +38,13 @@ def read_range(
     ranges = {p: (a, b) for p, a, b in zip(topic.places, starts, ends, strict=True) if a < b}
     if not ranges:
         return
+    is_long = not first_only and sum(b - a for a, b in ranges.values()) >= _FEWEST_FOR_CONFLUENT
+    if is_long and settings.kafka_client == "confluent-kafka":
+        require_confluent()
+        from worker.kafka.confluent_client import read_ranges
+
+        yield from read_ranges(settings, topic.name, {p.partition: r for p, r in ranges.items()})
+        return
     consumer = open_client(
         KafkaConsumer,
         settings,
@@ -50,13 +60,16 @@ def read_range(
             consumer.assign(list(ranges))
             for place, (start, _) in ranges.items():
                 consumer.seek(place, start)
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            # Left to itself, a new consumer idles for 200 ms before it has found the leaders.
+            with suppress(errors.KafkaError):
+                consumer._manager.run(consumer._manager.cluster.refresh_metadata)
+            deadline = time.monotonic() + READ_PATIENCE_SECONDS
             while ranges:
                 for place, messages in consumer.poll(_POLL_MS).items():
                     start, end = ranges[place]
                     wanted = [m for m in messages if start <= m.offset < end]
                     yield from as_records({place: wanted[:1] if first_only else wanted})
-                    deadline = time.monotonic() + _PATIENCE_SECONDS
+                    deadline = time.monotonic() + READ_PATIENCE_SECONDS
                     if first_only:
                         ranges[place] = (0, 0)  # An empty range counts as finished, below.
                 for place in [p for p in ranges if (consumer.position(p, 0) or 0) >= ranges[p][1]]:

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import (
     Field,
@@ -48,6 +48,45 @@ _OPTIONS_THAT_BREAK_GUARANTEES = {
     "value_deserializer",
     "value_serializer",
 }
+
+
+Address = tuple[str, int]
+
+_SENTINEL_PORT = 26379
+_HOST_AND_PORT = r"(?:([\w.-]+)|\[([\w:.%]+)\])(?::(\d{1,5}))?"
+# urlsplit cannot read a list of hosts.
+_SENTINEL_URL = re.compile(
+    r"(?P<scheme>rediss?)\+sentinel://(?P<login>[^/?#]*@)?(?P<hosts>[^/?#@]+)"
+    r"/(?P<service>[^/?#@]+)(?P<rest>(/\d*)?(\?[^#@]*)?)"
+)
+
+
+class SentinelUrl(NamedTuple):
+    addresses: list[Address]
+    service: str
+    primary_url: SecretStr
+    """The URL of the primary, but for its host."""
+    printable: str
+
+
+def _sentinel_url(url: str) -> SentinelUrl | None:
+    """None if it is meant as another kind of URL."""
+    if "sentinel" not in url.partition(":")[0]:
+        return None
+    parts = _SENTINEL_URL.fullmatch(url)
+    hosts = [re.fullmatch(_HOST_AND_PORT, h) for h in parts["hosts"].split(",")] if parts else []
+    addresses = [(h[1] or h[2], int(h[3] or _SENTINEL_PORT)) for h in hosts if h]
+    if not parts or len(addresses) < len(hosts) or not all(0 < p < 2**16 for _, p in addresses):
+        raise ValueError(
+            "must look like redis+sentinel://user:password@host:26379,host:26379/service "
+            "(rediss+sentinel:// for TLS), with special characters in passwords percent-encoded"
+        )
+    return SentinelUrl(
+        list(dict.fromkeys(addresses)),
+        unquote(parts["service"]),
+        SecretStr(f"{parts['scheme']}://{parts['login'] or ''}primary{parts['rest']}"),
+        f"{parts['hosts']}/{parts['service']}",
+    )
 
 
 class Topics(NamedTuple):
@@ -93,6 +132,7 @@ class Settings(BaseSettings, EventFormat):
     kafka_options: dict[str, Any] = Field({}, repr=False)
     confluent_options: dict[str, Any] = Field({}, repr=False)
     redis_password: SecretStr | None = None
+    redis_sentinel_password: SecretStr | None = None
 
     http_host: str = "127.0.0.1"
     http_port: int | None = Field(None, ge=1, le=65535)
@@ -103,15 +143,16 @@ class Settings(BaseSettings, EventFormat):
     @classmethod
     def _hosts_and_ports(cls, value: str) -> str:
         servers = [server.strip() for server in value.split(",")]
-        if not all(re.fullmatch(r"([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", s) for s in servers):
+        if not all(re.fullmatch(_HOST_AND_PORT, server) for server in servers):
             raise ValueError("must be host:port, or several with commas between them")
         return ",".join(servers)
 
     @field_validator("redis_url")
     @classmethod
     def _redis_url(cls, value: SecretStr) -> SecretStr:
+        sentinels = _sentinel_url(value.get_secret_value())
         try:
-            url = urlsplit(value.get_secret_value())
+            url = urlsplit((sentinels.primary_url if sentinels else value).get_secret_value())
             # An @ outside the authority means that a bare / ? or # cut a password in two.
             cut_short = "@" in url.path + url.query + url.fragment
             valid = url.scheme in ("redis", "rediss", "unix") and url.port != 0 and not cut_short
@@ -168,8 +209,14 @@ class Settings(BaseSettings, EventFormat):
         return self.group_id or f"{self.namespace}.workers"
 
     @property
+    def redis_sentinels(self) -> SentinelUrl | None:
+        return _sentinel_url(self.redis_url.get_secret_value())
+
+    @property
     def redis_address(self) -> str:
         """The part of the URL that is safe to print."""
+        if sentinels := self.redis_sentinels:
+            return sentinels.printable
         url = urlsplit(self.redis_url.get_secret_value())
         return url.netloc.rpartition("@")[2] or url.path
 

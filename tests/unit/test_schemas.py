@@ -118,6 +118,12 @@ def test_a_flag_beats_the_environment_which_beats_a_secret_file(monkeypatch, tmp
         ("REDIS_URL", "localhost:6379", "ADBANDIT_REDIS_URL: must look like"),
         ("REDIS_URL", "redis://me:hunter2/x@host", "percent-encoded"),
         ("REDIS_URL", "redis://me:12#hunter2@host", "percent-encoded"),
+        ("REDIS_URL", "redis+sentinel://:hunter2@a,b", "26379/service"),
+        ("REDIS_URL", "redis+sentinel://me:12/hunter2@a/ads", "percent-encoded"),
+        ("REDIS_URL", "redis+sentinel://me:12/hunter2?x@a/ads", "percent-encoded"),
+        ("REDIS_URL", "redis+sentinel://:hunter2@a,,b/ads", "26379/service"),
+        ("REDIS_URL", "redis+sentinel://:hunter2@a:70000/ads", "26379/service"),
+        ("REDIS_URL", "sentinel://:hunter2@a/ads", "redis.sentinel://user"),
         ("KAFKA_BOOTSTRAP_SERVERS", "kafka://me:hunter2@host", "host:port"),
         ("KAFKA_OPTIONS", "{hunter2", "ADBANDIT_KAFKA_OPTIONS: must be a JSON object"),
         ("KAFKA_OPTIONS", '{"enable_auto_commit": true}', "guarantees"),
@@ -139,3 +145,11 @@ def test_a_wrong_setting_gets_one_line_and_no_secret(monkeypatch, name, value, m
     with pytest.raises(UserError, match=message) as raised:
         load_settings()
     assert "hunter2" not in str(raised.value) and "\n" not in str(raised.value)
+
+
+def test_a_sentinel_url_is_printed_without_its_passwords():
+    url = "rediss+sentinel://me:hunter2@a:1,[::1]:2,c/my%20ads/3?sentinel_password=hunter2"
+    settings = load_settings(redis_url=url)
+    assert settings.redis_sentinels[:2] == ([("a", 1), ("::1", 2), ("c", 26379)], "my ads")
+    assert settings.redis_address == "a:1,[::1]:2,c/my%20ads"
+    assert "hunter2" not in repr(settings) + repr(settings.redis_sentinels)

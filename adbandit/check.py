@@ -12,23 +12,26 @@ from schemas.parsing import BadRecordError, Parser, absent_fields
 from schemas.settings import Settings
 from schemas.values import rfc3339
 from worker.control.migration import NOT_MIGRATED
+from worker.kafka import open_consumer, open_publisher
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import how_to_create
-from worker.kafka.types import Record
+from worker.kafka.types import HEARTBEAT_MS, SESSION_TIMEOUT_MS, Record
 from worker.store import v1
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
-from worker.store.health import denied_commands, require_safe_redis
+from worker.store.health import denied_commands, rehearse, require_safe_redis
 from worker.store.presence import redis_now
 
 _SAMPLE = 100
 _QUIET_MS = 300_000
+_CLIENT_ID = "adbandit-check"
+_CONNECT_SECONDS = 5
 _NEEDED_ON_TOPIC = {
     "impressions": {"READ"},
     "decisions": {"READ", "WRITE"},
     "feedback": {"READ"},
-    "dead_letters": {"WRITE"},
+    "dead_letters": {"READ", "WRITE"},
     "campaigns": {"READ", "WRITE"},
 }
 
@@ -53,25 +56,24 @@ def run_checks(settings: Settings) -> list[Finding]:
     with closing(Connection(settings)) as redis, closing(Admin(settings)) as admin:
         working_redis = redis if attempt("Redis", _redis(redis)) else None
         if attempt("Kafka", _kafka(admin)):
+            attempt("Kafka", _client(settings))
             for role in _NEEDED_ON_TOPIC:
                 attempt(getattr(settings.topics, role), _topic(admin, role, working_redis))
     return findings
 
 
 def _redis(redis: Connection) -> Iterator[Finding]:
-    for info in redis.server_info():
-        version = info.get("valkey_version", info["redis_version"])
-        yield Finding("ok", "Redis", f"version {version}, {info['maxmemory_policy']}")
-        if info["role"] != "master":
-            yield Finding("problem", "Redis", "this is a replica: point at the primary")
-        if not info.get("aof_enabled") and not info.get("connected_slaves"):
-            advice = "so a restart may empty it and need `adbandit rebuild`: set appendonly yes"
-            yield Finding(
-                "warning", "Redis", f"it has no append-only file and no replica, {advice}"
-            )
+    # A Cluster's primaries are mostly alike.
+    yield from dict.fromkeys(found for info in redis.server_info() for found in _server(info))
     require_safe_redis(redis)
-    if denied := denied_commands(redis):
-        yield Finding("problem", "Redis", f"allow this user {', '.join(denied)} on its keys")
+    try:
+        if denied := denied_commands(redis):
+            yield Finding("problem", "Redis", f"allow this user {', '.join(denied)} on its keys")
+    except UserError as error:
+        # Only `check` asks the ACL from a script, so the worker can do without.
+        yield Finding("warning", "Redis", f"this user's permissions are not checked: {error}")
+    rehearse(redis)
+    yield Finding("ok", "Redis", "the scripts run" + ", on shards" * redis.is_sharded)
     if v1.any_left(redis):
         yield Finding("ok", "Redis", f"{NOT_MIGRATED}; the first worker migrates them")
     if abs(skew := redis_now(redis) - time.time() * 1000) > CLOCK_SKEW_MS:
@@ -80,8 +82,27 @@ def _redis(redis: Connection) -> Iterator[Finding]:
         )
 
 
+def _server(info: dict[str, Any]) -> Iterator[Finding]:
+    version = info.get("valkey_version", info.get("redis_version"))
+    policy = info.get("maxmemory_policy")
+    seen = [f"version {version}" if version else "reached", *([policy] if policy else [])]
+    yield Finding("ok", "Redis", ", ".join(seen))
+    if info.get("role", "master") != "master":
+        yield Finding("problem", "Redis", "this is a replica: point at the primary")
+    if not policy:
+        advice = "make sure that it is noeviction, since eviction can delete the counts"
+        yield Finding("warning", "Redis", f"INFO does not show the eviction policy: {advice}")
+    copies = info.get("aof_enabled"), info.get("connected_slaves")
+    if not any(copies):
+        lack = "INFO shows" if None in copies else "it has"
+        advice = "so a restart may empty it and need `adbandit rebuild`: set appendonly yes"
+        yield Finding("warning", "Redis", f"{lack} no append-only file and no replica, {advice}")
+
+
 def _kafka(admin: Admin) -> Iterator[Finding]:
     settings = admin.settings
+    # A refused login must end the check here, and not pass for a missing permission below.
+    admin.describe([])
     yield Finding("ok", "Kafka", f"reached at {settings.kafka_bootstrap_servers}")
     try:
         operations = admin.group_operations()
@@ -89,6 +110,42 @@ def _kafka(admin: Admin) -> Iterator[Finding]:
         operations = set()
     if operations is not None and "READ" not in operations:
         yield Finding("problem", "Kafka", f"grant Read on the group {settings.group}")
+
+
+def _client(settings: Settings) -> Iterator[Finding]:
+    """Opens the worker's own clients. Neither sends a record or joins the group."""
+    open_publisher(settings).close()
+    if settings.kafka_client == "confluent-kafka":
+        _reach_with_confluent(settings)
+    else:
+        # kafka-python joins only when it is polled.
+        open_consumer(settings, _CLIENT_ID).close()
+    yield Finding("ok", "Kafka", f"{settings.kafka_client} connects with these options")
+
+
+def _reach_with_confluent(settings: Settings) -> None:
+    """The worker's consumer subscribes as it opens, at which librdkafka joins the group."""
+    from confluent_kafka import Consumer, KafkaException
+
+    from worker.kafka.confluent_client import _open
+
+    causes: list[Any] = []
+    own = {
+        "client.id": _CLIENT_ID,
+        "group.id": settings.group,
+        "enable.auto.commit": False,
+        "session.timeout.ms": SESSION_TIMEOUT_MS,
+        "heartbeat.interval.ms": HEARTBEAT_MS,
+        "error_cb": causes.append,
+    }
+    with closing(_open(Consumer, settings, own)) as consumer:
+        try:
+            consumer.list_topics(settings.topics.impressions, timeout=_CONNECT_SECONDS)
+        except KafkaException as error:
+            # The reason comes only through the callback.
+            consumer.poll(0)
+            cause = (causes or error.args)[0].str()
+            raise UnavailableError(f"confluent-kafka cannot connect: {cause}") from None
 
 
 def _topic(admin: Admin, role: str, redis: Connection | None) -> Iterator[Finding]:

@@ -11,9 +11,12 @@ from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from adbandit.services.local import LocalRedis, running
+from schemas.errors import UnavailableError
 from tests.support.ports import free_port
+from tests.support.redis_servers import SERVICE, LocalSentinel, connected
 from tests.support.servers import ROOT, local_kafka, program
 from tests.support.world import World
+from worker.store.health import require_safe_redis
 
 PAGE = (ROOT / "docs/security.md").read_text()
 PASSWORD = "c0rrect-h0rse"
@@ -159,7 +162,24 @@ def test_a_refusal_gets_one_clear_line(secured, world, overrides, words):
     [line] = world.run("worker", env=env, status=1).stderr.splitlines()
     findings = world.run("check", "--json", env=env, status=1).stdout
     assert words in line and words in findings
+    assert "permission" in words or findings.count('"problem"') == 1
     assert not re.search(f"wr0ng|{PASSWORD}", line + findings)
+
+
+def test_sentinel_is_reached_over_tls_with_the_documented_permissions(secured, tmp_path):
+    pem, port = secured.folder / "server.pem", free_port()
+    rule = re.search(r"^user adbandit .*", PAGE, re.M)[0].replace("PASSWORD", "s3ntinel")
+    lines = [f"tls-port {port}", "tls-auth-clients no", "tls-replication yes", rule]
+    lines += [f"tls-{kind}-file {pem}" for kind in ("cert", "key")]
+    lines += [f"tls-ca-cert-file {secured.ca}"]
+    sentinel = LocalSentinel(tmp_path, secured.redis_port, lines, program("redis-8"))
+    url = f"rediss+sentinel://adbandit@127.0.0.1:{port}/{SERVICE}?sentinel_username=adbandit"
+    passwords = {"redis_password": PASSWORD, "redis_sentinel_password": "s3ntinel"}
+    with running([sentinel], keep_data=False):
+        with connected(f"{url}&ssl_ca_certs={secured.ca}", **passwords) as trusting:
+            require_safe_redis(trusting)
+        with connected(url, **passwords) as wary, pytest.raises(UnavailableError, match="certif"):
+            require_safe_redis(wary)
 
 
 def test_check_names_a_denied_redis_command(secured, world):

@@ -5,8 +5,7 @@ import io
 import os
 import sys
 
-from schemas.errors import UnavailableError, UserError
-from schemas.values import printable
+from adbandit.exiting import exiting_on_error
 
 
 def main() -> None:
@@ -22,10 +21,8 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    try:
+    with exiting_on_error():
         app(prog_name="adbandit")
-    except (UserError, UnavailableError, OSError) as error:
-        sys.exit(f"error: {printable(str(error))}")
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ class Decision(BaseModel):
     probability: float | None = Field(description="The chance with which this arm was drawn.")
     policy: PolicyName
     decided_at: AwareDatetime = Field(description="By the clock of Redis.")
-    reason: Literal["no_eligible_arm", "already_answered", "redis_full"] | None = None
+    reason: Literal["no_eligible_arm", "already_answered", "redis_full", "in_repair"] | None = None
     stale: bool = Field(description="The impression waited past `max_age`, and is not counted.")
     holdout: bool = Field(description="Drawn by an even split, to measure the lift.")
     segment: str | None = Field(description="The segment that it is counted under.")

@@ -45,6 +45,7 @@ for command in (
     repair.check,
     repair.audit,
     repair.rebuild,
+    repair.bind,
 ):
     app.command()(command)
 app.add_typer(campaign.app, name="campaign")

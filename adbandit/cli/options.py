@@ -9,8 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
+from adbandit.exiting import exiting_on_error
 from schemas.campaign import PolicyName
 from schemas.settings import load_settings
+
+Command = Callable[..., None]
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Policy = Annotated[
@@ -27,7 +30,7 @@ _SETTING_FLAGS = {
 }
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+def with_settings(command: Command) -> Command:
     """Turn the command's first parameter, a Settings, into the flags that override settings."""
 
     @wraps(command)
@@ -53,6 +56,20 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *flags]}
     return run
+
+
+def failing_with(status: int) -> Callable[[Command], Command]:
+    """For a command whose exit status of 1 is an answer, so that an error needs another."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            with exiting_on_error(status):
+                command(**arguments)
+
+        return run
+
+    return decorate
 
 
 def end_like_ctrl_c() -> None:

@@ -1,4 +1,4 @@
-"""The commands that check and repair: check, audit, rebuild and dead-letters."""
+"""The commands that check and repair: check, audit, rebuild, bind and dead-letters."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from adbandit import terminal
-from adbandit.cli.options import AsJson, CampaignName, end_like_ctrl_c, with_settings
+from adbandit.cli.options import AsJson, CampaignName, end_like_ctrl_c, failing_with, with_settings
 from adbandit.connect import connect
 from adbandit.names import campaign_name
 from schemas.errors import UserError
 from schemas.settings import Settings
+from worker.control.binding import rebind, require_own_namespace
 from worker.control.campaigns import Campaigns
 from worker.control.migration import migrate_if_idle
 from worker.pipeline.dead_letters import DeadLetters
-from worker.store.definitions import Definitions
 
 dead_letters = typer.Typer(
     help="See and retry records that could not be used.", no_args_is_help=True
@@ -22,6 +22,7 @@ dead_letters = typer.Typer(
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
 _EXAMPLE_BYTES = 200
+_COULD_NOT_CHECK = 2
 
 
 @with_settings
@@ -42,15 +43,20 @@ def check(settings: Settings, as_json: AsJson = False) -> None:
     raise typer.Exit(not ok)
 
 
+@failing_with(_COULD_NOT_CHECK)
 @with_settings
 def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> None:
-    """Recount a campaign from the topics and compare with Redis. Exits with 1 on a difference."""
+    """Recount a campaign from the topics and compare with Redis.
+
+    Exits with 1 on a difference, and with 2 if it could not check.
+    """
     from worker.replay.audit import audit as run_audit
 
     with (
         connect(settings) as (redis, admin),
         terminal.progress_bar("Reading the topics") as on_progress,
     ):
+        require_own_namespace(redis, admin)
         campaigns = Campaigns(redis, admin)
         campaign = campaigns.newest(campaign_name(campaigns, name))
         report = run_audit(redis, admin, campaign, on_progress)
@@ -110,6 +116,7 @@ def rebuild(
         terminal.progress_bar("Reading the topics") as on_progress,
     ):
         require_safe_redis(redis)
+        require_own_namespace(redis, admin)
         # Redis may have been away a moment ago, and old state must not be taken for lost.
         migrate_if_idle(redis)
         campaigns = Campaigns(redis, admin)
@@ -119,17 +126,32 @@ def rebuild(
             names = [campaign_name(campaigns, name)]
         if not names:
             raise UserError(f"{settings.topics.campaigns} names no campaigns")
-        results = run_rebuild(
+        repair = run_rebuild(
             redis, admin, [campaigns.newest(n) for n in names], accept_loss, on_progress
         )
-    if as_json:
-        terminal.print_json({"campaigns": [result._asdict() for result in results]})
-        return
-    for result in results:
+    if as_json and repair.done:
+        terminal.print_json({"campaigns": [result._asdict() for result in repair.done]})
+    for result in () if as_json else repair.done:
         source = "the topics" if result.from_start else "what Redis had and the topics' tail"
         counts = f"{result.shown:,} shown, {result.clicks:,} clicks"
         warning = " The counts are marked as incomplete." * result.incomplete
         terminal.say(f"Rebuilt {result.campaign} from {source}: {counts}.{warning}")
+    for error in repair.refused.values():
+        terminal.note(f"error: {error}", "")
+    raise typer.Exit(bool(repair.refused))
+
+
+@with_settings
+def bind(settings: Settings, as_json: AsJson = False) -> None:
+    """Move the namespace in Redis to these settings' topics, group and Kafka cluster."""
+    with connect(settings) as (redis, admin):
+        changed = rebind(redis, admin)
+    if as_json:
+        terminal.print_json({"namespace": settings.namespace, "was": changed})
+        return
+    for what, name in changed.items():
+        terminal.say(f"The {what} was {name}.")
+    terminal.say(f"The namespace {settings.namespace} is bound to these settings.")
 
 
 @dead_letters.command("list")
@@ -171,9 +193,21 @@ def list_letters(
 @with_settings
 def retry(settings: Settings, as_json: AsJson = False) -> None:
     """Send back the dead letters whose cause is fixed. The others stay listed."""
-    with connect(settings) as (redis, admin):
-        result = DeadLetters(admin).retry(Definitions(redis).all())
+    from worker.pipeline.retry import retry as run_retry
+
+    with (
+        connect(settings) as (redis, admin),
+        terminal.progress_bar("Reading the topics") as on_progress,
+    ):
+        require_own_namespace(redis, admin)
+        result = run_retry(redis, admin, on_progress)
     if as_json:
-        terminal.print_json(result._asdict())
+        terminal.print_json({"sent_back": result.sent_back, "still_bad": result.still_bad})
     else:
         terminal.say(f"Sent {result.sent_back:,} back. {result.still_bad:,} are still bad.")
+    if result.without_decision:
+        terminal.note(
+            f"{result.without_decision:,} of those sent back are feedback on an impression for "
+            "which Kafka had no decision, and may end as unmatched.",
+            "yellow",
+        )

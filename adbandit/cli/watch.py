@@ -16,6 +16,7 @@ from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
 from worker.control.campaigns import Campaigns, no_such_campaign
 from worker.store.definitions import Definitions
+from worker.store.draft import read_repairs
 from worker.store.states import read_states
 
 Day = Annotated[
@@ -38,7 +39,7 @@ def stats(
     from adbandit.report import render
     from adbandit.report.campaign import campaign_report, daily_report
     from adbandit.report.pipeline import pipeline_report
-    from adbandit.report.warnings import crossed_campaigns
+    from adbandit.report.warnings import crossed_campaigns, repair_warning
 
     if as_csv and (as_json or watch):
         raise UserError("--csv goes with neither --json nor --watch")
@@ -51,7 +52,7 @@ def stats(
         if name is not None and name not in campaigns:
             raise no_such_campaign(name)
         wanted = list(campaigns.values()) if name is None else [campaigns[name]]
-        states = read_states(redis, wanted)
+        names, states = [campaign.name for campaign in wanted], read_states(redis, wanted)
         pairs = zip(wanted, states, strict=True)
         if since or until:
             return [daily_report(*pair, *days) for pair in pairs]
@@ -60,7 +61,9 @@ def stats(
             # The warning about crossed campaigns needs the others' outcomes too.
             states = read_states(redis, list(campaigns.values()), ["totals", "counts"])
         crossed = crossed_campaigns(dict(zip(campaigns, states, strict=True)))
-        for report in reports:
+        for report, (_, fence) in zip(reports, read_repairs(redis, names), strict=True):
+            if fence is not None:
+                report["warnings"].insert(0, repair_warning(fence))
             if warning := crossed.get(report["campaign"]):
                 report["warnings"].append(warning)
         return reports

@@ -17,8 +17,7 @@ _MOST_LETTERS_READ = 2000
 
 
 def live_workers(redis: Connection) -> int:
-    beats = Presence(redis).read()
-    return sum(beats.is_alive(id_) for id_ in beats.by_id if id_.startswith("adbandit-"))
+    return len(Presence(redis).read().workers)
 
 
 def consumer_lag(admin: Admin) -> dict[str, object]:

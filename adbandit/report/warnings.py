@@ -49,6 +49,11 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
         )
 
 
+def repair_warning(advice: str) -> str:
+    warning = "Impressions get no ad until this campaign is repaired"
+    return f"{warning}: {advice}." if advice else f"{warning}, which the workers see to."
+
+
 def _why_clicks_miss(campaign: Campaign, state: State) -> str:
     outcomes, window = state.recent_outcomes(), format_duration(campaign.window)
     if outcomes["late"] + outcomes["after_grace"] >= _STRAY_SHARE * outcomes["unmatched"]:

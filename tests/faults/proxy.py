@@ -9,7 +9,8 @@ class Proxy:
     def __init__(self, port, target_port):
         self.url = f"redis://127.0.0.1:{port}"
         self.mode = "pass"
-        """Or "hold", to keep replies back, or "cut", to close the connection in their place."""
+        """Or "hold", to keep the replies to writes back; "cut", to close the connection in their
+        place; or "drop", to let nothing through at all."""
         self.swallowed = 0
         self._target = ("127.0.0.1", target_port)
         self._listener = socket.create_server(("127.0.0.1", port))
@@ -36,6 +37,8 @@ class Proxy:
     def _relay(self, source, sink, is_reply):
         with suppress(OSError):
             while data := source.recv(1 << 16):
+                if self.mode == "drop":
+                    continue
                 # Only the scripts that count answer with "ok".
                 if not (is_reply and self.mode != "pass" and b"$2\r\nok\r\n" in data):
                     sink.sendall(data)

@@ -10,7 +10,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.support.world import said
 from worker.replay.compare import compare
-from worker.store.draft import fence_owner
+from worker.store.draft import read_repairs
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_a_rebuild_restores_the_policys_evidence_exactly(world):
     assert after.tally.delays.sum() == 25
 
 
-def test_a_rebuild_that_is_killed_changes_nothing_and_the_workers_go_on(world):
+def test_a_rebuild_that_is_killed_leaves_no_draft_and_stops_nothing(world):
     # A rebuild waits for a paused worker for as long as that is in the group.
     world.worker.stop()
     world.worker = world.start_worker(
@@ -115,12 +115,13 @@ def test_a_rebuild_that_is_killed_changes_nothing_and_the_workers_go_on(world):
     world.decide("first-0")
     world.worker.process.send_signal(signal.SIGSTOP)
     rebuild = world.start_command("rebuild", "spring")
-    eventually(lambda: fence_owner(world.store, "spring"))
+    eventually(lambda: read_repairs(world.store, ["spring"])[0].repairer)
     rebuild.stop(0)
-    assert totals(world) == (100, 25)
+    world.redis.hset(f"{world.settings.namespace}:{{spring}}:v2:draft:decisions", "id", "half")
     world.worker.process.send_signal(signal.SIGCONT)
     play(world, "second")
     assert totals(world) == (200, 50)
+    eventually(lambda: [key for key in world.redis_keys() if "draft" in key], equals=[])
 
 
 def test_an_empty_name_does_not_mean_every_campaign(world):
@@ -144,6 +145,7 @@ def test_a_backup_is_caught_up_by_itself_although_older_history_has_expired(worl
         world.expire(topic)
     back_up(own_redis)
     world.disconnect()
+    said(world.worker, "against the topics")
     world.run("campaign", "add-arm", "spring", "C")
     world.run("campaign", "delete", "gone", "--yes")
     world.create("newer")

@@ -10,6 +10,7 @@ import pytest
 
 from schemas.errors import UnavailableError
 from schemas.parsing import Parser
+from tests.support.repairs import fenced_draft, lift
 from tests.support.waiting import eventually
 from worker.kafka.types import Record
 from worker.pipeline.fits import Fits
@@ -17,7 +18,6 @@ from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
 from worker.pipeline.pipeline import MustWaitError, Pipeline
 from worker.pipeline.roster import Roster
-from worker.store.draft import Draft
 from worker.store.presence import redis_now
 from worker.store.states import read_states
 
@@ -38,9 +38,9 @@ def answer(world):
     events = [{"impression_id": n, "campaign": name} for n, name in enumerate(CAMPAIGNS)]
     records = [Record("t", 0, n, now, None, json.dumps(e).encode()) for n, e in enumerate(events)]
 
-    def answer():
-        waiting = answerer.apply(records, outbox := Outbox(10_000))
-        return [json.loads(value) for _, value, _ in outbox.decisions], waiting
+    def answer(outbox=None):
+        answerer.apply(records, outbox := outbox or Outbox(10_000))
+        return [json.loads(value) for _, value, _ in outbox.decisions]
 
     return answer
 
@@ -66,56 +66,91 @@ def assert_each_is_answered_and_counted_once(world, decisions):
 def test_a_change_of_the_campaign_applies_from_the_next_trip(world, answer, monkeypatch):
     pause = partial(world.campaigns().change, "spring", lambda _: {"paused": ["A"]})
     after_the_first_thousand(world, monkeypatch, pause)
-    decisions, _ = answer()
+    decisions = answer()
     assert_each_is_answered_and_counted_once(world, decisions)
     arms = [d["arm"] for d in decisions if d["campaign"] == "spring"]
     assert (set(arms[:1000]), set(arms[1000:])) == ({"A", "B"}, {"B"})
 
 
-def test_a_failed_trip_lets_no_later_one_pass_over_its_records(world, answer, monkeypatch):
+def test_a_failed_trip_holds_up_no_earlier_one_and_lets_no_later_one_pass(
+    world, answer, monkeypatch
+):
     def fail():
         raise UnavailableError("Redis is away")
 
     after_the_first_thousand(world, monkeypatch, fail)
     with pytest.raises(UnavailableError):
-        answer()
-    assert world.total("shown") == 1000
-    assert_each_is_answered_and_counted_once(world, answer()[0])
+        answer(outbox := Outbox(10_000))
+    assert world.total("shown") == len(outbox.decisions) == 1000
+    assert_each_is_answered_and_counted_once(world, answer())
 
 
-def test_a_fence_holds_back_the_rest_of_its_campaign_and_no_other(world, answer, monkeypatch):
-    draft = Draft(world.store, "spring", "a repair")
-    after_the_first_thousand(world, monkeypatch, lambda: draft.fence(""))
-    decisions, waiting = answer()
-    assert Counter(d["campaign"] for d in decisions) == {"spring": 1000, "summer": 300}
-    assert [record.offset for record in waiting] == list(range(1000, 3500))
-    draft.put_in_place("nothing")
-    assert_each_is_answered_and_counted_once(world, answer()[0])
+def test_a_fence_refuses_the_rest_of_its_campaign_and_no_other(world, answer, monkeypatch):
+    after_the_first_thousand(world, monkeypatch, lambda: fenced_draft(world.store, "spring"))
+    answers = Counter((d["campaign"], d.get("reason")) for d in answer())
+    assert answers == {("spring", None): 1000, ("spring", "in_repair"): 2500, ("summer", None): 300}
+    assert (world.total("shown"), world.total("shown", "summer")) == (1000, 300)
 
 
-def test_decisions_beside_a_fenced_campaign_go_out_at_once_and_only_once(make_world):
+def test_a_stored_decision_that_is_read_again_goes_out_and_prolongs_the_repair(world, answer):
+    first = answer()
+    draft = fenced_draft(world.store, "spring", hold_ms=60_000)
+    assert sorted(answer(), key=str) == sorted(first, key=str)
+    assert not draft.put_in_place("nothing")
+
+
+def test_decisions_that_were_stored_go_out_before_the_wait_for_redis(make_world, monkeypatch):
     world = make_world(partitions=1)
-    for name in ("spring", "summer"):
-        world.create(name)
-        world.impress(f"{name}-1", f"{name}-2", campaign=name)
-    draft = Draft(world.store, "spring", "a repair")
-    draft.fence("")
-    fits, waits = Fits(partial(read_states, world.store)), []
+    world.create()
+    world.flood(range(1500))
+    layout, fits = world.layout(), Fits(partial(read_states, world.store))
+    roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
+    now = redis_now(world.store)
+    events = [json.dumps({"impression_id": n, "campaign": "spring"}).encode() for n in range(1500)]
+    batch = [Record(layout.impressions.name, 0, n, now, None, e) for n, e in enumerate(events)]
 
-    def work():
-        try:
-            pipeline.work(0.2)
-        except MustWaitError as wait:
-            waits.append(wait)
+    def fail():
+        raise UnavailableError("Redis is away")
+
+    with closing(Pipeline(world.store, world.kafka, layout, roster, fits, "worker")) as pipeline:
+        eventually(lambda: pipeline.consumer.poll(0.2))
+        monkeypatch.setattr(pipeline.consumer, "poll", lambda _: batch)
+        after_the_first_thousand(world, monkeypatch, fail)
+        with pytest.raises(MustWaitError):
+            pipeline.work(0)
         pipeline.commit()
+    assert len(world.read(world.topics.decisions)) == world.total("shown") == 1000
 
-    def answered():
-        return sorted(d["impression_id"] for d in world.read(world.topics.decisions))
 
-    pipeline = Pipeline(world.store, world.kafka, "worker", fits, np.random.default_rng(0))
-    with closing(pipeline):
-        eventually(lambda: work() or len(waits) >= 3)
-        assert answered() == ["summer-1", "summer-2"]
-        draft.put_in_place("nothing")
-        eventually(lambda: work() or world.total("shown"), equals=2)
-    assert answered() == ["spring-1", "spring-2", "summer-1", "summer-2"]
+@pytest.mark.parametrize("hold_ms", [0, 60_000])
+def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, hold_ms):
+    world = make_world(partitions=1, kafka_client=client)
+    names = ("spring", "summer")
+    for name in names:
+        world.create(name)
+        world.impress("a", campaign=name)
+    layout, fits = world.layout(), Fits(partial(read_states, world.store))
+    roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
+
+    def after_work(value):
+        pipeline.work(0.1)
+        pipeline.commit()
+        return value()
+
+    def committed():
+        return [n for [n] in world.kafka.committed(layout.impressions, layout.feedback).values()]
+
+    def clicks():
+        return [world.total("clicks", name) for name in names]
+
+    with closing(Pipeline(world.store, world.kafka, layout, roster, fits, "worker")) as pipeline:
+        eventually(lambda: after_work(committed), equals=[2, 0])
+        draft = fenced_draft(world.store, "spring", hold_ms)
+        for name in names:
+            world.click("a", campaign=name)
+        eventually(lambda: after_work(clicks), equals=[0, 1])
+        world.impress("b", campaign="summer")
+        eventually(lambda: after_work(committed), equals=[3, 0 if hold_ms else 2])
+        lift(draft)
+        eventually(lambda: after_work(committed), equals=[3, 2])
+        assert clicks() == [1 if hold_ms else 0, 1]

@@ -6,13 +6,14 @@ import redis
 
 from schemas.errors import UserError
 from tests.store.bench import Bench
+from tests.support.repairs import fenced_draft
 from tests.support.waiting import eventually
-from worker.core.model import Decision, Show
+from worker.core.model import Decision, Show, digest_of
 from worker.store import layout
 from worker.store.connection import Call, RedisFullError
 from worker.store.counting import transact
+from worker.store.decisions import revive
 from worker.store.definitions import Definitions
-from worker.store.draft import Draft
 from worker.store.health import require_safe_redis
 from worker.store.keys import CAMPAIGN_KEYS
 from worker.store.scripts import MOST_IDS_PER_CALL
@@ -122,7 +123,7 @@ def test_each_campaign_of_a_call_gets_its_own_result(connection):
     for bench in benches:
         bench.decide(bench.impression("a"))
     Definitions(connection).save(changed.campaign.revised(paused=["A"]), changed.campaign)
-    Draft(connection, fenced.campaign.name, "a repair").fence("")
+    fenced_draft(connection, fenced.campaign.name)
     trip = [b.deciding(b.impression("a" if b is repeating else "b", arm=1)) for b in benches[::-1]]
     results = [each.result for each in transact(connection, iter([trip]))]
     assert results == ["applied", "fenced", "changed", "applied"]
@@ -151,6 +152,16 @@ def test_a_decision_is_forgotten_only_when_both_topics_are_read_past_it(bench, d
         assert bench.state().remembered == 1
     bench.forget(later, later)
     assert direct.exists(*map(bench.key, ["decisions", "expiry", "early"])) == 0
+
+
+def test_nothing_is_forgotten_until_feedback_is_read_past_a_revival(bench):
+    [decision] = bench.decide(bench.impression("a"))
+    later = bench.now() + HOUR
+    bench.forget(later, later)
+    assert revive(bench.redis, bench.campaign, 2 * HOUR, {digest_of("a"): decision})
+    for read_to, remembered in ((later, 1), (later + 2 * HOUR, 0)):
+        bench.forget(read_to, read_to)
+        assert bench.state().remembered == remembered
 
 
 def test_a_longer_earlier_window_does_not_hold_up_forgetting(connection):

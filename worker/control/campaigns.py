@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from schemas.campaign import Campaign, Terms
 from schemas.errors import UserError, explain
+from worker.control.binding import require_own_namespace
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.python_client import PythonPublisher
 from worker.kafka.reader import read_range
@@ -59,10 +60,10 @@ class Campaigns:
             self._newest[campaign.name] = campaign
             self.out_of_order.discard(campaign.name)
 
-    def lost(self, names: Iterable[str], topic: Topic | None = None) -> list[str]:
+    def lost(self, names: Iterable[str], topic: Topic | None = None) -> list[Campaign]:
         """Of these names, which Redis lacks, those that it ought to have."""
         published = self.published(topic)
-        return sorted(name for name in names if name in published and not published[name].deleted)
+        return [published[n] for n in names if n in published and not published[n].deleted]
 
     def published_if_any(self) -> dict[str, Campaign]:
         """Like `published`, but also before the topics exist."""
@@ -82,6 +83,7 @@ class Campaigns:
         return campaign
 
     def create(self, name: str, terms: Terms) -> Campaign:
+        require_own_namespace(self._redis, self._admin, uses_group=False)
         before, stored = self.published().get(name), self._definitions.get(name)
         if stored and not (before and before.deleted and before.version > stored.version):
             raise UserError(f"the campaign {name!r} exists already")
@@ -113,6 +115,7 @@ class Campaigns:
 
     def change(self, name: str, changes: Callable[[Campaign], Mapping[str, object]]) -> Campaign:
         """`changes` is asked again if someone else changes the campaign meanwhile."""
+        require_own_namespace(self._redis, self._admin, uses_group=False)
         while True:
             stored, current = self._definitions.get(name), self.newest(name)
             if not stored or stored.generation != current.generation:
@@ -127,6 +130,7 @@ class Campaigns:
                 return self.settle(changed)
 
     def delete(self, name: str) -> None:
+        require_own_namespace(self._redis, self._admin, uses_group=False)
         campaign = self.newest(name)
         self.publish(
             campaign.model_copy(

@@ -37,5 +37,5 @@ def reconcile(definitions: Definitions, campaigns: Campaigns, topic: Topic) -> R
     # `rebuild` fills it.
     absent = [name for name, copy in published.items() if name not in stored and not copy.deleted]
     if stored and absent:
-        behind += [published[name] for name in campaigns.lost(absent, topic)]
+        behind += campaigns.lost(absent, topic)
     return Reconciled(in_step, behind)

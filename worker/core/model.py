@@ -119,6 +119,7 @@ class Feedback(NamedTuple):
     kind: Kind
     happened: int
     first_appended: int
+    """What it is judged by. Earlier than `appended` for a dead letter that was sent back."""
     time_replaced: bool = False
 
     @classmethod

@@ -181,8 +181,9 @@ def apply_feedback(
     if feedback.time_replaced:
         changes.add_outcome("time_replaced")
     # Past the grace a decision may or may not be forgotten yet, and both must count the same.
-    after_grace = decision is not None and feedback.appended > decision.show.feedback_until
-    if decision and not after_grace and feedback.appended >= decision.show.feedback_from:
+    arrived = feedback.first_appended
+    after_grace = decision is not None and arrived > decision.show.feedback_until
+    if decision and not after_grace and arrived >= decision.show.feedback_from:
         if feedback.kind == "click":
             return _click(decision, feedback, changes)
         return _withdraw(decision, changes)
@@ -202,7 +203,7 @@ def _click(decision: Decision, click: Feedback, changes: Changes) -> Decision:
         return decision
     changes.add_outcome("credited" if earlier_bin is None else "duplicate")
     # The earliest of a decision's clicks gives its delay, in whatever order they are read.
-    new_bin = delay_bin(click.appended - show.decided_at)
+    new_bin = delay_bin(click.first_appended - show.decided_at)
     if earlier_bin is not None and earlier_bin <= new_bin:
         return decision
     if decision.is_counted:

@@ -62,9 +62,19 @@ class FeedbackCounter(Step[Feedback, FeedbackTransaction]):
         for (histogram, label), amount in applied.update.changes.counts.items():
             if histogram == "outcome" and label not in HINTS:
                 outbox.feedback[label] += amount
-        if applied.too_early:
-            name = applied.handle.campaign.name
-            self._turn_away(name, applied.too_early, outbox, "did not exist yet")
+        self._turn_away_too_early(applied, outbox)
+
+    def _pass_over(self, entry: Entry, group: Group[Feedback], held: bool, outbox: Outbox) -> None:
+        if held:
+            outbox.held += (record for record, _ in group)
+        else:
+            # The repair will read the rest from the topic.
+            self._turn_away_too_early(self._transaction(entry, group), outbox)
+
+    def _turn_away_too_early(self, transaction: FeedbackTransaction, outbox: Outbox) -> None:
+        if transaction.too_early:
+            name = transaction.handle.campaign.name
+            self._turn_away(name, transaction.too_early, outbox, "did not exist yet")
 
     def _turn_away(self, name: str, group: Group[Feedback], outbox: Outbox, why: str) -> None:
         # A view or a conversion is skipped, whichever campaign it names.

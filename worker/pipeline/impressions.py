@@ -19,6 +19,7 @@ from worker.pipeline.step import Group, Step
 from worker.store.connection import Connection
 from worker.store.counting import Transaction
 from worker.store.decisions import recall
+from worker.store.draft import end_hold
 from worker.store.presence import redis_now
 from worker.store.states import read_states
 
@@ -64,7 +65,10 @@ class ImpressionTransaction(Transaction):
             ]
         keys, partitions = map(str.encode, asked.ids), map(_REPLY_PARTITION, self._events)
         outbox.decisions += zip(keys, values, partitions, strict=True)
-        outbox.stale += len(answers) - len(decisions)
+        if reason_if_none == "in_repair":
+            outbox.in_repair += len(answers) - len(decisions)
+        else:
+            outbox.stale += len(answers) - len(decisions)
         outbox.latencies_ms += map(now.__sub__, asked.appended)
 
 
@@ -116,6 +120,30 @@ class Answerer(Step[Fields, ImpressionTransaction]):
         applied.reply(update.answers, update.segments, "already_answered", stored_at, outbox)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)
 
+    def _pass_over(self, entry: Entry, group: Group[Fields], held: bool, outbox: Outbox) -> None:
+        """Answer with no ad, unless this very record was decided and is now being read again.
+
+        Its decision may never have been published, and it is counted, so it has to go out.
+        """
+        name, transaction = entry.campaign.name, self._transaction(entry, group)
+
+        def own_decisions() -> list[Decision | None]:
+            known = recall(self._redis, name, transaction.digests)
+            return [
+                d if d and (d.partition, d.offset) == (record.partition, record.offset) else None
+                for d, (record, _) in zip(known, group, strict=True)
+            ]
+
+        answers, segments = own_decisions(), []
+        if any(answers):
+            # A recount that has not seen them on the topic must not take effect.
+            end_hold(self._redis, name)
+            answers, segments = own_decisions(), self._segments(entry)
+        transaction.reply(answers, segments, "in_repair", redis_now(self._redis), outbox)
+
+    def _segments(self, entry: Entry) -> list[str]:
+        return read_states(self._redis, [entry.campaign], ["counts"])[0].tally.segments
+
     def answer_stale(self, records: Sequence[Record], outbox: Outbox) -> list[Record]:
         """For a full Redis: answer what has gone stale, storing nothing, and return the rest.
 
@@ -142,6 +170,5 @@ class Answerer(Step[Fields, ImpressionTransaction]):
         for name, entry in self._existing(groups, outbox).items():
             transaction = self._transaction(entry, groups[name])
             known = recall(self._redis, name, transaction.digests)
-            segments = read_states(self._redis, [entry.campaign], ["counts"])[0].tally.segments
-            transaction.reply(known, segments, "redis_full", now, outbox)
+            transaction.reply(known, self._segments(entry), "redis_full", now, outbox)
         return [record for record in records if is_held(record)]

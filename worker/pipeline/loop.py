@@ -13,14 +13,17 @@ import numpy as np
 
 from schemas.errors import UnavailableError
 from schemas.settings import Settings
+from worker.control.binding import bind, binding_of
 from worker.control.housekeeper import Housekeeper
 from worker.control.migration import migrate
 from worker.kafka.admin import Admin
+from worker.kafka.topics import find_layout
 from worker.pipeline.fits import Fits
 from worker.pipeline.pipeline import MustWaitError, Pipeline
-from worker.store.connection import Connection
+from worker.pipeline.roster import RedisEmptyError, Roster
+from worker.store.connection import Connection, RedisFullError
 from worker.store.health import require_safe_redis
-from worker.store.presence import Presence
+from worker.store.presence import WORKER_PREFIX, Presence
 from worker.store.states import read_states
 from worker.telemetry.logs import Trouble
 from worker.telemetry.probes import serve_probes
@@ -32,13 +35,15 @@ _SHORTEST_POLL_SECONDS = 0.05
 _COMMIT_SECONDS = 0.5
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2.0
 _TIME_TO_FAIL_SECONDS = 1.5
+_LEAVE_AFTER_SECONDS = 3
+_TIDY_SECONDS = 10
 # Longer than any one wait for a server, so that only a hung loop looks dead.
 _STALLED_SECONDS = 90
 
 
 class Worker:
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
-        self.id = f"adbandit-{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+        self.id = f"{WORKER_PREFIX}{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self.stop = threading.Event()
         self._settings = settings
         self._redis, self._admin = Connection(settings), Admin(settings)
@@ -49,7 +54,9 @@ class Worker:
         self._trouble = Trouble()
         self._housekeeper = Housekeeper(settings, self.id, self._trouble)
         self._wait = _FIRST_WAIT_SECONDS
-        self._calm_at = 0.0
+        self._roster: Roster | None = None
+        self._calm_at = self._tidy_at = 0.0
+        self._failing_since: float | None = None
         self._advanced_at = time.monotonic()
 
     def run(self) -> None:
@@ -62,25 +69,36 @@ class Worker:
             while not self.stop.is_set():
                 self._advanced_at = time.monotonic()
                 try:
-                    require_safe_redis(self._redis)
-                    migrate(self._redis)
-                    pipeline = Pipeline(self._redis, self._admin, self.id, self._fits, self._rng)
-                    with closing(pipeline):
+                    with closing(self._join()) as pipeline:
                         self._work(pipeline)
                 except UnavailableError as error:
+                    self._housekeeper.leads = False
                     self._admin.close()
                     self.stop.wait(self._back_off(error))
             with suppress(UnavailableError):
                 self._presence.leave(self.id)
         log.info("Stopped")
 
+    def _join(self) -> Pipeline:
+        """A worker takes partitions only once it has found that it can work."""
+        require_safe_redis(self._redis)
+        bind(self._redis, binding := binding_of(self._admin))
+        migrate(self._redis)
+        layout = find_layout(self._admin, create=True)
+        if not self._roster or self._roster.topic != layout.campaigns:
+            self._roster = Roster(self._redis, self._admin, layout.campaigns, self._rng)
+        self._roster.require_redis_whole()
+        self._presence.beat(self.id, would_keep_house=False)
+        self._housekeeper.watch(layout, binding)
+        return Pipeline(self._redis, self._admin, layout, self._roster, self._fits, self.id)
+
     def _work(self, pipeline: Pipeline) -> None:
         """Returns to stop, or to join again because the topics have changed."""
         log.info(
             "Reading %s and %s", pipeline.layout.impressions.name, pipeline.layout.feedback.name
         )
-        self._housekeeper.watch(pipeline.layout)
-        commit_at, resume_at = 0.0, None
+        commit_at, resume_at, fenced = 0.0, None, 0
+        self._failing_since = None
         while not self.stop.is_set() and not self._housekeeper.topics_changed():
             self._advanced_at = now = time.monotonic()
             if resume_at is not None and now >= resume_at:
@@ -94,22 +112,43 @@ class Worker:
                 next_duty = min(commit_at, resume_at or commit_at)
                 pipeline.work(max(next_duty - now, _SHORTEST_POLL_SECONDS))
             except MustWaitError as error:
+                self._leave_if_failing(pipeline, error, now)
                 # Polling goes on while paused, which keeps this worker's place in the group.
-                pipeline.consumer.pause(pipeline.topics_held_by(error))
+                pipeline.consumer.pause(pipeline.topics_paused_by(error))
                 resume_at = time.monotonic() + self._back_off(error)
+                pipeline.fenced.clear()
+            if len(pipeline.fenced) > fenced:
                 self._housekeeper.wake()
+            fenced = len(pipeline.fenced)
         pipeline.commit()
+
+    def _leave_if_failing(self, pipeline: Pipeline, error: MustWaitError, began: float) -> None:
+        """The trouble may be this worker's alone, and then others can answer in its place."""
+        # A full Redis is full for all, and drains only while workers read on.
+        if isinstance(error.cause, RedisFullError):
+            return
+        self._failing_since = self._failing_since or began
+        has_lasted = time.monotonic() - self._failing_since > _LEAVE_AFTER_SECONDS
+        if has_lasted or isinstance(error.cause, RedisEmptyError):
+            pipeline.commit()
+            log.info("Leaving the group until this worker can work again")
+            raise error
 
     def _report_in(self, pipeline: Pipeline) -> None:
         """Called only when all that this worker has stored is published, which repairs rely on."""
+        now = time.monotonic()
         try:
             self._housekeeper.leads = self._presence.beat(self.id, would_keep_house=True)
             pipeline.roster.require_redis_whole()
+            if now >= self._tidy_at:
+                self._tidy_at = now + _TIDY_SECONDS
+                pipeline.roster.forget_deleted()
+                pipeline.fenced.clear()
         except UnavailableError as cause:
             raise MustWaitError(cause) from None
-        if time.monotonic() > self._calm_at:
+        if now > self._calm_at:
             self._trouble.clear(self)
-            self._wait = _FIRST_WAIT_SECONDS
+            self._wait, self._failing_since = _FIRST_WAIT_SECONDS, None
 
     def _back_off(self, reason: UnavailableError) -> float:
         self._trouble.report(self, reason)

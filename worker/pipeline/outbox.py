@@ -17,7 +17,11 @@ class Outbox:
     ignores_unknown: bool = False
     decisions: list[Outgoing] = field(default_factory=list)
     dead_letters: list[Outgoing] = field(default_factory=list)
+    held: list[Record] = field(default_factory=list)
+    """Feedback to be counted once its campaign's repair has ended."""
+    fenced: set[str] = field(default_factory=set)
     stale: int = 0
+    in_repair: int = 0
     feedback: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
     ignored: int = 0

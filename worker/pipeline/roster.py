@@ -17,6 +17,10 @@ from worker.store.counting import Handle
 from worker.store.definitions import Definitions
 
 
+class RedisEmptyError(UnavailableError):
+    """Redis has none of the campaigns, so it has lost them or is the wrong one."""
+
+
 class Entry(NamedTuple):
     campaign: Campaign
     handle: Handle
@@ -28,36 +32,49 @@ class Roster:
     def __init__(
         self, redis: Connection, admin: Admin, topic: Topic, rng: np.random.Generator
     ) -> None:
+        self.topic = topic
         self._namespace = redis.namespace
         self._definitions = Definitions(redis)
         self._campaigns = Campaigns(redis, admin)
-        self._topic = topic
         self._rng = rng
         self._entries: dict[str, Entry] = {}
 
     def find(self, names: Collection[str]) -> dict[str, Entry]:
-        """Those that exist. One that Redis has lost is a reason to wait, not a bad record."""
+        """Those that Redis has."""
         if new := [name for name in names if name not in self._entries]:
             for name, campaign in self._definitions.load(new).items():
-                if campaign.starts is None:
-                    campaign = self._campaigns.settle(campaign)
-                fitted = Fitted(campaign, Sampler(campaign, self._rng))
-                handle = Handle(self._namespace, campaign)
-                self._entries[name] = Entry(campaign, handle, fitted, DecisionWriter(campaign))
-            self._require_never_created([name for name in new if name not in self._entries])
+                settled = self._campaigns.settle(campaign) if campaign.starts is None else campaign
+                self._entries[name] = self._entry(settled)
         return {name: self._entries[name] for name in names if name in self._entries}
+
+    def find_all(self) -> dict[str, Entry]:
+        return self.find(self._definitions.names())
+
+    def find_lost(self, names: Collection[str]) -> dict[str, Entry]:
+        """Of these names, which Redis lacked a moment ago, those that await a repair."""
+        if lost := self._campaigns.lost(names, self.topic):
+            self.require_redis_whole()
+        return {campaign.name: self._entry(campaign) for campaign in lost}
+
+    def _entry(self, campaign: Campaign) -> Entry:
+        fitted = Fitted(campaign, Sampler(campaign, self._rng))
+        return Entry(campaign, Handle(self._namespace, campaign), fitted, DecisionWriter(campaign))
 
     def forget(self, name: str) -> None:
         self._entries.pop(name, None)
 
+    def forget_deleted(self) -> None:
+        for name in self._entries.keys() - set(self._definitions.names()):
+            self.forget(name)
+
     def require_redis_whole(self) -> None:
         """Raise if Redis holds no campaign at all, although the topic says that it should."""
-        if not self._definitions.any_exist():
-            self._require_never_created(self._campaigns.published(self._topic))
-
-    def _require_never_created(self, names: Collection[str]) -> None:
-        if names and (lost := self._campaigns.lost(names, self._topic)):
-            raise UnavailableError(
-                f"Redis has lost campaigns, such as {lost[0]!r}. Nothing is consumed until they "
-                "are back; if Redis is empty, run `adbandit rebuild --all`"
+        if self._definitions.any_exist():
+            return
+        published = self._campaigns.published(self.topic).values()
+        # It is asked again, since a first campaign may have been created meanwhile.
+        if (lost := [c.name for c in published if not c.deleted]) and not self._definitions.names():
+            raise RedisEmptyError(
+                f"Redis has lost campaigns, such as {min(lost)!r}. This worker takes no records "
+                "until they are back; if Redis is empty, run `adbandit rebuild --all`"
             )

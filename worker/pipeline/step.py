@@ -34,15 +34,18 @@ class Step(ABC, Generic[Event, Part]):
     @abstractmethod
     def _report(self, applied: Part, outbox: Outbox) -> None: ...
 
+    @abstractmethod
+    def _pass_over(self, entry: Entry, group: Group[Event], held: bool, outbox: Outbox) -> None:
+        """Deal with the records of a campaign that is fenced, for which nothing can be stored."""
+
     def _prepare(self, entries: Sequence[Entry]) -> None:
         """Called before these campaigns' transactions are made."""
 
     def _turn_away(self, name: str, group: Group[Event], outbox: Outbox, why: str) -> None:
         outbox.turn_away([record for record, _ in group], f"campaign: {name!r} {why}")
 
-    def apply(self, records: Sequence[Record], outbox: Outbox) -> list[Record]:
-        """Returns the records that must wait, because their campaigns are fenced."""
-        groups, waiting = self._parse(records, outbox), list[Record]()
+    def apply(self, records: Sequence[Record], outbox: Outbox) -> None:
+        groups = self._parse(records, outbox)
         # A campaign whose definition has changed goes round again, with what is left of its group.
         while groups:
             entries = self._existing(groups, outbox)
@@ -56,13 +59,24 @@ class Step(ABC, Generic[Event, Part]):
                 elif transaction.result == "changed":
                     self._roster.forget(name)
                 else:
-                    waiting += (record for record, _ in groups.pop(name))
-        return waiting
+                    outbox.fenced.add(name)
+                    held = transaction.result == "held"
+                    self._pass_over(entries[name], groups.pop(name), held, outbox)
 
     def _existing(self, groups: dict[str, Group[Event]], outbox: Outbox) -> dict[str, Entry]:
+        """Those that Redis has. The others' groups are dealt with, and taken out."""
         entries = self._roster.find(groups)
+        if len(entries) == len(groups):
+            return entries
+        lost = self._roster.find_lost(groups.keys() - entries.keys())
+        # One that was created just now only seems to be lost.
+        entries |= self._roster.find(lost)
         for name in groups.keys() - entries.keys():
-            self._turn_away(name, groups.pop(name), outbox, "does not exist")
+            if name in lost:
+                outbox.fenced.add(name)
+                self._pass_over(lost[name], groups.pop(name), False, outbox)
+            else:
+                self._turn_away(name, groups.pop(name), outbox, "does not exist")
         return entries
 
     def _trips(

@@ -6,21 +6,20 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from schemas.campaign import Campaign, Offsets, offset_in
+from schemas.campaign import Campaign, offset_in
 from schemas.errors import UnavailableError
-from schemas.limits import CLOCK_SKEW_MS
 from schemas.values import rfc3339
 from worker.core.tally import Tally
 from worker.kafka.admin import Admin
-from worker.kafka.reader import read_range
 from worker.kafka.topics import Layout, find_layout
 from worker.replay.compare import Difference, compare
-from worker.replay.coverage import Retained, needed_from
+from worker.replay.coverage import Retained, needed_from, whole_from
 from worker.replay.join import Join, OnProgress, Published
 from worker.replay.recount import Recount
 from worker.store.connection import Connection
 from worker.store.decisions import recall
 from worker.store.definitions import Definitions
+from worker.store.draft import read_repairs
 from worker.store.presence import redis_now
 from worker.store.scripts import MOST_IDS_PER_CALL
 from worker.store.states import StoredState, read_states
@@ -54,6 +53,7 @@ def audit(
     layout, report = find_layout(admin), Audit(newest.name)
     # Whatever was published or committed before the state is read must be in it.
     due = admin.ends(layout.decisions) | admin.committed(layout.feedback)
+    _require_unfenced(redis, newest.name)
     campaign, state = _read_state(redis, newest, report)
     applied = state.applied[layout.impressions.id]
     all_published = _wait_until_published(admin, layout, applied)
@@ -65,26 +65,33 @@ def audit(
         was_applied = offset <= applied.get(partition, -1) and decided_at <= state.now
         return was_applied or published.offset < due[layout.decisions.id][published.partition]
 
-    retained, needed = Retained(admin, layout), needed_from(layout, campaign)
+    needed = needed_from(layout, campaign)
     ends = admin.ends(layout.decisions) | {layout.feedback.id: due[layout.feedback.id]}
     recount = Recount(campaign, Tally(campaign.arms, state.tally.segments), state.now)
-    with Join(admin.settings, layout, [campaign]) as join:
-        join.read(retained.earliest([needed]), ends, on_progress)
-        whole_from = _whole_from(admin, layout, retained, needed, state.now)
-        covered_from = _recount(join, recount, is_in_state, whole_from, report)
+    with Join(admin, layout, [campaign]) as join:
+        join.read(Retained(admin, layout).earliest([needed]), ends, on_progress)
+        # What Kafka has is asked again, since records may have expired while it was read.
+        whole_since = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
+        covered_from = _recount(join, recount, is_in_state, whole_since, report)
         report.differences += _missing_decisions(redis, join, campaign)
 
     tally = recount.tally()
     report.shown, report.clicks = tally.totals["shown"].total(), tally.totals["clicks"].total()
-    if any(whole_from):
+    if any(whole_since):
         report.covered_from = rfc3339(covered_from)
-    from_second = covered_from // 1000 + 1 if any(whole_from) else 0
+    from_second = covered_from // 1000 + 1 if any(whole_since) else 0
     report.differences += compare(state.tally, tally, from_second)
     if report.differences and not all_published:
         raise UnavailableError(
             "Redis holds decisions that may not be published yet: start a worker, and audit again"
         )
     return report
+
+
+def _require_unfenced(redis: Connection, name: str) -> None:
+    """Workers pass a fenced campaign's feedback over, so its counts lag until the repair ends."""
+    if (fence := read_repairs(redis, [name])[0].fence) is not None:
+        raise UnavailableError(f"{name!r} awaits a repair: {fence or 'audit it afterwards'}")
 
 
 def _read_state(redis: Connection, newest: Campaign, report: Audit) -> tuple[Campaign, StoredState]:
@@ -117,36 +124,15 @@ def _wait_until_published(admin: Admin, layout: Layout, applied: dict[int, int])
     return False
 
 
-def _whole_from(
-    admin: Admin, layout: Layout, retained: Retained, needed: Offsets, now: int
-) -> list[int]:
-    """For decisions and for feedback, the time since which nothing has expired, or zero."""
-    times = []
-    for topic in (layout.decisions, layout.feedback):
-        ends, beginnings = admin.ends(topic)[topic.id], retained.beginnings[topic.id]
-        cut = [
-            p
-            for p in range(topic.partitions)
-            if topic.id not in needed or beginnings[p] > needed[topic.id][p]
-        ]
-        starts = [beginnings[p] if p in cut else ends[p] for p in range(topic.partitions)]
-        firsts = {
-            r.partition: r.appended
-            for r in read_range(admin.settings, topic, starts, ends, first_only=True)
-        }
-        times.append(max((firsts.get(p, now) + CLOCK_SKEW_MS for p in cut), default=0))
-    return times
-
-
 def _recount(
     join: Join,
     recount: Recount,
     is_in_state: Callable[[Published], bool],
-    whole_from: list[int],
+    whole_since: list[int],
     report: Audit,
 ) -> int:
     """Returns the time after which every show, and all its feedback, is still in Kafka."""
-    covered_from, feedback_whole_from = max(whole_from), whole_from[1]
+    covered_from, feedback_whole_from = max(whole_since), whole_since[1]
     for story in join.stories(report.campaign):
         ending = recount.add(None, filter(is_in_state, story.decisions), story.feedback)
         report.contradictions += len(ending.overruled)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 from schemas.campaign import Campaign, Offsets, offset_in
+from schemas.limits import CLOCK_SKEW_MS
 from worker.kafka.admin import Admin, Topic
+from worker.kafka.reader import read_range
 from worker.kafka.topics import Layout
 
 
@@ -40,3 +42,24 @@ class Retained:
             ]
             for topic_id, beginnings in self.beginnings.items()
         }
+
+
+def whole_from(
+    admin: Admin, layout: Layout, retained: Retained, needed: Offsets, now: int
+) -> list[int]:
+    """For decisions and for feedback, the time since which nothing has expired, or zero."""
+    times = []
+    for topic in (layout.decisions, layout.feedback):
+        ends, beginnings = admin.ends(topic)[topic.id], retained.beginnings[topic.id]
+        cut = [
+            p
+            for p in range(topic.partitions)
+            if topic.id not in needed or beginnings[p] > needed[topic.id][p]
+        ]
+        starts = [beginnings[p] if p in cut else ends[p] for p in range(topic.partitions)]
+        firsts = {
+            r.partition: r.appended
+            for r in read_range(admin.settings, topic, starts, ends, first_only=True)
+        }
+        times.append(max((firsts.get(p, now) + CLOCK_SKEW_MS for p in cut), default=0))
+    return times

@@ -2,32 +2,24 @@
 
 import marshal
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
-from pydantic import ValidationError
-
-from schemas import events
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UnavailableError
-from schemas.parsing import BadRecordError, Parser
-from schemas.settings import Settings
-from worker.core.model import Decision, Feedback, Show, digest_of
-from worker.core.records import read_show
-from worker.kafka.admin import Topic
+from schemas.limits import CLOCK_SKEW_MS
+from worker.core.model import Decision, Feedback, Show
+from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import Layout
-from worker.kafka.types import Record
+from worker.replay.rows import Row, RowReader
 
 OnProgress = Callable[[int, int], None]
 """Called with the records read and the records to read."""
 
 _RECORDS_PER_REPORT = 5000
-
-_Row = tuple[str, bytes, int, bytes]
 
 
 class Published(NamedTuple):
@@ -50,19 +42,33 @@ class Story(NamedTuple):
 
 
 class Join:
-    def __init__(self, settings: Settings, layout: Layout, campaigns: Iterable[Campaign]) -> None:
-        self._settings = settings
+    """With `only`, it keeps just the stories of those digests."""
+
+    def __init__(
+        self,
+        admin: Admin,
+        layout: Layout,
+        campaigns: Iterable[Campaign],
+        only: Container[bytes] | None = None,
+    ) -> None:
+        self.read_to: Offsets = {}
+        self.mark = 0
+        """It grows with each event, and so tells those that were read later."""
+        self._admin = admin
         self._layout = layout
-        self._parser = Parser(settings)
-        self._campaigns = {campaign.name: campaign for campaign in campaigns}
-        self._read_to: Offsets = {}
+        self._reader = RowReader(admin.settings, layout.feedback, campaigns)
+        self._only = only
+        self._read_from: Offsets = {}
+        self._last_marks: dict[str, int] = {}
         # An empty name is a temporary file that nothing else can open and no crash leaves behind.
         self._db = sqlite3.connect("")
         self._db.executescript(
             """
             PRAGMA journal_mode = OFF;
             PRAGMA cache_size = -65536;
-            CREATE TABLE events (campaign TEXT, digest BLOB, appended INTEGER, event BLOB);
+            CREATE TABLE events (
+                campaign TEXT, digest BLOB, appended INTEGER, feedback_place INTEGER, event BLOB
+            );
             CREATE TABLE kept (deadline INTEGER, digest BLOB, decision BLOB);
             """
         )
@@ -77,65 +83,86 @@ class Join:
 
     def read(self, starts: Offsets, ends: Offsets, on_progress: OnProgress | None = None) -> None:
         """Add the records between these offsets. A later call goes on from where this one ends."""
-        starts = starts | self._read_to
-        topics = {self._layout.decisions: self._decision, self._layout.feedback: self._feedback}
+        self._read_from = self._read_from or starts
+        starts, layout, reader = starts | self.read_to, self._layout, self._reader
+        topics = {layout.decisions: reader.decision, layout.feedback: reader.feedback}
         total = sum(
             max(b - a, 0) for t in topics for a, b in zip(starts[t.id], ends[t.id], strict=True)
         )
         done = 0
 
-        def rows(topic: Topic) -> Iterator[_Row]:
+        def rows(topic: Topic) -> Iterator[Row]:
             nonlocal done
-            for record in read_range(self._settings, topic, starts[topic.id], ends[topic.id]):
-                if row := topics[topic](record):
+            for record in read_range(self._admin.settings, topic, starts[topic.id], ends[topic.id]):
+                row = topics[topic](record)
+                if row and (self._only is None or row.digest in self._only):
                     yield row
                 done += 1
                 if on_progress and done % _RECORDS_PER_REPORT == 0:
                     on_progress(done, total)
 
         for topic in topics:
-            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows(topic))
-            self._read_to[topic.id] = list(map(max, starts[topic.id], ends[topic.id]))
-
-    def _decision(self, record: Record) -> _Row | None:
-        with suppress(ValidationError):
-            read = events.Decision.model_validate_json(record.value or b"")
-            campaign = self._campaigns.get(read.campaign)
-            was_stored = read.reason in (None, events.NO_ELIGIBLE_ARM)
-            if campaign and campaign.generation == read.generation and was_stored:
-                decision = tuple(read_show(read)), read.source.partition, read.source.offset
-                names = read.impression_id, read.arm, read.segment
-                event = marshal.dumps((decision, *names, record.partition, record.offset))
-                return campaign.name, digest_of(read.impression_id), record.appended, event
-        return None
-
-    def _feedback(self, record: Record) -> _Row | None:
-        with suppress(BadRecordError):
-            read = self._parser.feedback(record.value, record.appended)
-            campaign, place = self._campaigns.get(read.campaign), (record.partition, record.offset)
-            if campaign and not campaign.began_after(self._layout.feedback.id, *place):
-                feedback = Feedback.of(read, *place, record.appended)
-                event = marshal.dumps(tuple(feedback))
-                return campaign.name, feedback.digest, record.appended, event
-        return None
-
-    def stories(self, name: str) -> Iterator[Story]:
+            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", rows(topic))
         self._db.execute(
             "CREATE INDEX IF NOT EXISTS by_story ON events (campaign, digest, appended)"
         )
+        self._drop_dead_letters()
+        self.read_to = {t.id: list(map(max, starts[t.id], ends[t.id])) for t in topics}
+        self._last_marks |= self._db.execute(
+            "SELECT campaign, max(rowid) FROM events NOT INDEXED WHERE rowid > ? GROUP BY campaign",
+            [self.mark],
+        )
+        self.mark = max(self._last_marks.values(), default=0)
+
+    def _drop_dead_letters(self) -> None:
+        """Today's settings may accept what a worker refused. Only its retried copy counts."""
+        [oldest] = self._db.execute(
+            "SELECT min(appended) FROM events NOT INDEXED WHERE rowid > ? AND feedback_place >= 0",
+            [self.mark],
+        ).fetchone()
+        if oldest is None:
+            return
+        admin, topic = self._admin, self._layout.dead_letters
+        starts = admin.offsets_at(topic, max(oldest - CLOCK_SKEW_MS, 0))
+        letters = read_range(admin.settings, topic, starts, admin.ends(topic)[topic.id])
+        self._db.executemany(
+            "DELETE FROM events WHERE campaign = ? AND digest = ? AND appended = ? "
+            "AND feedback_place = ? AND rowid > ?",
+            ((*row[:-1], self.mark) for row in map(self._reader.dead_letter, letters) if row),
+        )
+
+    def require_read_from(self, needed: Offsets) -> None:
+        for topic_id, offsets in needed.items():
+            if any(map(int.__lt__, offsets, self._read_from[topic_id])):
+                raise UnavailableError("Redis went back to an older state during the repair")
+
+    def has_news(self, name: str, mark: int) -> bool:
+        return self._last_marks.get(name, 0) > mark
+
+    def stories(self, name: str) -> Iterator[Story]:
+        return map(itemgetter(1), self.changed_stories(name, 0))
+
+    def changed_stories(self, name: str, mark: int) -> Iterator[tuple[Story, Story]]:
+        """Each story that has grown since the mark: as it was then, and as it is now."""
+        grown = (
+            "AND digest IN "
+            "(SELECT digest FROM events NOT INDEXED WHERE rowid > :mark AND campaign = :name)"
+        )
         rows = self._db.execute(
-            "SELECT digest, event FROM events WHERE campaign = ? ORDER BY digest, appended, rowid",
-            [name],
+            "SELECT digest, rowid, feedback_place, event FROM events WHERE campaign = :name "
+            f"{grown if mark else ''} ORDER BY digest, appended, rowid",
+            {"name": name, "mark": mark},
         )
         for digest, group in groupby(rows, itemgetter(0)):
-            story = Story(digest, [], [])
-            for _, packed in group:
+            earlier, story = Story(digest, [], []), Story(digest, [], [])
+            for _, row_mark, feedback_place, packed in group:
                 event = marshal.loads(packed)
-                if isinstance(event[0], tuple):
-                    story.decisions.append(Published(_as_decision(*event[0]), *event[1:]))
-                else:
-                    story.feedback.append(Feedback(*event))
-            yield story
+                for each in (earlier, story) if row_mark <= mark else (story,):
+                    if feedback_place is None:
+                        each.decisions.append(Published(_as_decision(*event[0]), *event[1:]))
+                    else:
+                        each.feedback.append(Feedback(*event))
+            yield earlier, story
 
     def keep(self, digest: bytes, decision: Decision) -> None:
         packed = marshal.dumps((tuple(decision.show), *decision[1:]))

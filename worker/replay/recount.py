@@ -41,10 +41,15 @@ class Recount:
         remembered: Decision | None,
         decisions: Iterable[Published],
         feedback: Iterable[Feedback],
+        take_back: bool = False,
     ) -> Ending:
-        """`remembered` is a decision for the same id that the tally includes already."""
+        """`remembered` is a decision for the same id that the tally includes already.
+
+        `take_back` undoes an earlier call that had the same records.
+        """
         if len(self._changes.cells) > _MOST_UNFOLDED_CELLS:
             self.tally()
+        changes = Changes() if take_back else self._changes
         standing = [remembered] if remembered else []
         seen, overruled = {decision.identity for decision in standing}, []
         for published in decisions:
@@ -57,7 +62,7 @@ class Recount:
                 overruled.append(published)
             else:
                 standing.append(decision)
-                rules.count_show(self._changes, decision.show)
+                rules.count_show(changes, decision.show)
         standing.sort(key=lambda decision: decision.identity)
 
         unmatched = []
@@ -65,10 +70,15 @@ class Recount:
             # It can only be about the first decision whose grace had not ended when it arrived.
             index = sum(each.appended > earlier.show.feedback_until for earlier in standing[:-1])
             before = standing[index] if standing else None
-            if after := rules.apply_feedback(before, each, self._changes):
+            if after := rules.apply_feedback(before, each, changes):
                 standing[index] = after
             else:
                 unmatched.append(each)
+        if take_back:
+            for cell, amount in changes.cells.items():
+                self._changes.cells[cell] -= amount
+            for count, amount in changes.counts.items():
+                self._changes.counts[count] -= amount
         return Ending(standing[-1] if standing else None, unmatched, overruled)
 
     def _numbered(self, published: Published) -> Decision:

@@ -2,28 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UserError
-from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS
+from schemas.limits import EARLY_FEEDBACK_MS
 from worker.core.model import Decision
 from worker.core.rules import Early, note_early
 from worker.core.tally import CLICK_OUTCOMES, Tally
-from worker.kafka.admin import Admin
-from worker.kafka.reader import read_range
-from worker.kafka.topics import Layout
+from worker.replay.horizon import Horizon
 from worker.replay.join import Join, Story
-from worker.replay.recount import Recount
+from worker.replay.recount import Ending, Recount
 from worker.store.connection import Connection
 from worker.store.decisions import recall
-from worker.store.draft import Draft
+from worker.store.draft import ClaimLostError, Draft
 from worker.store.scripts import MOST_IDS_PER_CALL
 from worker.store.states import StoredState
 
-# Kafka's default limit on how long a transaction may stay open.
-_LONGEST_TRANSACTION_MS = 900_000
+_FEEDBACK_OUTCOMES = {"click": CLICK_OUTCOMES, "skipped": ["skipped"], "not_shown": ["not_shown"]}
 
 
 class Plan(NamedTuple):
@@ -32,7 +30,6 @@ class Plan(NamedTuple):
     adds_to_state: bool
     """Otherwise the count starts from nothing."""
     needed: Offsets
-    accept_loss: bool = False
     incomplete: bool = False
 
 
@@ -46,123 +43,145 @@ class Rewritten(NamedTuple):
     incomplete: bool
 
 
-class Horizon(NamedTuple):
-    """How far a repair reads, and what may still come after that."""
+class Rewrite:
+    """One campaign's draft, which follows the join as that reads on."""
 
-    layout: Layout
-    now: int
-    ends: Offsets
-    committed_impressions: list[int]
-    impressions_read_to: int
-    feedback_read_to: int
+    def __init__(self, redis: Connection, draft: Draft, plan: Plan) -> None:
+        self.campaign = plan.campaign
+        self._redis = redis
+        self._draft = draft
+        self._plan = plan
+        self._counted_before = plan.state.tally.outcomes if plan.state else Counter[str]()
+        self._base = plan.state if plan.adds_to_state else None
+        segments = plan.state.tally.segments if plan.state else []
+        self._state = self._base or StoredState(Tally(plan.campaign.arms, segments))
+        self._forgotten_before = self._state.forgotten_through
+        self._early: Early = {}
+        self._mark = self._decisions = self._feedback = 0
 
+    def advance(self, join: Join, stored: Campaign | None, horizon: Horizon) -> None:
+        """Take in what the join has read since the last call. `stored` is the definition now."""
+        if not stored or stored.generation != self.campaign.generation:
+            raise ClaimLostError(self.campaign.name)
+        self.campaign, self._state.tally.arms = stored, stored.arms
+        if not join.has_news(stored.name, self._mark):
+            return
+        recount = Recount(stored, self._state.tally, horizon.now)
+        for remembered, earlier, story in self._news(join, horizon):
+            # A record may change what earlier ones meant, so its whole story is counted anew.
+            if earlier.decisions or earlier.feedback:
+                ending = recount.add(
+                    remembered, earlier.decisions, earlier.feedback, take_back=True
+                )
+                self._count_records(earlier, ending, -1)
+            ending = recount.add(remembered, story.decisions, story.feedback)
+            self._count_records(story, ending, 1)
+            self._keep(join, story.digest, remembered, ending, horizon)
+        recount.tally()
+        self._draft.remember(join.take_kept())
+        self._mark = join.mark
 
-def read_horizon(admin: Admin, layout: Layout, now: int) -> Horizon:
-    impressions = layout.impressions
-    committed = admin.committed(impressions)[impressions.id]
-    ends = admin.readable_ends(layout.decisions, layout.feedback, impressions)
-    in_transaction = admin.ends(layout.decisions, layout.feedback, impressions) != ends
-    read_to = now - CLOCK_SKEW_MS - _LONGEST_TRANSACTION_MS * in_transaction
-    starts = list(map(max, committed, admin.beginnings(impressions)[impressions.id]))
-    unread = read_range(
-        admin.settings, impressions, starts, ends.pop(impressions.id), first_only=True
-    )
-    oldest_unread = min([read_to, *(record.appended - CLOCK_SKEW_MS for record in unread)])
-    return Horizon(layout, now, ends, committed, oldest_unread, read_to)
+    def _news(self, join: Join, horizon: Horizon) -> Iterator[tuple[Decision | None, Story, Story]]:
+        """Stories without what the base has counted, each with the decision that it remembers."""
+        changed = join.changed_stories(self.campaign.name, self._mark)
+        if not self._base:
+            yield from ((None, *both) for both in changed)
+            return
+        applied = self._base.applied[horizon.layout.feedback.id]
 
-
-def rewrite(redis: Connection, owner: str, join: Join, plan: Plan, horizon: Horizon) -> Rewritten:
-    campaign, base = plan.campaign, plan.state if plan.adds_to_state else None
-    counted_before = plan.state.tally.outcomes if plan.state else Counter()
-    state = base or StoredState(
-        Tally(campaign.arms, plan.state.tally.segments if plan.state else [])
-    )
-    recount = Recount(campaign, state.tally, horizon.now)
-    early: Early = {}
-    decisions = feedback = 0
-
-    for remembered, story in _news(redis, join, campaign, base, horizon):
-        ending = recount.add(remembered, story.decisions, story.feedback)
-        decisions += len({d.decision.identity for d in story.decisions}) - len(ending.overruled)
-        feedback += len(story.feedback)
-        for each in ending.unmatched:
-            if each.appended + EARLY_FEEDBACK_MS >= horizon.impressions_read_to:
-                note_early(early, each, horizon.now)
-        if not ending.last or ending.last == remembered:
-            continue
-        if remembered or _is_still_needed(ending.last, campaign, horizon):
-            join.keep(story.digest, ending.last)
-        else:
-            state.forgotten_through = max(state.forgotten_through, ending.last.show.feedback_until)
-
-    tally, draft = recount.tally(), Draft(redis, campaign.name, owner)
-    state.incomplete |= plan.incomplete
-    if base and not (decisions or feedback or plan.incomplete):
-        draft.put_in_place("nothing")
-    else:
-        if not plan.accept_loss:
-            _refuse_partial_counts(campaign, counted_before, tally.outcomes)
-        _advance(state, horizon)
-        draft.remember(join.take_kept())
-        draft.remember_early(early)
-        draft.set_state(state)
-        draft.put_in_place("changed" if base else "everything")
-    totals = tally.totals["shown"].total(), tally.totals["clicks"].total()
-    return Rewritten(campaign.name, not base, decisions, feedback, *totals, state.incomplete)
-
-
-def _news(
-    redis: Connection, join: Join, campaign: Campaign, base: StoredState | None, horizon: Horizon
-) -> Iterator[tuple[Decision | None, Story]]:
-    """Each story without what `base` has counted, and the decision that it remembers for it."""
-    stories = join.stories(campaign.name)
-    if not base:
-        yield from ((None, story) for story in stories)
-        return
-    applied, forgotten_through = base.applied[horizon.layout.feedback.id], base.forgotten_through
-    while some := list(islice(stories, MOST_IDS_PER_CALL)):
-        remembered = recall(redis, campaign.name, [story.digest for story in some])
-        for story, known in zip(some, remembered, strict=True):
+        def uncounted(story: Story, known: Decision | None) -> Story:
             decisions = [
                 each
                 for each in story.decisions
-                if each.decision.show.feedback_until > forgotten_through
+                if each.decision.show.feedback_until > self._forgotten_before
                 and not (known and known.identity == each.decision.identity)
             ]
             feedback = [f for f in story.feedback if f.offset > applied.get(f.partition, -1)]
-            yield known, Story(story.digest, decisions, feedback)
+            return Story(story.digest, decisions, feedback)
+
+        while some := list(islice(changed, MOST_IDS_PER_CALL)):
+            remembered = recall(self._redis, self.campaign.name, [s.digest for _, s in some])
+            for (earlier, story), known in zip(some, remembered, strict=True):
+                yield known, uncounted(earlier, known), uncounted(story, known)
+
+    def _count_records(self, story: Story, ending: Ending, times: int) -> None:
+        different = {each.decision.identity for each in story.decisions}
+        self._decisions += times * (len(different) - len(ending.overruled))
+        self._feedback += times * len(story.feedback)
+
+    def _keep(
+        self,
+        join: Join,
+        digest: bytes,
+        remembered: Decision | None,
+        ending: Ending,
+        horizon: Horizon,
+    ) -> None:
+        """Whatever a record after the horizon may still refer to."""
+        self._early.pop(digest, None)
+        for each in ending.unmatched:
+            if each.appended + EARLY_FEEDBACK_MS >= horizon.impressions_read_to:
+                note_early(self._early, each, horizon.now)
+        if not ending.last or ending.last == remembered:
+            return
+        show, state = ending.last.show, self._state
+        # After the first pass the draft may hold an older form of this decision, to be replaced.
+        if (
+            remembered
+            or self._mark
+            or show.feedback_until >= horizon.feedback_read_to
+            or show.decided_at + self.campaign.max_age >= horizon.impressions_read_to
+        ):
+            join.keep(digest, ending.last)
+        else:
+            state.forgotten_through = max(state.forgotten_through, show.feedback_until)
+
+    def refuse_partial_counts(self) -> None:
+        """Read with other settings than the workers', some kind of feedback comes out short."""
+        both = self._counted_before, self._state.tally.outcomes
+        for kind, names in _FEEDBACK_OUTCOMES.items():
+            had, found = (sum(outcomes[name] for name in names) for outcomes in both)
+            if found < had:
+                raise UserError(
+                    f"the topics give {found} {kind} records for {self.campaign.name!r}, but Redis "
+                    f"has counted {had}. Run this with the workers' field and type settings, "
+                    "or with --accept-loss"
+                )
+
+    def put_in_place(self, horizon: Horizon) -> Rewritten | None:
+        """None if the hold on feedback has ended, so that the tail must be read again."""
+        state, draft, incomplete = self._state, self._draft, self._plan.incomplete
+        if self._base and not (self._decisions or self._feedback or incomplete):
+            is_in_place = draft.put_in_place("nothing")
+        else:
+            draft.remember_early(self._early)
+            draft.set_state(_advanced(state, horizon, incomplete))
+            is_in_place = draft.put_in_place("changed" if self._base else "everything")
+        if not is_in_place:
+            return None
+        records = self._decisions, self._feedback
+        totals = state.tally.totals["shown"].total(), state.tally.totals["clicks"].total()
+        return Rewritten(
+            self.campaign.name, not self._base, *records, *totals, state.incomplete or incomplete
+        )
 
 
-def _is_still_needed(decision: Decision, campaign: Campaign, horizon: Horizon) -> bool:
-    return (
-        decision.show.feedback_until >= horizon.feedback_read_to
-        or decision.show.decided_at + campaign.max_age >= horizon.impressions_read_to
-    )
-
-
-def _refuse_partial_counts(campaign: Campaign, before: Counter[str], after: Counter[str]) -> None:
-    """Read with other settings than the workers', some kind of feedback comes out short."""
-    kinds = {"click": CLICK_OUTCOMES, "skipped": ["skipped"], "not_shown": ["not_shown"]}
-    for kind, names in kinds.items():
-        had, found = (sum(outcomes[name] for name in names) for outcomes in (before, after))
-        if found < had:
-            raise UserError(
-                f"the topics give {found} {kind} records for {campaign.name!r}, but Redis has "
-                f"counted {had}. Run this with the workers' field and type settings, "
-                "or with --accept-loss"
-            )
-
-
-def _advance(state: StoredState, horizon: Horizon) -> None:
-    """Note that the state now includes all that lies before the horizon."""
-    state.checkpoint, state.tally.read_to = horizon.ends, horizon.now
+def _advanced(state: StoredState, horizon: Horizon, incomplete: bool) -> StoredState:
+    """A copy that says that it includes all that lies before the horizon."""
     impressions, feedback = horizon.layout.impressions.id, horizon.layout.feedback.id
     # Impressions past the committed offsets will be read again. Any of them whose decision was
     # lost before it was published must then count as new.
     done = {impressions: horizon.committed_impressions, feedback: horizon.ends[feedback]}
-    state.applied = {
+    applied = {
         topic_id: {
             p: max(end - 1, state.applied[topic_id].get(p, -1)) for p, end in enumerate(ends)
         }
         for topic_id, ends in done.items()
     }
+    return replace(
+        state,
+        tally=replace(state.tally.as_of(horizon.now // 1000), read_to=horizon.now),
+        checkpoint=horizon.ends,
+        applied=applied,
+        incomplete=state.incomplete or incomplete,
+    )

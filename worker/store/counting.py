@@ -22,8 +22,9 @@ from worker.store.connection import Call, Connection, pairs
 from worker.store.definitions import version_tag
 from worker.store.keys import campaign_keys
 
-Result = Literal["applied", "changed", "fenced"]
-"""Nothing is written if the definition has changed, or the campaign waits for a repair."""
+Result = Literal["applied", "changed", "fenced", "held"]
+"""Nothing is written if the definition has changed, or the campaign is fenced for a repair. "held"
+is a fence that is about to be lifted, so that the repair will not see feedback that arrives now."""
 
 _MOST_TRIES = 20
 # An update is refused once it is this old, or an impression that it counts has gone stale.
@@ -157,6 +158,7 @@ def transact(redis: Connection, trips: Iterator[list[Some]]) -> Iterator[Some]:
     The caller's work on one trip's results, and the rules for the next, run while Redis is busy.
     A trip holds no campaign twice. After a refusal, that campaign's later transactions are left
     out, since their offsets would pass over the refused records. Others may be left out too.
+    Before an error is raised, all that is known to be applied is given back.
     """
 
     def prepare() -> list[Some]:
@@ -168,10 +170,15 @@ def transact(redis: Connection, trips: Iterator[list[Some]]) -> Iterator[Some]:
     refused: set[Handle] = set()
     upcoming = prepare()
     while trip := [each for each in upcoming if each.handle not in refused]:
-        with redis.calling(_calls(redis, trip)) as replies:
-            yield from done
-            upcoming = prepare()
-        _settle(redis, trip, replies)
+        try:
+            with redis.calling(_calls(redis, trip)) as replies:
+                reporting, done = done, []
+                yield from reporting
+                upcoming = prepare()
+            _settle(redis, trip, replies)
+        except UnavailableError:
+            yield from (each for each in done + trip if each.result == "applied")
+            raise
         refused |= {each.handle for each in trip if each.result != "applied"}
         done = trip
     yield from done

@@ -1,7 +1,8 @@
-"""Looking up remembered decisions, and forgetting them."""
+"""Looking up remembered decisions, forgetting them, and bringing them back."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, Offsets
@@ -10,7 +11,7 @@ from worker.core.model import Decision, Watermarks
 from worker.store.connection import Call, Connection
 from worker.store.definitions import version_tag
 from worker.store.keys import campaign_key, campaign_keys
-from worker.store.layout import unpack_decision
+from worker.store.layout import pack_chunk, pack_decisions, unpack_decision
 
 
 class Forgotten(NamedTuple):
@@ -23,6 +24,29 @@ class Forgotten(NamedTuple):
 def recall(redis: Connection, name: str, digests: Sequence[bytes]) -> list[Decision | None]:
     values = redis.command("HMGET", campaign_key(redis.namespace, name, "decisions"), *digests)
     return [unpack_decision(value) if value else None for value in values]
+
+
+def pack_together(decisions: Mapping[bytes, Decision]) -> tuple[bytes, list[tuple[bytes, bytes]]]:
+    """Their entry for the expiry list, and each digest with its decision."""
+    shows = [decision.show for decision in decisions.values()]
+    latest = max(show.decided_at for show in shows), max(show.feedback_until for show in shows)
+    rows = list(zip(decisions, pack_decisions(decisions.values()), strict=True))
+    return pack_chunk(*latest, decisions), rows
+
+
+def revive(
+    redis: Connection, campaign: Campaign, keep_ms: int, decisions: Mapping[bytes, Decision] = {}
+) -> bool:
+    """Store those that are absent, and forget nothing until feedback is read `keep_ms` past now.
+
+    False if the campaign has changed or is in repair.
+    """
+    packed: list[bytes] = []
+    if decisions:
+        chunk, rows = pack_together(decisions)
+        packed = [chunk, *chain(*rows)]
+    keys = campaign_keys(redis.namespace, campaign.name)
+    return bool(redis.call("revive", keys, version_tag(campaign), keep_ms, *packed))
 
 
 def forget_some(

@@ -1,11 +1,11 @@
 """Campaign definitions in Redis."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 from schemas.campaign import Campaign
 from worker.store.connection import Connection
 from worker.store.keys import (
+    binding_key,
     campaign_key,
     campaign_keys,
     keys_with_draft,
@@ -13,9 +13,6 @@ from worker.store.keys import (
     names_key,
     workers_key,
 )
-
-# Housekeeping reads every definition again and again, and few ever change.
-_parse = lru_cache(maxsize=8192)(Campaign.model_validate_json)
 
 
 def version_tag(campaign: Campaign | None) -> str:
@@ -26,20 +23,29 @@ class Definitions:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
         self._namespace = redis.namespace
+        self._parsed: dict[bytes, Campaign] = {}
+        """From the last call of `all`, which housekeeping repeats although few ever change."""
 
     def any_exist(self) -> bool:
         return bool(self._redis.command("EXISTS", names_key(self._namespace)))
 
-    def all(self) -> dict[str, Campaign]:
+    def names(self) -> list[str]:
         names = self._redis.command("SMEMBERS", names_key(self._namespace))
-        return self.load(sorted(name.decode() for name in names))
+        return sorted(name.decode() for name in names)
+
+    def all(self) -> dict[str, Campaign]:
+        self._parsed = self._read(self.names())
+        return {campaign.name: campaign for campaign in self._parsed.values()}
 
     def load(self, names: Iterable[str]) -> dict[str, Campaign]:
         """Those of the named campaigns that exist."""
+        return {campaign.name: campaign for campaign in self._read(names).values()}
+
+    def _read(self, names: Iterable[str]) -> dict[bytes, Campaign]:
         texts = self._redis.command_all(
             [("HGET", campaign_key(self._namespace, n, "campaign"), "definition") for n in names]
         )
-        return {(campaign := _parse(text)).name: campaign for text in texts if text}
+        return {t: self._parsed.get(t) or Campaign.model_validate_json(t) for t in texts if t}
 
     def get(self, name: str) -> Campaign | None:
         return self.load([name]).get(name)
@@ -71,5 +77,6 @@ class Definitions:
     def remove_namespace(self) -> None:
         for campaign in self.all().values():
             self.remove(campaign)
-        for key in (workers_key(self._namespace), names_key(self._namespace, "v1")):
+        namespace = self._namespace
+        for key in (workers_key(namespace), binding_key(namespace), names_key(namespace, "v1")):
             self._redis.command("DEL", key)

@@ -1,10 +1,10 @@
-"""A repair's writes. They go to draft keys behind a fence, and take effect all at once."""
+"""A repair's writes. They go to draft keys, and take effect all at once."""
 
 import json
 import uuid
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
@@ -12,6 +12,7 @@ from worker.core.model import Decision
 from worker.core.rules import Early
 from worker.store import layout
 from worker.store.connection import Connection
+from worker.store.decisions import pack_together
 from worker.store.definitions import version_tag
 from worker.store.keys import CAMPAIGN_KEYS, PLACE, campaign_key, keys_with_draft
 from worker.store.scripts import MOST_IDS_PER_CALL, Argument, command
@@ -20,31 +21,58 @@ from worker.store.states import StoredState
 _DRAFT = {name: place + len(CAMPAIGN_KEYS) for name, place in PLACE.items()}
 
 
-def fence_owner(redis: Connection, name: str) -> str:
-    owner = redis.command("HGET", campaign_key(redis.namespace, name, "campaign"), "fence")
-    return str((owner or b"").decode())
+class ClaimLostError(UnavailableError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"the repair of {name!r} was overtaken by another, by a restart or by a deletion"
+        )
+
+
+class RepairStatus(NamedTuple):
+    repairer: str
+    """Empty if nobody has claimed the campaign."""
+    fence: str | None
+    """None while counting goes on. Otherwise what an operator must do about it, if anything."""
+
+
+def read_repairs(redis: Connection, names: Iterable[str]) -> list[RepairStatus]:
+    keys = [campaign_key(redis.namespace, name, "campaign") for name in names]
+    replies = redis.command_all([("HMGET", key, "repairer", "fence") for key in keys])
+    return [
+        RepairStatus((repairer or b"").decode(), None if fence is None else fence.decode())
+        for repairer, fence in replies
+    ]
+
+
+def end_hold(redis: Connection, name: str) -> None:
+    """Make a repair that is about to end wait for the workers and read the topics once more."""
+    redis.command("HDEL", campaign_key(redis.namespace, name, "campaign"), "hold_until")
 
 
 class Draft:
-    def __init__(self, redis: Connection, name: str, owner: str) -> None:
+    def __init__(self, redis: Connection, name: str, repairer: str) -> None:
         self._redis = redis
         self._name = name
         self._keys = keys_with_draft(redis.namespace, name)
-        self._owner = owner
+        self._repairer = repairer
 
-    def fence(self, taking_over_from: str, unless_writable: Campaign | None = None) -> bool:
-        arguments = taking_over_from, self._owner, version_tag(unless_writable)
-        return bool(self._redis.call("fence", self._keys, *arguments))
+    def claim(self, taking_over_from: str, unless_writable: Campaign | None = None) -> bool:
+        arguments = self._repairer, taking_over_from, version_tag(unless_writable)
+        return bool(self._redis.call("claim", self._keys, *arguments))
+
+    def fence(self, hold_ms: int = 0) -> None:
+        self._call("fence", hold_ms)
+
+    def give_up(self, advice: str = "") -> None:
+        self._redis.call("give_up", self._keys, self._repairer, advice)
 
     def remember(self, decisions: Iterable[tuple[bytes, Decision]]) -> None:
         """They must come in the order in which they can be forgotten."""
         decisions = iter(decisions)
         while some := dict(islice(decisions, MOST_IDS_PER_CALL)):
-            packed = layout.pack_decisions(some.values())
-            self._write("HSET", _DRAFT["decisions"], list(zip(some, packed, strict=True)))
-            decided_at = max(decision.show.decided_at for decision in some.values())
-            until = max(decision.show.feedback_until for decision in some.values())
-            self._write("RPUSH", _DRAFT["expiry"], [(layout.pack_chunk(decided_at, until, some),)])
+            chunk, rows = pack_together(some)
+            self._write("HSET", _DRAFT["decisions"], rows)
+            self._write("RPUSH", _DRAFT["expiry"], [(chunk,)])
 
     def remember_early(self, early: Early) -> None:
         """This needs no draft: it changes no count, and is true whether or not the repair ends."""
@@ -70,9 +98,9 @@ class Draft:
             ledger |= {layout.offset_field(topic_id, p): n for p, n in offsets.items()}
         self._write("HSET", _DRAFT["ledger"], list(ledger.items()))
 
-    def put_in_place(self, holds: Literal["nothing", "changed", "everything"]) -> None:
-        """And lift the fence. `holds` says which of the remembered decisions the draft has."""
-        self._call("release", holds)
+    def put_in_place(self, holds: Literal["nothing", "changed", "everything"]) -> bool:
+        """And lift the fence, unless the hold has ended. `holds` says which decisions it has."""
+        return self._call("release", holds) == b"ok"
 
     def _write(
         self, name: str, place: int, rows: Sequence[tuple[Argument, ...]], *options: str
@@ -81,8 +109,7 @@ class Draft:
             values = [*options, *chain(*rows[first : first + MOST_IDS_PER_CALL])]
             self._call("draft", *command(name, place, values))
 
-    def _call(self, script: str, *arguments: Argument) -> None:
-        if not self._redis.call(script, self._keys, self._owner, *arguments):
-            raise UnavailableError(
-                f"the repair of {self._name!r} was overtaken by another, or by a restart"
-            )
+    def _call(self, script: str, *arguments: Argument) -> object:
+        if not (reply := self._redis.call(script, self._keys, self._repairer, *arguments)):
+            raise ClaimLostError(self._name)
+        return reply

@@ -47,5 +47,9 @@ def names_key(namespace: str, format_: str = FORMAT) -> str:
     return f"{namespace}:{format_}:campaigns"
 
 
+def binding_key(namespace: str) -> str:
+    return f"{namespace}:{FORMAT}:binding"
+
+
 def workers_key(namespace: str, format_: str = FORMAT) -> str:
     return f"{namespace}:{format_}:workers"

@@ -6,6 +6,7 @@ from worker.store.connection import Connection, pairs
 from worker.store.keys import FORMAT, workers_key
 
 BEAT_LASTS_MS = 6_000
+WORKER_PREFIX = "adbandit-"
 
 
 class Beats(NamedTuple):
@@ -14,6 +15,11 @@ class Beats(NamedTuple):
 
     def is_alive(self, process_id: str) -> bool:
         return self.now - self.by_id.get(process_id, 0) < BEAT_LASTS_MS
+
+    @property
+    def workers(self) -> list[str]:
+        """Those that are alive. A rebuild beats too, but is no worker."""
+        return [id_ for id_ in self.by_id if id_.startswith(WORKER_PREFIX) and self.is_alive(id_)]
 
 
 class Presence:

@@ -19,12 +19,13 @@ IGNORED = Counter("adbandit_ignored", "Records of unknown campaigns that were ig
 EXPIRED = Counter("adbandit_expired_records", "Records that left Kafka unread.", ["input"])
 REPAIRS = Counter("adbandit_repairs", "Campaigns that were checked against the topics.")
 LAG = Gauge("adbandit_lag_records", "Records that the group has yet to commit.", ["input"])
-WAITING = Gauge("adbandit_waiting", "1 while the worker waits for a server or a repair.")
+FENCED = Gauge("adbandit_fenced_campaigns", "Campaigns that get no ads until they are repaired.")
+WAITING = Gauge("adbandit_waiting", "1 while the worker waits for a server.")
 BATCH_SECONDS = Histogram("adbandit_batch_seconds", "Time to work one batch.", buckets=_SECONDS)
 
 # A series that first appears with its count already in it shows no increase, and raises no alert.
 for _counter, _labels in (
-    (IMPRESSIONS, ("in_time", "stale")),
+    (IMPRESSIONS, ("in_time", "stale", "in_repair")),
     (FEEDBACK, ("credited", "duplicate", "late", "unmatched", "not_shown", "skipped")),
     (DEAD_LETTERS, get_args(Reason)),
     (EXPIRED, ("impressions", "feedback")),

@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
--- Writes for a repair, only while the caller still owns the fence.
--- Includes:  commands
+-- Writes for a repair, only while the caller still has the claim.
+-- Includes:  guard, claim, commands
 -- Keys:      the campaign's, then those of its draft
--- Arguments: the owner, then the commands
--- Result:    1, or 0 if the fence is lost
+-- Arguments: the repairer, then the commands
+-- Result:    1, or 0 if the claim is lost
 
-if redis.call('HGET', CAMPAIGN, 'fence') ~= ARGV[1] then return 0 end
+if not is_repairer() then return 0 end
 run_commands(2)
 return 1

@@ -37,7 +37,10 @@ local function forget(chunk, decided_at)
   if #due > 0 then redis.call('HDEL', DECISIONS, unpack(due)) end
 end
 
-while work < STEP do
+-- Dead letters that were sent back must be read before their decisions go.
+local may_forget = feedback_read > tonumber(redis.call('HGET', CAMPAIGN, 'remember_until') or 0)
+
+while may_forget and work < STEP do
   local chunk = redis.call('LINDEX', EXPIRY, 0)
   if not chunk then break end
   local decided_at, deadline = struct.unpack(TIME .. TIME, chunk)

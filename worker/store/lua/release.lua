@@ -1,17 +1,22 @@
 #!lua flags=allow-oom
 -- Ends a repair: puts its draft in place, and lets counting go on.
--- Includes:  clock, guard, digests
+-- Includes:  clock, guard, claim, digests
 -- Keys:      the campaign's, then those of its draft
--- Arguments: the owner, then what the draft holds: 'nothing', the tally and the 'changed' decisions,
---            or 'everything'
--- Result:    1, or 0 if the fence is lost, or Redis has restarted since it was set
+-- Arguments: the repairer, then what the draft holds: 'nothing', the tally and the 'changed'
+--            decisions, or 'everything'
+-- Result:    'ok'; 'late' if workers no longer hold feedback back; or 0 if the claim is lost
 
-local server = server_id()
-local fence = redis.call('HMGET', CAMPAIGN, 'fence', 'fenced_on')
-if fence[1] ~= ARGV[1] or fence[2] ~= server then return 0 end
+if not is_repairer() then return 0 end
 
 local draft = {}
 for i = 1, CAMPAIGN_KEYS do draft[KEYS[i]] = KEYS[i + CAMPAIGN_KEYS] end
+
+local now = now_ms()
+if now >= tonumber(redis.call('HGET', CAMPAIGN, 'hold_until') or 0) then
+  -- By the next try, some of these periods will have merged.
+  redis.call('UNLINK', draft[TABLES])
+  return 'late'
+end
 
 local function replace(...)
   for _, key in ipairs({...}) do
@@ -33,8 +38,8 @@ while ARGV[2] == 'changed' do
   redis.call('HSET', DECISIONS, unpack(writes))
   redis.call('RPUSH', EXPIRY, chunk)
 end
-redis.call('UNLINK', draft[DECISIONS])
 
-redis.call('HSET', LEDGER, 'server', server, 'written_at', whole(now_ms()))
-redis.call('HDEL', CAMPAIGN, 'fence', 'fenced_on')
-return 1
+redis.call('HSET', LEDGER, 'server', server_id(), 'written_at', whole(now))
+redis.call('HDEL', CAMPAIGN, 'fence')
+end_claim()
+return 'ok'

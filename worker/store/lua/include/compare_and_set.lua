@@ -2,8 +2,8 @@
 -- as it was.
 -- Keys:      those of each campaign in turn
 -- Arguments: one per campaign, in MessagePack: its checks and its writes, as named below
--- Result:    {now, then for each campaign one of: {'changed'}, {'fenced'}, {'ok', time of the write},
---            {'found', {ledger value…}, {digest, decision…}, {early member, time…}}}
+-- Result:    {now, then for each campaign one of: {'changed'}, {'fenced'}, {'held'},
+--            {'ok', time of the write}, {'found', {ledger value…}, {digest, decision…}, {early member, time…}}}
 
 local call, concat = redis.call, table.concat
 
@@ -53,7 +53,9 @@ local function compare_and_set(reads_early)
     local version, seen, time_used, valid_until, fields, digests, read = unpack(checks)
     use_keys(first_key)
     local refusal, written_at = why_not_writable(version, seen, now, server)
-    if refusal then
+    if refusal == 'fenced' and now < tonumber(call('HGET', CAMPAIGN, 'hold_until') or 0) then
+      results[n + 1] = {'held'}
+    elseif refusal then
       results[n + 1] = {refusal}
     else
       local ledger = call('HMGET', LEDGER, unpack(fields))

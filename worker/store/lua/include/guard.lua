@@ -23,7 +23,7 @@ local function why_not_writable(version, seen, now, server)
   local written_at = tonumber(ledger[2])
   -- Either an older copy of the data was restored, or the clock went back. A repair mends both.
   if written_at < seen or written_at > now + CLOCK_SKEW_MS then
-    redis.call('HSET', CAMPAIGN, 'fence', 'unclaimed')
+    redis.call('HSET', CAMPAIGN, 'fence', '')
     return 'fenced'
   end
   return nil, written_at

@@ -1,0 +1,17 @@
+"""How an error ends a command: one line, and no traceback."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from schemas.errors import UnavailableError, UserError
+from schemas.values import printable
+
+
+@contextmanager
+def exiting_on_error(status: int = 1) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, UnavailableError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(status)

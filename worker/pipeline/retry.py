@@ -1,0 +1,102 @@
+"""Sending dead letters back once their cause is fixed."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import closing
+from typing import NamedTuple
+
+from schemas.campaign import Campaign
+from schemas.events import DeadLetter
+from schemas.parsing import BadRecordError, Parser, json_start
+from worker.core.model import digest_of
+from worker.kafka.admin import Admin
+from worker.kafka.python_client import PythonPublisher
+from worker.kafka.topics import Layout
+from worker.pipeline.dead_letters import DeadLetters
+from worker.replay.join import OnProgress
+from worker.replay.revive import Revival
+from worker.store.connection import Connection
+from worker.store.definitions import Definitions
+
+_FLUSH_EVERY = 1000
+
+
+class Retried(NamedTuple):
+    sent_back: int
+    still_bad: int
+    without_decision: int
+    """Of those sent back, the feedback for which Kafka has no decision."""
+
+
+class _Reading(NamedTuple):
+    campaign: str
+    digest: bytes = b""
+    """Of the decision that it needs, if it is feedback that can count."""
+    first_appended: int = 0
+
+
+def retry(redis: Connection, admin: Admin, on_progress: OnProgress | None = None) -> Retried:
+    """Letters that would only fail again go to the end of the dead-letter topic instead."""
+    letters, campaigns = DeadLetters(admin), Definitions(redis).all()
+    layout, read = letters.layout, _Reader(Parser(admin.settings), letters.layout, campaigns)
+    wanted: dict[str, dict[bytes, int]] = defaultdict(dict)
+    for letter in letters:
+        if (reading := read(letter)) and reading.digest:
+            name, digest, at = reading
+            wanted[name][digest] = min(at, wanted[name].get(digest, at))
+    revival = Revival(redis, admin, layout, [campaigns[name] for name in wanted], wanted)
+    if wanted:
+        revival.run(on_progress)
+
+    sent_back = still_bad = without_decision = 0
+    with closing(PythonPublisher(admin.settings)) as publisher:
+        for letter in letters:
+            reading = read(letter)
+            if reading and (not reading.digest or reading.campaign in revival.found):
+                publisher.send(letter.source.topic, [(letter.key, _stamped(letter), None)])
+                sent_back += 1
+                if reading.digest and reading.digest not in revival.found[reading.campaign]:
+                    without_decision += 1
+            else:
+                again = letter.model_dump_json().encode()
+                publisher.send(layout.dead_letters.name, [(None, again, None)])
+                still_bad += 1
+            if (sent_back + still_bad) % _FLUSH_EVERY == 0:
+                publisher.flush()
+        publisher.flush()
+    letters.mark_retried()
+    revival.end()
+    return Retried(sent_back, still_bad, without_decision)
+
+
+class _Reader(NamedTuple):
+    parser: Parser
+    layout: Layout
+    campaigns: Mapping[str, Campaign]
+
+    def __call__(self, letter: DeadLetter) -> _Reading | None:
+        """None if a worker would refuse the record again."""
+        try:
+            reading = None if letter.truncated else self._read(letter)
+        except BadRecordError:
+            return None
+        return reading if reading and reading.campaign in self.campaigns else None
+
+    def _read(self, letter: DeadLetter) -> _Reading | None:
+        if letter.source.topic == self.layout.impressions.name:
+            event = self.parser.impression(letter.value)
+            answerable = (event["reply_partition"] or 0) < self.layout.decisions.partitions
+            return _Reading(event["campaign"]) if answerable else None
+        if letter.source.topic == self.layout.feedback.name:
+            feedback = self.parser.feedback(letter.value, letter.appended_at_ms)
+            digest = b"" if feedback.kind == "skipped" else digest_of(feedback.impression_id)
+            return _Reading(feedback.campaign, digest, feedback.first_appended)
+        return None
+
+
+def _stamped(letter: DeadLetter) -> bytes:
+    """The JSON object with one more field in front. The stamp of an earlier retry overrides it."""
+    stamp = b'{"adbandit_first_appended_ms":%d,' % max(letter.appended_at_ms, 1)
+    value = letter.value or b""
+    start = json_start(value)
+    return value[:start] + value[start:].replace(b"{", stamp, 1)

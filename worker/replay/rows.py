@@ -1,0 +1,93 @@
+"""From the topics' records to the join's rows, for some campaigns only."""
+
+import marshal
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from schemas import events
+from schemas.campaign import Campaign
+from schemas.parsing import BadRecordError, Parser
+from schemas.settings import Settings
+from worker.core.model import Feedback, digest_of
+from worker.core.records import read_show
+from worker.kafka.admin import Topic
+from worker.kafka.types import Record
+
+# With more names than this, searching for them takes as long as parsing.
+_MOST_NAMES_SEARCHED = 20
+_PARTITION_BITS = 16
+
+
+class Row(NamedTuple):
+    campaign: str
+    digest: bytes
+    appended: int
+    feedback_place: int | None
+    """Its offset and partition in one number. None for a decision."""
+    event: bytes
+
+
+class RowReader:
+    """Each method gives None for a record that is not about these campaigns."""
+
+    def __init__(self, settings: Settings, feedback: Topic, campaigns: Iterable[Campaign]) -> None:
+        self._parser = Parser(settings)
+        self._feedback = feedback
+        self._campaigns = {campaign.name: campaign for campaign in campaigns}
+        self._in_decision = self._in_feedback = _search_for(self._campaigns)
+        # Feedback may leave out the default campaign, and may give a number without its quotes.
+        if any(n == settings.default_campaign or re.match(r"[-\d.]+$", n) for n in self._campaigns):
+            self._in_feedback = bool
+
+    def decision(self, record: Record) -> Row | None:
+        if not (record.value and self._in_decision(record.value)):
+            return None
+        with suppress(ValidationError):
+            read = events.Decision.model_validate_json(record.value)
+            campaign = self._campaigns.get(read.campaign)
+            was_stored = read.reason in (None, events.NO_ELIGIBLE_ARM)
+            if campaign and campaign.generation == read.generation and was_stored:
+                decision = tuple(read_show(read)), read.source.partition, read.source.offset
+                names = read.impression_id, read.arm, read.segment
+                event = marshal.dumps((decision, *names, record.partition, record.offset))
+                digest = digest_of(read.impression_id)
+                return Row(campaign.name, digest, record.appended, None, event)
+        return None
+
+    def feedback(self, record: Record) -> Row | None:
+        _, partition, offset, appended, _, value = record
+        if not (value and self._in_feedback(value)):
+            return None
+        with suppress(BadRecordError):
+            read = self._parser.feedback(value, appended)
+            campaign = self._campaigns.get(read.campaign)
+            if campaign and not campaign.began_after(self._feedback.id, partition, offset):
+                feedback = Feedback.of(read, partition, offset, appended)
+                place = offset << _PARTITION_BITS | partition
+                # Skipped feedback has no id, and would otherwise be one endless story.
+                digest = place.to_bytes(8) if read.kind == "skipped" else feedback.digest
+                return Row(campaign.name, digest, appended, place, marshal.dumps(tuple(feedback)))
+        return None
+
+    def dead_letter(self, record: Record) -> Row | None:
+        """The row of the feedback record that the letter is about."""
+        with suppress(ValidationError):
+            letter = events.DeadLetter.model_validate_json(record.value or b"")
+            source = letter.source
+            if source.topic == self._feedback.name:
+                place = source.topic, source.partition, source.offset
+                return self.feedback(Record(*place, letter.appended_at_ms, None, letter.value))
+        return None
+
+
+def _search_for(names: Collection[str]) -> Callable[[bytes], object]:
+    """False only for JSON that surely has none of these names as a string."""
+    if len(names) > _MOST_NAMES_SEARCHED:
+        return bool
+    # Any character may be written as an escape, and each escape has a backslash.
+    spellings = [b"\\", *(f'"{name}"'.encode() for name in names)]
+    return lambda value: any(map(value.__contains__, spellings))

@@ -14,6 +14,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.support.world import World
 from worker.replay.audit import audit
+from worker.store.draft import read_repairs
 
 SHORT_SESSIONS = {
     "kafka_options": {"session_timeout_ms": 4000},
@@ -54,7 +55,7 @@ class Rig:
         return self.workers.pop(self.rng.randrange(len(self.workers)))
 
     def wait_for_progress(self, seconds=120):
-        """Until the group has committed all that had been sent when this was called."""
+        """Until the group has committed all that had been sent, and no campaign is fenced."""
         admin, ends = self.world.kafka, {}
 
         def caught_up():
@@ -71,6 +72,12 @@ class Rig:
 
         time.sleep(0.5)
         eventually(caught_up, seconds)
+        eventually(self._is_repaired, seconds)
+
+    def _is_repaired(self):
+        with suppress(UnavailableError):
+            return all(r.fence is None for r in read_repairs(self.world.store, self.campaigns))
+        return False
 
     def wait_for_every_worker(self):
         """Until each is in the group and keeps up, so that none covers for one that is stuck."""
@@ -90,14 +97,9 @@ class Rig:
         traffic, self.traffic = self.traffic, None
         traffic.stop()
         self.world.settle(300)
-        eventually(self._redis_answers)
+        eventually(self._is_repaired)
         assert all(self.world.total("clicks", name) for name in self.campaigns)
         return find_errors(self.world, self.campaigns, self.redis_lost_writes)
-
-    def _redis_answers(self):
-        with suppress(UnavailableError):
-            return self.world.definitions.all()
-        return None
 
     def audit_differences(self, names=None):
         world = self.world

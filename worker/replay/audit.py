@@ -51,10 +51,11 @@ def audit(
     redis: Connection, admin: Admin, newest: Campaign, on_progress: OnProgress | None = None
 ) -> Audit:
     layout, report = find_layout(admin), Audit(newest.name)
+    _wait_until_repaired(redis, admin, newest.name)
     # Whatever was published or committed before the state is read must be in it.
     due = admin.ends(layout.decisions) | admin.committed(layout.feedback)
-    _require_unfenced(redis, newest.name)
     campaign, state = _read_state(redis, newest, report)
+    was_fenced = read_repairs(redis, [newest.name])[0].fence is not None
     applied = state.applied[layout.impressions.id]
     all_published = _wait_until_published(admin, layout, applied)
     for partition, offset in state.applied[layout.feedback.id].items():
@@ -81,6 +82,8 @@ def audit(
         report.covered_from = rfc3339(covered_from)
     from_second = covered_from // 1000 + 1 if any(whole_since) else 0
     report.differences += compare(state.tally, tally, from_second)
+    if report.differences and was_fenced:
+        raise UnavailableError(f"a repair of {newest.name!r} began meanwhile: audit it again")
     if report.differences and not all_published:
         raise UnavailableError(
             "Redis holds decisions that may not be published yet: start a worker, and audit again"
@@ -88,10 +91,13 @@ def audit(
     return report
 
 
-def _require_unfenced(redis: Connection, name: str) -> None:
+def _wait_until_repaired(redis: Connection, admin: Admin, name: str) -> None:
     """Workers pass a fenced campaign's feedback over, so its counts lag until the repair ends."""
-    if (fence := read_repairs(redis, [name])[0].fence) is not None:
-        raise UnavailableError(f"{name!r} awaits a repair: {fence or 'audit it afterwards'}")
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (advice := read_repairs(redis, [name])[0].fence) is not None:
+        if advice or time.monotonic() > deadline or not admin.members():
+            raise UnavailableError(f"{name!r} awaits a repair: {advice or 'audit it afterwards'}")
+        time.sleep(0.2)
 
 
 def _read_state(redis: Connection, newest: Campaign, report: Audit) -> tuple[Campaign, StoredState]:

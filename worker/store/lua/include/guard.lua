@@ -18,11 +18,11 @@ end
 local function why_not_writable(version, seen, now, server)
   local campaign = redis.call('HMGET', CAMPAIGN, 'version', 'fence')
   if campaign[1] ~= version then return 'changed' end
+  if campaign[2] then return 'fenced' end
   local ledger = redis.call('HMGET', LEDGER, 'server', 'written_at')
-  if campaign[2] or ledger[1] ~= server then return 'fenced' end
   local written_at = tonumber(ledger[2])
-  -- Either an older copy of the data was restored, or the clock went back. A repair mends both.
-  if written_at < seen or written_at > now + CLOCK_SKEW_MS then
+  -- With a last write out of place, an older copy of the data was restored or the clock went back.
+  if ledger[1] ~= server or written_at < seen or written_at > now + CLOCK_SKEW_MS then
     redis.call('HSET', CAMPAIGN, 'fence', '')
     return 'fenced'
   end

@@ -72,10 +72,13 @@ def _options(world):
 
 
 def open_producer(world, linger_ms):
-    return Producer(
-        _options(world)
-        | {"linger.ms": linger_ms, "batch.size": 64 * 1024, "sticky.partitioning.linger.ms": 10}
-    )
+    batching = {
+        "linger.ms": linger_ms,
+        "batch.size": 64 * 1024,
+        "sticky.partitioning.linger.ms": 10,
+    }
+    # Without a limit, tiny requests queue for seconds at a busy broker, and count as latency.
+    return Producer(_options(world) | batching | {"max.in.flight": 5})
 
 
 def pour(world, shape, count):

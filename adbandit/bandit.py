@@ -121,7 +121,7 @@ class Bandit:
         store.expire_later(campaign, update.decisions)
 
         answers = list(filter(None, update.answers))
-        decisions = self._writer.as_dicts(asked.ids, answers, update.segments)
+        decisions = self._writer.as_dicts(asked.ids, answers, update.segments.names)
         for event, decision in zip(events, decisions, strict=True):
             decision["campaign"] = event["campaign"]
         return decisions

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from schemas.campaign import Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
-from worker.core.model import Decision
+from worker.core.model import Decision, Segments
 from worker.core.rules import Early, Memory, Update
 from worker.core.state import State
 from worker.core.tally import Tally
@@ -21,12 +21,13 @@ class InMemory:
         self._state = State(self.tally)
         self._decisions: dict[bytes, Decision] = {}
         self._early: Early = {}
+        self._segments = Segments([])
         self._early_pruned_at = 0
         self._expiry: list[tuple[int, int, list[bytes]]] = []
         """A heap of when some decisions can be forgotten, the end of their grace, and their ids."""
 
     def memory(self) -> Memory:
-        return Memory(self._decisions, self._early, self.tally.segments, {})
+        return Memory(self._decisions, self._early, self._segments, {})
 
     def state(self, now: int) -> State:
         now = max(now, self._state.written_at)
@@ -37,7 +38,7 @@ class InMemory:
         self._decisions |= update.decisions
         for digest, kinds in update.early.items():
             self._early.setdefault(digest, {}).update(kinds)
-        self.tally.segments = update.segments
+        self._segments, self.tally.segments = update.segments, update.segments.names
         self.tally.read_to = max(self.tally.read_to, update.feedback_read_to)
         self.tally.add(update.changes)
         self._state.written_at = max(self._state.written_at, now)

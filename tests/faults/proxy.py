@@ -1,8 +1,12 @@
 """A loopback relay in front of Redis, which can let a write through and swallow its reply."""
 
+import re
 import socket
 import threading
 from contextlib import suppress
+
+# Only the scripts that count answer with one time after another.
+_APPLIED = re.compile(rb"\*\d+\r\n:\d{13}\r\n:\d{13}\r\n")
 
 
 class Proxy:
@@ -39,8 +43,7 @@ class Proxy:
             while data := source.recv(1 << 16):
                 if self.mode == "drop":
                     continue
-                # Only the scripts that count answer with "ok".
-                if not (is_reply and self.mode != "pass" and b"$2\r\nok\r\n" in data):
+                if not (is_reply and self.mode != "pass" and _APPLIED.search(data)):
                     sink.sendall(data)
                     continue
                 self.swallowed += 1

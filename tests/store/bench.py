@@ -47,7 +47,20 @@ class Bench:
     def impression(self, id_, arm=0, at=None, partition=0, holdout=False, segment=None):
         """A row of Impressions, and then one of Proposals."""
         at, offset = at or self.now(), self._next_offset("impressions", partition)
-        return id_, digest_of(id_), None, segment, partition, offset, at, at, arm, 0.5, holdout
+        return (
+            id_,
+            digest_of(id_),
+            None,
+            segment,
+            partition,
+            offset,
+            at,
+            at,
+            None,
+            arm,
+            0.5,
+            holdout,
+        )
 
     def click(self, id_, kind="click", at=None, happened=None, partition=0):
         at, offset = at or self.now(), self._next_offset("feedback", partition)
@@ -56,7 +69,9 @@ class Bench:
     def deciding(self, *impressions, topic="impressions", handle=None):
         columns = list(zip(*impressions, strict=True))
         asked, proposals = Impressions(*columns[:-3]), Proposals(*columns[-3:])
-        transaction = Given(handle or self.handle, topic, set(asked.partitions), asked.digests)
+        transaction = Given(
+            handle or self.handle, topic, asked.digests, asked.partitions, asked.offsets
+        )
         transaction.script = "decide"
         transaction.rule = lambda memory, now: rules.decide(
             self.campaign, memory, asked, proposals, repeat(now)
@@ -64,8 +79,9 @@ class Bench:
         return transaction
 
     def counting(self, *records, handle=None):
-        partitions, digests = {r.partition for r in records}, [r.digest for r in records]
-        transaction = Given(handle or self.handle, "feedback", partitions, digests)
+        transaction = Given(
+            handle or self.handle, "feedback", *list(zip(*records, strict=True))[:3]
+        )
         transaction.script = "feedback"
         transaction.rule = lambda memory, now: rules.take_feedback(memory, records, now)
         return transaction

@@ -292,7 +292,7 @@ def test_the_stored_form_of_a_decision_is_fixed():
     packed = bytes.fromhex(
         "12 0300 0000003f 7b0a45a99c01 40771b00 2515ffff 01 0200 000000000001 07"
     )
-    assert layout.pack_decisions([decision]) == [packed]
+    assert layout.pack_decisions({b"id": decision}) == [b"id", packed]
     assert layout.unpack_decision(packed) == decision
 
 

@@ -3,7 +3,7 @@
 Times are epoch milliseconds. Arms and segments are numbers, and an impression's id is a digest.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from hashlib import blake2b
 from operator import itemgetter
@@ -20,7 +20,9 @@ NO_SEGMENT = 0
 DIGEST_BYTES = 14
 _EMPTY_HASH = blake2b(digest_size=DIGEST_BYTES)
 
-_COLUMNS = itemgetter("impression_id", "eligible_arms", "segment", "adbandit_first_appended_ms")
+_COLUMNS = itemgetter(
+    "impression_id", "eligible_arms", "segment", "adbandit_first_appended_ms", "reply_partition"
+)
 
 
 def digest_of(impression_id: str) -> bytes:
@@ -42,6 +44,7 @@ class Impressions(NamedTuple):
     appended: Sequence[int]
     first_appended: Sequence[int]
     """Earlier than `appended` for a dead letter that was sent back."""
+    reply_partitions: Sequence[int | None]
 
     @classmethod
     def of(
@@ -51,10 +54,20 @@ class Impressions(NamedTuple):
         offsets: Sequence[int],
         appended: Sequence[int],
     ) -> Self:
-        ids, eligible_arms, segments, retried = zip(*map(_COLUMNS, events), strict=True)
+        ids, eligible, segments, retried, reply_to = zip(*map(_COLUMNS, events), strict=True)
         first = list(map(first_appended, retried, appended)) if any(retried) else appended
         digests = list(map(digest_of, ids))
-        return cls(ids, digests, eligible_arms, segments, partitions, offsets, appended, first)
+        return cls(ids, digests, eligible, segments, partitions, offsets, appended, first, reply_to)
+
+
+class Segments:
+    """A campaign's segments, numbered from 1 as they first appeared. It is never changed."""
+
+    __slots__ = ("names", "numbers")
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+        self.numbers = {name: number for number, name in enumerate(names, start=1)}
 
 
 class Proposals(NamedTuple):
@@ -107,6 +120,7 @@ class Decision(NamedTuple):
 
 
 new_show: Callable[[tuple[object, ...]], Show] = partial(tuple.__new__, Show)
+new_impressions: Callable[[Iterable[object]], Impressions] = partial(tuple.__new__, Impressions)
 new_decision: Callable[[tuple[object, ...]], Decision] = partial(tuple.__new__, Decision)
 """Each takes all the fields, and saves the call into Python that a NamedTuple makes."""
 

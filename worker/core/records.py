@@ -2,19 +2,36 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 from json.encoder import encode_basestring as quoted
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from schemas import events
-from schemas.campaign import Campaign
+from schemas.campaign import POLICY_NAMES, Campaign
 from schemas.values import epoch_ms, rfc3339
 from worker.core.model import NO_ARM, NO_SEGMENT, Decision, Show
 
 _BOOLEANS = ("false", "true")
+_FLAGS = {
+    (policy, stale, holdout, not_shown): (
+        f'"policy":"{policy}","stale":{_BOOLEANS[stale]},"holdout":{_BOOLEANS[holdout]},'
+        f'"not_shown":{_BOOLEANS[not_shown]}'
+    )
+    for policy in POLICY_NAMES
+    for stale, holdout, not_shown in product((False, True), repeat=3)
+}
 # A batch has few different times, and writing one out is slow.
 _time = lru_cache(maxsize=1024)(rfc3339)
+
+
+@lru_cache(maxsize=1024)
+def _times(decided_at: int, feedback_from: int, window: int) -> str:
+    return (
+        f'"decided_at":"{_time(decided_at)}","feedback_from":"{_time(feedback_from)}",'
+        f'"window_ends_at":"{_time(decided_at + window)}"'
+    )
 
 
 class DecisionWriter:
@@ -59,16 +76,14 @@ class DecisionWriter:
     def _show(self, show: Show, segments: Sequence[str]) -> str:
         arm, probability, policy, holdout, segment, stale, not_shown, at, window, start = show
         if arm == NO_ARM:
-            choice = f'null,"probability":null,"reason":"{events.NO_ELIGIBLE_ARM}"'
+            name, digits = "null", f'null,"reason":"{events.NO_ELIGIBLE_ARM}"'
         else:
-            digits = f"{probability:.7g}"
-            choice = f'{self._arms[arm]},"probability":{"1.0" if digits == "1" else digits}'
+            name, digits = self._arms[arm], f"{probability:.7g}"
         return (
-            f'{self._own},"arm":{choice},"policy":"{policy}","stale":{_BOOLEANS[stale]},'
-            f'"holdout":{_BOOLEANS[holdout]},"not_shown":{_BOOLEANS[not_shown]},'
+            f'{self._own},"arm":{name},"probability":{"1.0" if digits == "1" else digits},'
+            f"{_FLAGS[policy, stale, holdout, not_shown]},"
             f'"segment":{quoted(segments[segment - 1]) if segment else "null"},'
-            f'"decided_at":"{_time(at)}","feedback_from":"{_time(start)}",'
-            f'"window_ends_at":"{_time(at + window)}"'
+            f"{_times(at, start, window)}"
         )
 
     def refuse(self, impression_id: str, reason: str, now: int, source: tuple[int, int]) -> bytes:

@@ -18,6 +18,7 @@ from worker.core.model import (
     Feedback,
     Impressions,
     Proposals,
+    Segments,
     Show,
     new_decision,
     new_show,
@@ -36,15 +37,18 @@ class Memory(NamedTuple):
 
     decisions: Mapping[bytes, Decision]
     early: Early
-    segments: list[str]
+    segments: Segments
     applied: Mapping[int, int]
-    """Per partition, the last offset that was counted. A record up to there is being read again."""
+    """Per partition, the last offset that was counted. A record up to there is being read again.
+
+    A partition whose records in hand are all new may be left out.
+    """
 
 
 class Update:
     """What the rules write. It must be applied whole, and only to the memory that it came from."""
 
-    def __init__(self, segments: list[str]) -> None:
+    def __init__(self, segments: Segments) -> None:
         self.segments = segments
         self.applied: dict[int, int] = {}
         self.decisions: dict[bytes, Decision] = {}
@@ -66,7 +70,7 @@ def decide(
 ) -> Update:
     """Make a decision of each new impression's proposal, and count it."""
     known, early, segments, applied = memory
-    _, digests, _, names, partitions, offsets, appended, first_appended = impressions
+    _, digests, _, names, partitions, offsets, appended, first_appended, _ = impressions
     update = Update(segments)
     fresh, answer, last_offsets = update.decisions, update.answers.append, update.applied
     # A show follows from these facts alone. Many impressions share them, so it is made only once,
@@ -118,20 +122,21 @@ def _show(
     stale = now > fresh_until or appended - first_appended > EARLY_FEEDBACK_MS
     if not stale and fresh_until < update.holds_until:
         update.holds_until = fresh_until
-    number = _segment_number(campaign, update, segment) if segment else NO_SEGMENT
+    number = NO_SEGMENT
+    if segment:
+        number = update.segments.numbers.get(segment) or _add_segment(campaign, update, segment)
     policy, window = campaign.policy, campaign.window
     return new_show(
         (arm, probability, policy, holdout, number, stale, gave_up, now, window, feedback_from)
     )
 
 
-def _segment_number(campaign: Campaign, update: Update, name: str) -> int:
-    """Segments are numbered from 1 as they first appear, for as long as there is room."""
-    if name not in update.segments:
-        if len(update.segments) >= campaign.segment_limit:
-            return NO_SEGMENT
-        update.segments = [*update.segments, name]
-    return update.segments.index(name) + 1
+def _add_segment(campaign: Campaign, update: Update, name: str) -> int:
+    """Its number, if there is room for it."""
+    if len(update.segments.names) >= campaign.segment_limit:
+        return NO_SEGMENT
+    update.segments = Segments([*update.segments.names, name])
+    return len(update.segments.names)
 
 
 def count_show(changes: Changes, show: Show, times: int = 1) -> None:

@@ -11,9 +11,11 @@ from worker.kafka.admin import Topic
 from worker.kafka.types import Record
 from worker.pipeline.outbox import Outbox
 from worker.pipeline.roster import Entry, Roster
-from worker.pipeline.step import Group, Step
+from worker.pipeline.step import Step
 from worker.store.connection import Connection
 from worker.store.counting import Transaction
+
+Row = tuple[Record, Feedback]
 
 
 class FeedbackTransaction(Transaction):
@@ -21,8 +23,8 @@ class FeedbackTransaction(Transaction):
 
     script = "feedback"
 
-    def __init__(self, entry: Entry, topic_id: str, group: Group[Feedback]) -> None:
-        self.too_early: Group[Feedback] = []
+    def __init__(self, entry: Entry, topic_id: str, group: list[Row]) -> None:
+        self.too_early: list[Row] = []
         """From before the campaign was created, and so never counted."""
         self._own: list[Feedback] = []
         for record, feedback in group:
@@ -30,21 +32,21 @@ class FeedbackTransaction(Transaction):
                 self.too_early.append((record, feedback))
             else:
                 self._own.append(feedback)
-        partitions = {feedback.partition for feedback in self._own}
-        super().__init__(entry.handle, topic_id, partitions, [each.digest for _, each in group])
+        digests, partitions, offsets, *_ = zip(*(each for _, each in group), strict=True)
+        super().__init__(entry.handle, topic_id, digests, partitions, offsets)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
         return rules.take_feedback(memory, self._own, now)
 
 
-class FeedbackCounter(Step[Feedback, FeedbackTransaction]):
+class FeedbackCounter(Step[Row, FeedbackTransaction]):
     def __init__(self, redis: Connection, roster: Roster, parser: Parser, topic: Topic) -> None:
         super().__init__(redis, roster)
         self._parser = parser
         self._topic = topic
 
-    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, Group[Feedback]]:
-        groups: dict[str, Group[Feedback]] = defaultdict(list)
+    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, list[Row]]:
+        groups: dict[str, list[Row]] = defaultdict(list)
         for record in records:
             try:
                 event = self._parser.feedback(record.value, record.appended)
@@ -55,7 +57,7 @@ class FeedbackCounter(Step[Feedback, FeedbackTransaction]):
                 groups[event.campaign].append((record, feedback))
         return groups
 
-    def _transaction(self, entry: Entry, group: Group[Feedback]) -> FeedbackTransaction:
+    def _transaction(self, entry: Entry, group: list[Row]) -> FeedbackTransaction:
         return FeedbackTransaction(entry, self._topic.id, group)
 
     def _report(self, applied: FeedbackTransaction, outbox: Outbox) -> None:
@@ -64,7 +66,7 @@ class FeedbackCounter(Step[Feedback, FeedbackTransaction]):
                 outbox.feedback[label] += amount
         self._turn_away_too_early(applied, outbox)
 
-    def _pass_over(self, entry: Entry, group: Group[Feedback], held: bool, outbox: Outbox) -> None:
+    def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
         if held:
             outbox.held += (record for record, _ in group)
         else:
@@ -76,7 +78,7 @@ class FeedbackCounter(Step[Feedback, FeedbackTransaction]):
             name = transaction.handle.campaign.name
             self._turn_away(name, transaction.too_early, outbox, "did not exist yet")
 
-    def _turn_away(self, name: str, group: Group[Feedback], outbox: Outbox, why: str) -> None:
+    def _turn_away(self, name: str, group: list[Row], outbox: Outbox, why: str) -> None:
         # A view or a conversion is skipped, whichever campaign it names.
         wanted = [pair for pair in group if pair[1].kind != "skipped"]
         outbox.feedback["skipped"] += len(group) - len(wanted)

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import repeat
-from operator import itemgetter
+from typing import Any
 
 from schemas.errors import UnavailableError
-from schemas.parsing import BadRecordError, Fields, Parser, first_appended
+from schemas.parsing import BadRecordError, Parser
 from worker.core import rules
-from worker.core.model import Decision, Impressions
+from worker.core.model import Decision, Impressions, new_impressions
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
 from worker.kafka.types import Record
 from worker.pipeline.fits import Fits
 from worker.pipeline.outbox import Outbox
 from worker.pipeline.roster import Entry, Roster
-from worker.pipeline.step import Group, Step
+from worker.pipeline.step import Step
 from worker.store.connection import Connection
 from worker.store.counting import Transaction
 from worker.store.decisions import recall
@@ -23,7 +23,8 @@ from worker.store.draft import end_hold
 from worker.store.presence import redis_now
 from worker.store.states import read_states
 
-_REPLY_PARTITION = itemgetter("reply_partition")
+Row = tuple[Any, ...]
+"""A record, followed by its value in each column of `Impressions`."""
 
 
 class ImpressionTransaction(Transaction):
@@ -31,48 +32,49 @@ class ImpressionTransaction(Transaction):
 
     script = "decide"
 
-    def __init__(self, entry: Entry, topic_id: str, group: Group[Fields]) -> None:
-        records, self._events = zip(*group, strict=True)
-        _, partitions, offsets, appended, _, _ = zip(*records, strict=True)
+    def __init__(self, entry: Entry, topic_id: str, group: list[Row]) -> None:
+        columns = zip(*group)  # noqa: B905
+        next(columns)
         self._entry = entry
-        self._asked = asked = Impressions.of(self._events, partitions, offsets, appended)
-        sampler = entry.fitted.sampler
-        self._proposals = sampler.propose(asked.digests, asked.eligible_arms, asked.segments)
-        super().__init__(entry.handle, topic_id, set(partitions), asked.digests)
+        self._asked = asked = new_impressions(columns)
+        _, digests, eligible_arms, segments, partitions, offsets, _, _, _ = asked
+        self._proposals = entry.fitted.sampler.propose(digests, eligible_arms, segments)
+        Transaction.__init__(self, entry.handle, topic_id, digests, partitions, offsets)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
         return rules.decide(self._entry.campaign, memory, self._asked, self._proposals, repeat(now))
 
     def reply(
         self,
-        answers: Sequence[Decision | None],
+        answers: Sequence[Any],
         segments: Sequence[str],
         reason_if_none: str,
         now: int,
         outbox: Outbox,
     ) -> None:
-        asked, writer = self._asked, self._entry.writer
-        decisions = list(filter(None, answers))
-        if len(decisions) == len(answers):
-            values = writer.write(asked.ids, decisions, segments)
+        """Each answer is a decision or None."""
+        ids, _, _, _, partitions, offsets, appended, _, reply_partitions = self._asked
+        writer = self._entry.writer
+        if all(answers):
+            values = writer.write(ids, answers, segments)
         else:
-            sources = zip(asked.partitions, asked.offsets, strict=True)
             values = [
                 writer.write([id_], [answer], segments)[0]
                 if answer
-                else writer.refuse(id_, reason_if_none, now, source)
-                for id_, answer, source in zip(asked.ids, answers, sources, strict=True)
+                else writer.refuse(id_, reason_if_none, now, (partition, offset))
+                for id_, answer, partition, offset in zip(
+                    ids, answers, partitions, offsets, strict=True
+                )
             ]
-        keys, partitions = map(str.encode, asked.ids), map(_REPLY_PARTITION, self._events)
-        outbox.decisions += zip(keys, values, partitions, strict=True)
-        if reason_if_none == "in_repair":
-            outbox.in_repair += len(answers) - len(decisions)
-        else:
-            outbox.stale += len(answers) - len(decisions)
-        outbox.latencies_ms += map(now.__sub__, asked.appended)
+            if reason_if_none == "in_repair":
+                outbox.in_repair += answers.count(None)
+            else:
+                outbox.stale += answers.count(None)
+        outbox.decisions += zip(map(str.encode, ids), values, reply_partitions)  # noqa: B905
+        outbox.latencies_ms += map(now.__sub__, appended)
 
 
-class Answerer(Step[Fields, ImpressionTransaction]):
+class Answerer(Step[Row, ImpressionTransaction]):
     def __init__(
         self,
         redis: Connection,
@@ -88,39 +90,47 @@ class Answerer(Step[Fields, ImpressionTransaction]):
         self._layout = layout
         self._fits = fits
 
-    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, Group[Fields]]:
-        groups: dict[str, Group[Fields]] = defaultdict(list)
-        parse, partitions = self._parser.impression, self._layout.decisions.partitions
-        layout_checked = False
+    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, list[Row]]:
+        parse, usable, events = self._parser.impression, [], []
+        reply_partitions, layout_checked = self._layout.decisions.partitions, False
         for record in records:
             try:
                 event = parse(record.value)
             except BadRecordError as bad:
                 outbox.reject(record, bad.reason, bad.detail)
                 continue
-            if (event["reply_partition"] or 0) < partitions:
-                groups[event["campaign"]].append((record, event))
+            if (event["reply_partition"] or 0) < reply_partitions:
+                usable.append(record)
+                events.append(event)
                 continue
             # The partition may have been added a moment ago.
             if not layout_checked and find_layout(self._admin, create=True) != self._layout:
                 raise UnavailableError("the topics have changed")
-            layout_checked = True
-            detail = f"reply_partition: the decisions topic has partitions 0 to {partitions - 1}"
+            layout_checked, last = True, reply_partitions - 1
+            detail = f"reply_partition: the decisions topic has partitions 0 to {last}"
             outbox.reject(record, "invalid_field", detail)
+
+        groups: dict[str, list[Row]] = defaultdict(list)
+        if usable:
+            # The columns are worked out for the whole batch, and not once for each campaign.
+            _, partitions, offsets, appended, _, _ = zip(*usable, strict=True)
+            rows = zip(usable, *Impressions.of(events, partitions, offsets, appended), strict=True)
+            for event, row in zip(events, rows, strict=True):
+                groups[event["campaign"]].append(row)
         return groups
 
     def _prepare(self, entries: Sequence[Entry]) -> None:
         self._fits.refresh([entry.fitted for entry in entries])
 
-    def _transaction(self, entry: Entry, group: Group[Fields]) -> ImpressionTransaction:
+    def _transaction(self, entry: Entry, group: list[Row]) -> ImpressionTransaction:
         return ImpressionTransaction(entry, self._layout.impressions.id, group)
 
     def _report(self, applied: ImpressionTransaction, outbox: Outbox) -> None:
         update, stored_at = applied.update, applied.handle.last_write
-        applied.reply(update.answers, update.segments, "already_answered", stored_at, outbox)
+        applied.reply(update.answers, update.segments.names, "already_answered", stored_at, outbox)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)
 
-    def _pass_over(self, entry: Entry, group: Group[Fields], held: bool, outbox: Outbox) -> None:
+    def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
         """Answer with no ad, unless this very record was decided and is now being read again.
 
         Its decision may never have been published, and it is counted, so it has to go out.
@@ -131,7 +141,7 @@ class Answerer(Step[Fields, ImpressionTransaction]):
             known = recall(self._redis, name, transaction.digests)
             return [
                 d if d and (d.partition, d.offset) == (record.partition, record.offset) else None
-                for d, (record, _) in zip(known, group, strict=True)
+                for d, (record, *_) in zip(known, group, strict=True)
             ]
 
         answers, segments = own_decisions(), []
@@ -157,9 +167,8 @@ class Answerer(Step[Fields, ImpressionTransaction]):
             self._roster.forget(name)
         held_from: dict[int, int] = {}
         for name, entry in self._existing(groups, unsent).items():
-            for record, event in groups[name]:
-                since = first_appended(event["adbandit_first_appended_ms"], record.appended)
-                if now - since <= entry.campaign.max_age:
+            for record, *_, first_appended, _ in groups[name]:
+                if now - first_appended <= entry.campaign.max_age:
                     first = held_from.get(record.partition, record.offset)
                     held_from[record.partition] = min(first, record.offset)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from worker.kafka.types import Record
 from worker.pipeline.outbox import Outbox
@@ -11,38 +11,38 @@ from worker.store.connection import Connection
 from worker.store.counting import Transaction, transact
 from worker.store.scripts import MOST_IDS_PER_CALL
 
-Event = TypeVar("Event")
+Row = TypeVar("Row", bound=tuple[Any, ...])
+"""A record, followed by what was read from it."""
 Part = TypeVar("Part", bound=Transaction)
-Group = list[tuple[Record, Event]]
 
 # Each campaign in a trip costs Redis about as much as this many more records.
 _CAMPAIGN_WEIGHT = 12
 
 
-class Step(ABC, Generic[Event, Part]):
+class Step(ABC, Generic[Row, Part]):
     def __init__(self, redis: Connection, roster: Roster) -> None:
         self._redis = redis
         self._roster = roster
 
     @abstractmethod
-    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, Group[Event]]:
+    def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, list[Row]]:
         """By the name of the campaign, in the order of the records."""
 
     @abstractmethod
-    def _transaction(self, entry: Entry, group: Group[Event]) -> Part: ...
+    def _transaction(self, entry: Entry, group: list[Row]) -> Part: ...
 
     @abstractmethod
     def _report(self, applied: Part, outbox: Outbox) -> None: ...
 
     @abstractmethod
-    def _pass_over(self, entry: Entry, group: Group[Event], held: bool, outbox: Outbox) -> None:
+    def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
         """Deal with the records of a campaign that is fenced, for which nothing can be stored."""
 
     def _prepare(self, entries: Sequence[Entry]) -> None:
         """Called before these campaigns' transactions are made."""
 
-    def _turn_away(self, name: str, group: Group[Event], outbox: Outbox, why: str) -> None:
-        outbox.turn_away([record for record, _ in group], f"campaign: {name!r} {why}")
+    def _turn_away(self, name: str, group: list[Row], outbox: Outbox, why: str) -> None:
+        outbox.turn_away([row[0] for row in group], f"campaign: {name!r} {why}")
 
     def apply(self, records: Sequence[Record], outbox: Outbox) -> None:
         groups = self._parse(records, outbox)
@@ -63,7 +63,7 @@ class Step(ABC, Generic[Event, Part]):
                     held = transaction.result == "held"
                     self._pass_over(entries[name], groups.pop(name), held, outbox)
 
-    def _existing(self, groups: dict[str, Group[Event]], outbox: Outbox) -> dict[str, Entry]:
+    def _existing(self, groups: dict[str, list[Row]], outbox: Outbox) -> dict[str, Entry]:
         """Those that Redis has. The others' groups are dealt with, and taken out."""
         entries = self._roster.find(groups)
         if len(entries) == len(groups):
@@ -80,7 +80,7 @@ class Step(ABC, Generic[Event, Part]):
         return entries
 
     def _trips(
-        self, entries: Mapping[str, Entry], groups: Mapping[str, Group[Event]]
+        self, entries: Mapping[str, Entry], groups: Mapping[str, list[Row]]
     ) -> Iterator[list[Part]]:
         """A trip ends once it weighs as much as a full transaction, so it has no campaign twice."""
         trip: list[Part] = []

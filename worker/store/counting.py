@@ -7,20 +7,20 @@ again on that.
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, ClassVar, Literal, TypeVar
 
-from msgpack import Packer
+from msgpack import packb
 
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
 from worker.core.rules import Memory, Update
-from worker.core.table import DIMENSIONS
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
 from worker.store.definitions import version_tag
 from worker.store.keys import campaign_keys
+from worker.store.scripts import Argument
 
 Result = Literal["applied", "changed", "fenced", "held"]
 """Nothing is written if the definition has changed, or the campaign is fenced for a repair. "held"
@@ -31,7 +31,6 @@ _MOST_TRIES = 20
 _OLDEST_UPDATE_MS = 1000
 # But it gets this long to reach Redis, and twice as long at each try, so that a slow link works.
 _FIRST_ALLOWANCE_MS = 20
-_ARM = 1 + DIMENSIONS.index("arm")
 
 
 class Handle:
@@ -41,112 +40,120 @@ class Handle:
         self.campaign = campaign
         self.keys = [key.encode() for key in campaign_keys(namespace, campaign.name)]
         self.version = version_tag(campaign)
-        self.ledger: dict[str, bytes] = {}
         self.ids_were_new = False
         """Whether the last impressions were all new, and so the next are worth guessing at."""
         self.last_write = 0
         """A Redis whose own last write is earlier has been restored from an older copy."""
         self.clock_lead = 0.0
         """At least how far Redis's clock is ahead of this process's, in milliseconds."""
+        self.packed_segments = b""
+        self.guess = Memory({}, {}, layout.unpack_segments(b""), {})
+        """What the rules read if all the records in hand are new."""
+
+    def note_segments(self, packed: bytes) -> None:
+        if packed != self.packed_segments:
+            self.packed_segments = packed
+            self.guess = self.guess._replace(segments=layout.unpack_segments(packed))
 
 
 class Transaction(ABC):
-    """Up to MOST_IDS_PER_CALL records of one campaign, on their way through Redis."""
+    """Up to MOST_IDS_PER_CALL records of one campaign, on their way through Redis.
+
+    With many campaigns there is one for nearly every impression, so it is kept light.
+    """
 
     script: ClassVar[Literal["decide", "feedback"]]
 
     result: Result | None = None
     update: Update
-    _valid_until = 0
+    argument: tuple[Any, ...]
+    """For include/compare_and_set.lua."""
     _allowance = _FIRST_ALLOWANCE_MS
-    now = 0
-    """The time that the rules were given, by Redis's clock."""
 
     def __init__(
-        self, handle: Handle, topic_id: str, partitions: Iterable[int], digests: Sequence[bytes]
+        self,
+        handle: Handle,
+        topic_id: str,
+        digests: Sequence[bytes],
+        partitions: Sequence[int],
+        offsets: Sequence[int],
     ) -> None:
         self.handle = handle
         self.digests = digests
-        self._offset_fields = {p: layout.offset_field(topic_id, p) for p in partitions}
-        self._fields = ["segments", *self._offset_fields.values()]
-        self._read = b""
-        self._ledger_writes: dict[str, bytes] = {}
-        self._writes: tuple[Any, ...] = ()
+        self._topic_id = topic_id
+        self._first_offsets = dict(zip(partitions[::-1], offsets[::-1]))  # noqa: B905
 
     @abstractmethod
     def rule(self, memory: Memory, now: int) -> Update:
         """It must be pure, since it may run more than once."""
 
-    def guess(self) -> None:
-        """Without this the first call only reads, since the script refuses a time of zero."""
-        if self.script == "decide" and self.handle.ids_were_new:
-            known = self.handle.ledger
-            self._run([known.get(field, b"") for field in self._fields], [], [])
+    def prepare(self) -> None:
+        if self.handle.ids_were_new and self.script == "decide":
+            self._run(self.handle.guess, b"")
+        else:
+            # The first call then only reads, since the script refuses a time of zero.
+            self.argument = self._checks(0, 0, b"")
 
-    def _run(self, ledger: list[bytes], decisions: list[bytes], early: list[bytes]) -> None:
-        memory = Memory(
-            {d: layout.unpack_decision(v) for d, v in pairs(decisions).items()}
-            if decisions
-            else {},
-            layout.unpack_early(early) if early else {},
-            layout.unpack_segments(ledger[0]),
-            {p: int(n) for p, n in zip(self._offset_fields, ledger[1:], strict=True) if n},
-        )
-        self._read = b"|".join(ledger) + b"|".join(decisions) + b"|".join(early)
-        self.now = int(_monotonic_ms() + self.handle.clock_lead)
-        self.update = update = self.rule(memory, self.now)
-        holds_until = min(update.holds_until, self.now + _OLDEST_UPDATE_MS)
-        self._valid_until = int(max(holds_until, self.now + self._allowance))
-        self._allowance *= 2
-
-        self._ledger_writes = {self._offset_fields[p]: b"%d" % n for p, n in update.applied.items()}
-        if update.segments is not memory.segments:
-            self._ledger_writes["segments"] = layout.pack_segments(update.segments)
-        stored: list[Any] = [None] * (2 * len(update.decisions))
-        stored[::2], stored[1::2] = (
-            update.decisions,
-            layout.pack_decisions(update.decisions.values()),
-        )
-        chunk = b""
-        if stored and self.script == "decide":
-            show = update.decisions[stored[0]].show
-            chunk = layout.pack_chunk(show.decided_at, show.feedback_until, update.decisions)
-        arms, cells, counts = self.handle.campaign.arms, update.changes.cells, update.changes.counts
-        self._writes = (
-            list(chain(*self._ledger_writes.items())),
-            stored,
-            chunk,
-            list(chain(*layout.pack_early(update.early))) if update.early else (),
-            [(c[0], arms[c[_ARM]], layout.pack_cell(*c), n) for c, n in cells.items()],
-            {layout.count_field(*count): n for count, n in counts.items()} if counts else {},
-            update.feedback_read_to,
+    def _checks(self, now: int, valid_until: int, read: bytes) -> tuple[Any, ...]:
+        handle, firsts = self.handle, self._first_offsets
+        return (
+            handle.version,
+            now,
+            valid_until,
+            [*map(layout.offset_field, repeat(self._topic_id), firsts)],
+            [*firsts.values()],
+            self.digests,
+            handle.packed_segments,
+            read,
         )
 
-    def argument(self, packer: Packer) -> bytes:
-        """For include/compare_and_set.lua."""
+    def _run(self, memory: Memory, read: bytes) -> None:
         handle = self.handle
-        # The next trip is prepared before this one is back, so take it to succeed.
-        handle.ledger |= self._ledger_writes
-        times = handle.last_write, self.now, self._valid_until
-        checks = handle.version, *times, self._fields, self.digests, self._read
-        packed: bytes = packer.pack(checks) + packer.pack(self._writes)
-        return packed
+        now = int(time.monotonic() * 1000 + handle.clock_lead)
+        self.update = update = self.rule(memory, now)
+        holds_until = min(update.holds_until, now + _OLDEST_UPDATE_MS)
+        checks = self._checks(now, int(max(holds_until, now + self._allowance)), read)
 
-    def take(self, reply: list[Any], clock_lead: float) -> None:
-        handle, status = self.handle, reply[0]
-        if status == b"ok":
-            handle.last_write, self.result = reply[1], "applied"
-            handle.clock_lead = max(handle.clock_lead, clock_lead)
-        elif status == b"found":
-            _, ledger, decisions, early = reply
+        ledger: list[Argument] = []
+        for partition, offset in update.applied.items():
+            ledger += layout.offset_field(self._topic_id, partition), b"%d" % offset
+        if update.segments is not memory.segments:
+            # The next trip is prepared before this one is back, so take it to succeed.
+            handle.note_segments(layout.pack_segments(update.segments.names))
+            ledger += "segments", handle.packed_segments
+        decisions, chunk = layout.pack_decisions(update.decisions), b""
+        if decisions and self.script == "decide":
+            show = update.decisions[decisions[0]].show
+            chunk = layout.pack_chunk(show.decided_at, show.feedback_until, update.decisions)
+        early = list(chain(*layout.pack_early(update.early))) if update.early else ()
+        additions = layout.pack_additions(update.changes, handle.campaign.arms)
+        self.argument = *checks, ledger, decisions, chunk, early, additions, update.feedback_read_to
+
+    def take(self, reply: Any, clock_lead: float) -> None:
+        handle = self.handle
+        if isinstance(reply, int):
+            handle.last_write, self.result = reply, "applied"
+            if clock_lead > handle.clock_lead:
+                handle.clock_lead = clock_lead
+        elif isinstance(reply, list):
+            segments, offsets, decisions, early = reply
             handle.clock_lead = clock_lead
-            handle.ledger |= zip(self._fields, ledger, strict=True)
+            handle.note_segments(segments)
             if self.script == "decide":
                 handle.ids_were_new = not (decisions or early)
-            self._run(ledger, decisions, early)
+            last = {field.decode(): int(offset) for field, offset in pairs(offsets).items()}
+            fields = {p: layout.offset_field(self._topic_id, p) for p in self._first_offsets}
+            memory = Memory(
+                {digest: layout.unpack_decision(v) for digest, v in pairs(decisions).items()},
+                layout.unpack_early(early),
+                handle.guess.segments,
+                {p: last[field] for p, field in fields.items() if field in last},
+            )
+            self._allowance *= 2
+            self._run(memory, b"".join(map(b"|".join, (offsets, decisions, early))))
         else:
             # A repair may set the last write back, which must not look like another loss.
-            handle.last_write, self.result = 0, status.decode()
+            handle.last_write, self.result = 0, reply.decode()
 
 
 Some = TypeVar("Some", bound=Transaction)
@@ -163,7 +170,7 @@ def transact(redis: Connection, trips: Iterator[list[Some]]) -> Iterator[Some]:
 
     def prepare() -> list[Some]:
         for transaction in (trip := next(trips, [])):
-            transaction.guess()
+            transaction.prepare()
         return trip
 
     done: list[Some] = []
@@ -186,21 +193,18 @@ def transact(redis: Connection, trips: Iterator[list[Some]]) -> Iterator[Some]:
 
 def _calls(redis: Connection, trip: Sequence[Transaction]) -> list[Call]:
     """A call costs far more than a campaign in it, but in a Cluster it can reach only one."""
-    # Redis's MessagePack has one type for both text and bytes.
-    packer = Packer(use_bin_type=False)
-    return [
-        Call(
-            some[0].script,
-            [key for each in some for key in each.handle.keys],
-            [each.argument(packer) for each in some],
-        )
-        for some in ([[each] for each in trip] if redis.is_sharded else [trip])
-    ]
+    calls = []
+    for some in [[each] for each in trip] if redis.is_sharded else [trip]:
+        keys = list(chain.from_iterable([each.handle.keys for each in some]))
+        given = [each.handle.last_write for each in some], [each.argument for each in some]
+        # Redis's MessagePack has one type for both text and bytes.
+        calls.append(Call(some[0].script, keys, [packb(given, use_bin_type=False)]))
+    return calls
 
 
 def _settle(redis: Connection, trip: Sequence[Transaction], replies: list[Any]) -> None:
     for _ in range(_MOST_TRIES):
-        answered_at, waiting = _monotonic_ms(), iter(trip)
+        answered_at, waiting = time.monotonic() * 1000, iter(trip)
         for now, *results in replies:
             for result in results:
                 next(waiting).take(result, now - answered_at)
@@ -208,7 +212,3 @@ def _settle(redis: Connection, trip: Sequence[Transaction], replies: list[Any]) 
             return
         replies = redis.call_all(_calls(redis, trip))
     raise UnavailableError("other workers keep changing the same decisions first")
-
-
-def _monotonic_ms() -> float:
-    return time.monotonic() * 1000

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, Offsets
@@ -26,12 +25,11 @@ def recall(redis: Connection, name: str, digests: Sequence[bytes]) -> list[Decis
     return [unpack_decision(value) if value else None for value in values]
 
 
-def pack_together(decisions: Mapping[bytes, Decision]) -> tuple[bytes, list[tuple[bytes, bytes]]]:
-    """Their entry for the expiry list, and each digest with its decision."""
+def expiry_chunk(decisions: Mapping[bytes, Decision]) -> bytes:
+    """For decisions that were not made together."""
     shows = [decision.show for decision in decisions.values()]
     latest = max(show.decided_at for show in shows), max(show.feedback_until for show in shows)
-    rows = list(zip(decisions, pack_decisions(decisions.values()), strict=True))
-    return pack_chunk(*latest, decisions), rows
+    return pack_chunk(*latest, decisions)
 
 
 def revive(
@@ -41,10 +39,7 @@ def revive(
 
     False if the campaign has changed or is in repair.
     """
-    packed: list[bytes] = []
-    if decisions:
-        chunk, rows = pack_together(decisions)
-        packed = [chunk, *chain(*rows)]
+    packed = [expiry_chunk(decisions), *pack_decisions(decisions)] if decisions else []
     keys = campaign_keys(redis.namespace, campaign.name)
     return bool(redis.call("revive", keys, version_tag(campaign), keep_ms, *packed))
 

@@ -12,7 +12,7 @@ from worker.core.model import Decision
 from worker.core.rules import Early
 from worker.store import layout
 from worker.store.connection import Connection
-from worker.store.decisions import pack_together
+from worker.store.decisions import expiry_chunk
 from worker.store.definitions import version_tag
 from worker.store.keys import CAMPAIGN_KEYS, PLACE, campaign_key, keys_with_draft
 from worker.store.scripts import MOST_IDS_PER_CALL, Argument, command
@@ -70,9 +70,11 @@ class Draft:
         """They must come in the order in which they can be forgotten."""
         decisions = iter(decisions)
         while some := dict(islice(decisions, MOST_IDS_PER_CALL)):
-            chunk, rows = pack_together(some)
-            self._write("HSET", _DRAFT["decisions"], rows)
-            self._write("RPUSH", _DRAFT["expiry"], [(chunk,)])
+            self._call(
+                "draft",
+                *command("HSET", _DRAFT["decisions"], layout.pack_decisions(some)),
+                *command("RPUSH", _DRAFT["expiry"], [expiry_chunk(some)]),
+            )
 
     def remember_early(self, early: Early) -> None:
         """This needs no draft: it changes no count, and is true whether or not the repair ends."""

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -11,11 +11,12 @@ import numpy as np
 
 from schemas.campaign import POLICY_NAMES
 from schemas.parsing import Kind
-from worker.core.model import Decision, Show, new_decision, new_show
+from worker.core.model import Decision, Segments, new_decision, new_show
 from worker.core.periods import FOLDINGS
 from worker.core.rules import Early
-from worker.core.table import COLUMNS, DIMENSIONS, Table
-from worker.core.tally import Tally
+from worker.core.table import COLUMNS, DIMENSIONS, MEASURES, Table
+from worker.core.tally import Changes, Tally
+from worker.store.keys import PLACE
 
 TIME_BYTES = 6
 
@@ -35,12 +36,21 @@ _SHOW = struct.Struct("<" + "".join(_SHOW_FIELDS.values()))
 _SOURCE, _PARTITION_BITS = struct.Struct("<Q"), 16
 # The flags' high four bits are the policy's index.
 _STALE, _HOLDOUT, _NOT_SHOWN, _WITHDRAWN, _POLICY_SHIFT = 1, 2, 4, 8, 4
+_FLAGS = {
+    (policy, *(low & bit > 0 for bit in (_STALE, _HOLDOUT, _NOT_SHOWN, _WITHDRAWN))): (
+        index << _POLICY_SHIFT | low
+    )
+    for index, policy in enumerate(POLICY_NAMES)
+    for low in range(1 << _POLICY_SHIFT)
+}
 
 EARLY_KINDS: tuple[Kind, ...] = ("click", "not_shown")
 """A member of the early set is a digest, then one byte: an index into these."""
 
 pack_cell = struct.Struct(f"<{1 + len(DIMENSIONS)}I").pack
 """A field of the recent hash: the index of a measure, then each dimension."""
+_ARM = 1 + DIMENSIONS.index("arm")
+_RECENT, _LEDGER = PLACE["recent"], PLACE["ledger"]
 
 
 def place_in_decision(field: str) -> int:
@@ -49,26 +59,22 @@ def place_in_decision(field: str) -> int:
     return struct.calcsize("<" + "".join(before)) + 1
 
 
-def pack_decisions(decisions: Collection[Decision]) -> list[bytes]:
+def pack_decisions(decisions: Mapping[bytes, Decision]) -> list[bytes]:
+    """Each digest, followed by its decision."""
     # Decisions that share a show share the very object, and its id is quicker to look up.
     shows: dict[int, bytes] = {}
-    source, values = _SOURCE.pack, []
-    for show, partition, offset, withdrawn, bin_ in decisions:
+    flat: list[bytes] = []
+    for digest, (show, partition, offset, withdrawn, bin_) in decisions.items():
         if withdrawn or not (value := shows.get(id(show))):
-            value = _pack_show(show, withdrawn)
+            arm, probability, policy, holdout, segment, stale, not_shown, at, window, start = show
+            flags = _FLAGS[policy, stale, holdout, not_shown, withdrawn]
+            time = at.to_bytes(TIME_BYTES, "little")
+            value = _SHOW.pack(flags, arm, probability, time, window, start - at, segment)
             if not withdrawn:
                 shows[id(show)] = value
-        value += source(offset << _PARTITION_BITS | partition)
-        values.append(value if bin_ is None else value + bytes([bin_]))
-    return values
-
-
-def _pack_show(show: Show, withdrawn: bool) -> bytes:
-    arm, probability, policy, holdout, segment, stale, not_shown, at, window, feedback_from = show
-    flags = stale * _STALE | holdout * _HOLDOUT | not_shown * _NOT_SHOWN | withdrawn * _WITHDRAWN
-    flags |= POLICY_NAMES.index(policy) << _POLICY_SHIFT
-    time = at.to_bytes(TIME_BYTES, "little")
-    return _SHOW.pack(flags, arm, probability, time, window, feedback_from - at, segment)
+        value += _SOURCE.pack(offset << _PARTITION_BITS | partition)
+        flat += digest, value if bin_ is None else value + bytes([bin_])
+    return flat
 
 
 def unpack_decision(value: bytes) -> Decision:
@@ -85,6 +91,21 @@ def pack_chunk(decided_at: int, feedback_until: int, digests: Iterable[bytes]) -
     """An entry of the expiry list: decisions to forget together, and their latest times."""
     head = decided_at.to_bytes(TIME_BYTES, "little") + feedback_until.to_bytes(TIME_BYTES, "little")
     return head + b"".join(digests)
+
+
+def pack_additions(changes: Changes, arms: Sequence[str]) -> list[bytes | str | int]:
+    """For each number to add to: the place of its hash among the keys, its field and the amount."""
+    flat: list[bytes | str | int] = []
+    totals: dict[tuple[int, int], int] = {}
+    for cell, amount in changes.cells.items():
+        flat += _RECENT, pack_cell(*cell), amount
+        total = cell[0], cell[_ARM]
+        totals[total] = totals.get(total, 0) + amount
+    for (measure, arm), amount in totals.items():
+        flat += PLACE[MEASURES[measure]], arms[arm], amount
+    for count, amount in changes.counts.items():
+        flat += _LEDGER, count_field(*count), amount
+    return flat
 
 
 def pack_early(early: Early) -> list[tuple[int | bytes, ...]]:
@@ -181,10 +202,9 @@ def pack_segments(names: Sequence[str]) -> bytes:
     return json.dumps(names, ensure_ascii=False).encode()
 
 
-@lru_cache(maxsize=4096)
-def unpack_segments(packed: bytes) -> list[str]:
-    """The list is shared, so it must not be changed."""
-    return list(json.loads(packed or b"[]"))
+@lru_cache(maxsize=256)
+def unpack_segments(packed: bytes) -> Segments:
+    return Segments(json.loads(packed or b"[]"))
 
 
 def count_field(histogram: str, label: str) -> str:

@@ -64,7 +64,7 @@ def _state(
     )
     tally = Tally(
         campaign.arms,
-        layout.unpack_segments(ledger.get("segments", b"")),
+        layout.unpack_segments(ledger.get("segments", b"")).names,
         {
             measure: Counter({arm.decode(): int(n) for arm, n in pairs(flat).items()})
             for measure, flat in zip(MEASURES, totals, strict=True)

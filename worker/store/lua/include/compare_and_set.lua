@@ -1,16 +1,19 @@
 -- For each campaign, writes what the counting rules have worked out, if all that they read is still
 -- as it was.
 -- Keys:      those of each campaign in turn
--- Arguments: one per campaign, in MessagePack: its checks and its writes, as named below
--- Result:    {now, then for each campaign one of: {'changed'}, {'fenced'}, {'held'},
---            {'ok', time of the write}, {'found', {ledger value…}, {digest, decision…}, {early member, time…}}}
+-- Arguments: two lists in MessagePack, with an entry per campaign: the latest write that the caller
+--            knows of, and its checks followed by its writes, as named below
+-- Result:    {now, then for each campaign the time of the write; or 'changed', 'fenced' or 'held'; or
+--            what was found: {segments, {offset field, offset…}, {digest, decision…}, {early member,
+--            time…}}}
 
-local call, concat = redis.call, table.concat
+local call, concat, NOTHING = redis.call, table.concat, {}
 
 local function find(members, values)
-  local found = {}
+  local found = NOTHING
   for i = 1, #members do
     if values[i] then
+      if found == NOTHING then found = {} end
       found[#found + 1] = members[i]
       found[#found + 1] = values[i]
     end
@@ -19,7 +22,7 @@ local function find(members, values)
 end
 
 local function find_early(digests)
-  if call('EXISTS', EARLY) == 0 then return {} end
+  if call('EXISTS', EARLY) == 0 then return NOTHING end
   local members = {}
   for i = 1, #digests do
     for kind = 1, #EARLY_KINDS do
@@ -29,48 +32,52 @@ local function find_early(digests)
   return find(members, call('ZMSCORE', EARLY, unpack(members)))
 end
 
-local function write(first_key, written_at, ledger, decisions, chunk, early, cells, counts, read_to)
+local function write(keys_before, written_at, ledger, decisions, chunk, early, additions, read_to)
   if #decisions > 0 then call('HSET', DECISIONS, unpack(decisions)) end
   if #chunk > 0 then call('RPUSH', EXPIRY, chunk) end
   if #early > 0 then call('ZADD', EARLY, 'GT', unpack(early)) end
-  for i = 1, #cells do
-    local measure, arm, field, amount = unpack(cells[i])
-    call('HINCRBY', KEYS[first_key + measure], arm, amount)
-    call('HINCRBY', RECENT, field, amount)
+  for i = 1, #additions, 3 do
+    call('HINCRBY', KEYS[keys_before + additions[i]], additions[i + 1], additions[i + 2])
   end
-  for field, amount in pairs(counts) do call('HINCRBY', LEDGER, field, amount) end
   if read_to > 0 and read_to > tonumber(call('HGET', LEDGER, 'read_to') or 0) then
     call('HSET', LEDGER, 'read_to', whole(read_to))
   end
-  call('HSET', LEDGER, 'written_at', whole(written_at), unpack(ledger))
+  call('HSET', LEDGER, 'written_at', written_at, unpack(ledger))
 end
 
 local function compare_and_set(reads_early)
   local now, server = now_ms(), server_id()
-  local results = {now}
-  for n = 1, #ARGV do
-    local first_key, checks, writes = (n - 1) * CAMPAIGN_KEYS + 1, cmsgpack.unpack(ARGV[n])
-    local version, seen, time_used, valid_until, fields, digests, read = unpack(checks)
-    use_keys(first_key)
-    local refusal, written_at = why_not_writable(version, seen, now, server)
-    if refusal == 'fenced' and now < tonumber(call('HGET', CAMPAIGN, 'hold_until') or 0) then
-      results[n + 1] = {'held'}
-    elseif refusal then
-      results[n + 1] = {refusal}
-    else
-      local ledger = call('HMGET', LEDGER, unpack(fields))
-      for i = 1, #ledger do ledger[i] = ledger[i] or '' end
-      local decisions = find(digests, call('HMGET', DECISIONS, unpack(digests)))
-      local early = reads_early and find_early(digests) or {}
-      local found = concat(ledger, '|') .. concat(decisions, '|') .. concat(early, '|')
-      if found == read and time_used <= now and now <= valid_until then
-        written_at = math.max(now, written_at)
-        write(first_key, written_at, unpack(writes))
-        results[n + 1] = {'ok', written_at}
-      else
-        results[n + 1] = {'found', ledger, decisions, early}
-      end
+  local results, now_as_text = {now}, whole(now)
+
+  local function apply(keys_before, seen, version, time_used, valid_until, offset_fields, first_offsets,
+      digests, segments_read, read, ...)
+    local refusal, written_at, ledger = why_not_writable(version, seen, now, server, 'segments', unpack(offset_fields))
+    if refusal == 'fenced' and now < tonumber(call('HGET', CAMPAIGN, 'hold_until') or 0) then return 'held' end
+    if refusal then return refusal end
+
+    local segments, offsets = ledger[3] or '', {}
+    for i = 1, #offset_fields do
+      -- An offset from before the records in hand tells the rules nothing, so it need not be guessed.
+      local last = ledger[3 + i]
+      offsets[i] = last and tonumber(last) >= first_offsets[i] and last
     end
+    offsets = find(offset_fields, offsets)
+    local decisions = find(digests, call('HMGET', DECISIONS, unpack(digests)))
+    local early = reads_early and find_early(digests) or NOTHING
+    local found = #offsets + #decisions + #early == 0 and ''
+      or concat(offsets, '|') .. concat(decisions, '|') .. concat(early, '|')
+    if found ~= read or segments ~= segments_read or now < time_used or now > valid_until then
+      return {segments, offsets, decisions, early}
+    end
+    write(keys_before, now >= written_at and now_as_text or ledger[2], ...)
+    return math.max(now, written_at)
+  end
+
+  local seen, campaigns = unpack((cmsgpack.unpack(ARGV[1])))
+  for n = 1, #campaigns do
+    local keys_before = (n - 1) * CAMPAIGN_KEYS
+    use_keys(keys_before + 1)
+    results[n + 1] = apply(keys_before, seen[n], unpack(campaigns[n]))
   end
   return results
 end

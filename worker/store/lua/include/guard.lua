@@ -13,18 +13,19 @@ local function server_id()
   return id_in_info('server', 'run_id:') or tostring(redis)
 end
 
--- 'changed' or 'fenced'; or else nil, and the time of the campaign's last write.
+-- 'changed' or 'fenced'; or else nil, the time of the campaign's last write, and the ledger's
+-- server, last write and any further fields that are named.
 -- `version` is that of the caller's definition, and `seen` the latest write that it knows of.
-local function why_not_writable(version, seen, now, server)
+local function why_not_writable(version, seen, now, server, ...)
   local campaign = redis.call('HMGET', CAMPAIGN, 'version', 'fence')
   if campaign[1] ~= version then return 'changed' end
   if campaign[2] then return 'fenced' end
-  local ledger = redis.call('HMGET', LEDGER, 'server', 'written_at')
+  local ledger = redis.call('HMGET', LEDGER, 'server', 'written_at', ...)
   local written_at = tonumber(ledger[2])
   -- With a last write out of place, an older copy of the data was restored or the clock went back.
   if ledger[1] ~= server or written_at < seen or written_at > now + CLOCK_SKEW_MS then
     redis.call('HSET', CAMPAIGN, 'fence', '')
     return 'fenced'
   end
-  return nil, written_at
+  return nil, written_at, ledger
 end

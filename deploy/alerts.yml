@@ -12,7 +12,12 @@ groups:
         expr: adbandit_waiting == 1
         for: 2m
         labels: { severity: page }
-        annotations: { summary: "A worker waits for a server or a repair. Its /readyz says why." }
+        annotations: { summary: "A worker waits for a server. Its /readyz says why." }
+      - alert: AdbanditCampaignsFenced
+        expr: max(adbandit_fenced_campaigns) > 0
+        for: 2m
+        labels: { severity: page }
+        annotations: { summary: "Campaigns await a repair, so their impressions get no ad." }
       - alert: AdbanditRecordsExpired
         expr: sum(increase(adbandit_expired_records_total[15m])) > 0
         labels: { severity: page }

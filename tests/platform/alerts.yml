@@ -21,3 +21,15 @@ tests:
         exp_alerts:
           - exp_labels: { severity: ticket }
             exp_annotations: { summary: "Records cannot be used. See `adbandit dead-letters list`." }
+  - interval: 1m
+    input_series:
+      - { series: 'adbandit_fenced_campaigns{pod="a"}', values: "0 1 1 0 0 2x5" }
+      - { series: 'adbandit_fenced_campaigns{pod="b"}', values: "0x4 1x5" }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: AdbanditCampaignsFenced, exp_alerts: [] }
+      - { eval_time: 6m, alertname: AdbanditCampaignsFenced, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: AdbanditCampaignsFenced
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations: { summary: "Campaigns await a repair, so their impressions get no ad." }

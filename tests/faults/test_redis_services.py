@@ -44,14 +44,13 @@ def test_sentinel_deposes_a_primary_that_goes_on_accepting_writes(kafka_address,
         send(primary, "ACL", "SETUSER", "default", "-psync", "-sync", "-ping", "-replicaof")
         direct(primary).client_kill_filter(_type="replica")
         rig.redis_lost_writes = True
-        eventually(lambda: direct(replica).info()["role"], equals="master")
         eventually(lambda: "against the topics" in logs(rig))
         assert_exact(rig)
 
         key = f"{rig.world.settings.namespace}:{{spring}}:shown"
         old, new = (sum(map(int, direct(server).hvals(key))) for server in (primary, replica))
         assert old < new == rig.world.total("shown")
-        assert direct(primary).info()["role"] == "master"
+        assert [direct(server).info()["role"] for server in (primary, replica)] == ["master"] * 2
 
 
 def test_a_cluster_is_resharded_under_traffic(kafka_address, tmp_path):

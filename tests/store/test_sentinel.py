@@ -84,7 +84,6 @@ def test_half_of_the_sentinels_must_answer(primary, watch):
 def test_a_sentinel_that_is_behind_is_not_followed_back(
     primary, watch, stack, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(sentinels_module, "_EPOCH_LASTS_SECONDS", 3)
     deposed = stack.enter_context(plain_redis(tmp_path / "deposed"))
     send(deposed, "SET", "who", "deposed")
     send(primary, "SET", "who", "primary")
@@ -95,5 +94,6 @@ def test_a_sentinel_that_is_behind_is_not_followed_back(
         ahead.stop(0)
         redis.close()
         assert redis.command("GET", "who") == b"primary"
-        time.sleep(3.1)
+        monkeypatch.setattr(sentinels_module, "_EPOCH_LASTS_SECONDS", 0)
+        redis.close()
         assert redis.command("GET", "who") == b"deposed", "as after sentinels are set up anew"

@@ -32,13 +32,14 @@ class Sentinels:
         self._servers = [Server({**options, "host": h, "port": p}) for h, p in addresses]
         self._service = service
         self._newest: _Primary | None = None
-        self._newest_until = 0.0
+        self._newest_named_at = 0.0
 
     def primary(self, deadline: float) -> Address:
         """A deposed primary may still accept writes, so only the sentinels can tell."""
         named, now = max(self._ask_half(deadline)), time.monotonic()
-        if not self._newest or named.epoch >= self._newest.epoch or now > self._newest_until:
-            self._newest, self._newest_until = named, now + _EPOCH_LASTS_SECONDS
+        is_forgotten = now - self._newest_named_at > _EPOCH_LASTS_SECONDS
+        if not self._newest or named.epoch >= self._newest.epoch or is_forgotten:
+            self._newest, self._newest_named_at = named, now
         return self._newest.address
 
     def close(self) -> None:

@@ -40,16 +40,20 @@ def test_sentinel_deposes_a_primary_that_goes_on_accepting_writes(kafka_address,
         closing(Rig(tmp_path, kafka_address, sentinel_url(sentinels), BOTH_CLIENTS)) as rig,
     ):
         rig.start(RATE)
+
+        def shown(server):
+            key = f"{rig.world.settings.namespace}:{{spring}}:shown"
+            return sum(map(int, direct(server).hvals(key)))
+
         # To its replica and the sentinels the primary is now dead, but not to the workers.
-        send(primary, "ACL", "SETUSER", "default", "-psync", "-sync", "-ping", "-replicaof")
+        send(primary, "ACL SETUSER default -psync -sync -ping -slaveof -replicaof")
         direct(primary).client_kill_filter(_type="replica")
+        copied = shown(replica)
         rig.redis_lost_writes = True
         eventually(lambda: "against the topics" in logs(rig))
         assert_exact(rig)
 
-        key = f"{rig.world.settings.namespace}:{{spring}}:shown"
-        old, new = (sum(map(int, direct(server).hvals(key))) for server in (primary, replica))
-        assert old < new == rig.world.total("shown")
+        assert copied < shown(primary) < shown(replica) == rig.world.total("shown")
         assert [direct(server).info()["role"] for server in (primary, replica)] == ["master"] * 2
 
 

@@ -15,7 +15,7 @@ from worker.control.migration import NOT_MIGRATED
 from worker.kafka import open_consumer, open_publisher
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
-from worker.kafka.topics import how_to_create
+from worker.kafka.topics import how_to_create, wanted_topic
 from worker.kafka.types import HEARTBEAT_MS, SESSION_TIMEOUT_MS, Record
 from worker.store import v1
 from worker.store.connection import Connection
@@ -153,10 +153,7 @@ def _topic(admin: Admin, role: str, redis: Connection | None) -> Iterator[Findin
     name = getattr(settings.topics, role)
     metadata = admin.describe([name]).get(name)
     if not metadata:
-        if settings.create_topics:
-            yield Finding("warning", name, "missing; the worker will create it, if Kafka allows")
-        else:
-            yield Finding("problem", name, f"missing: {how_to_create(settings, name)}")
+        yield _missing(admin, name)
         return
     topic, configs = admin.topics([name])[name], admin.configs(name)
     replicas = len(metadata["partitions"][0]["replica_nodes"])
@@ -167,6 +164,18 @@ def _topic(admin: Admin, role: str, redis: Connection | None) -> Iterator[Findin
     yield from _configs(role, name, configs)
     if role in ("impressions", "feedback"):
         yield from _sample(admin, role, topic, redis)
+
+
+def _missing(admin: Admin, name: str) -> Finding:
+    settings = admin.settings
+    advice = how_to_create(settings, name)
+    if not settings.create_topics:
+        return Finding("problem", name, f"missing: {advice}")
+    try:
+        admin.create(name, *wanted_topic(settings, name), validate_only=True)
+    except UserError as error:
+        return Finding("problem", name, f"missing. {error}. Create it with: {advice}")
+    return Finding("warning", name, "missing; the worker will create it")
 
 
 def _configs(role: str, name: str, configs: dict[str, str]) -> Iterator[Finding]:

@@ -36,6 +36,13 @@ def test_it_creates_no_topic(make_world, client):
     assert world.kafka.describe(world.topics) == {}
 
 
+def test_a_missing_topic_that_kafka_would_not_create_is_a_problem(world):
+    # Kafka takes a dot and an underscore for the same character in a new topic's name.
+    world.kafka.create(world.topics.feedback.replace(".", "_"), 1, {})
+    [problem] = details(world, "problem").splitlines()
+    assert "collides" in problem and "kafka-topics.sh --create" in problem
+
+
 def test_without_info_it_warns_of_what_it_cannot_see(make_world, own_redis):
     send(own_redis, "ACL", "SETUSER", "default", "-info")
     world = make_world(redis_url=own_redis.url)

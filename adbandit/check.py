@@ -11,12 +11,13 @@ from schemas.limits import CLOCK_SKEW_MS
 from schemas.parsing import BadRecordError, Parser, absent_fields
 from schemas.settings import Settings
 from schemas.values import rfc3339
+from worker.control.binding import require_own_namespace
 from worker.control.migration import NOT_MIGRATED
-from worker.kafka import open_consumer, open_publisher
+from worker.kafka import try_clients
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import how_to_create, wanted_topic
-from worker.kafka.types import HEARTBEAT_MS, SESSION_TIMEOUT_MS, Record
+from worker.kafka.types import Record
 from worker.store import v1
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
@@ -26,7 +27,6 @@ from worker.store.presence import redis_now
 _SAMPLE = 100
 _QUIET_MS = 300_000
 _CLIENT_ID = "adbandit-check"
-_CONNECT_SECONDS = 5
 _NEEDED_ON_TOPIC = {
     "impressions": {"READ"},
     "decisions": {"READ", "WRITE"},
@@ -57,6 +57,8 @@ def run_checks(settings: Settings) -> list[Finding]:
         working_redis = redis if attempt("Redis", _redis(redis)) else None
         if attempt("Kafka", _kafka(admin)):
             attempt("Kafka", _client(settings))
+            if working_redis:
+                attempt("Namespace", _binding(working_redis, admin))
             for role in _NEEDED_ON_TOPIC:
                 attempt(getattr(settings.topics, role), _topic(admin, role, working_redis))
     return findings
@@ -113,39 +115,13 @@ def _kafka(admin: Admin) -> Iterator[Finding]:
 
 
 def _client(settings: Settings) -> Iterator[Finding]:
-    """Opens the worker's own clients. Neither sends a record or joins the group."""
-    open_publisher(settings).close()
-    if settings.kafka_client == "confluent-kafka":
-        _reach_with_confluent(settings)
-    else:
-        # kafka-python joins only when it is polled.
-        open_consumer(settings, _CLIENT_ID).close()
+    try_clients(settings, _CLIENT_ID)
     yield Finding("ok", "Kafka", f"{settings.kafka_client} connects with these options")
 
 
-def _reach_with_confluent(settings: Settings) -> None:
-    """The worker's consumer subscribes as it opens, at which librdkafka joins the group."""
-    from confluent_kafka import Consumer, KafkaException
-
-    from worker.kafka.confluent_client import _open
-
-    causes: list[Any] = []
-    own = {
-        "client.id": _CLIENT_ID,
-        "group.id": settings.group,
-        "enable.auto.commit": False,
-        "session.timeout.ms": SESSION_TIMEOUT_MS,
-        "heartbeat.interval.ms": HEARTBEAT_MS,
-        "error_cb": causes.append,
-    }
-    with closing(_open(Consumer, settings, own)) as consumer:
-        try:
-            consumer.list_topics(settings.topics.impressions, timeout=_CONNECT_SECONDS)
-        except KafkaException as error:
-            # The reason comes only through the callback.
-            consumer.poll(0)
-            cause = (causes or error.args)[0].str()
-            raise UnavailableError(f"confluent-kafka cannot connect: {cause}") from None
+def _binding(redis: Connection, admin: Admin) -> Iterator[Finding]:
+    require_own_namespace(redis, admin)
+    yield Finding("ok", "Namespace", f"{redis.namespace} belongs to no other topics or group")
 
 
 def _topic(admin: Admin, role: str, redis: Connection | None) -> Iterator[Finding]:

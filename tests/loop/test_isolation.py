@@ -187,6 +187,7 @@ def test_a_namespace_refuses_a_stranger_until_it_is_moved(busy, setting):
         (["audit", "spring"], 2),
     ):
         assert "adbandit bind" in world.run(*command, env=other, status=status).stderr
+    assert "adbandit bind" in world.run("check", env=other, status=1).stdout
     # A change to a campaign has nothing to do with the group.
     world.run("campaign", "add-arm", "spring", "C", env=other, status=int("TOPIC" in setting))
     assert "still use" in world.run("bind", env=other, status=1).stderr

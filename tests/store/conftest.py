@@ -29,7 +29,9 @@ OTHER_VERSIONS = [
 @pytest.fixture(scope="session", params=["redis-server", *OTHER_VERSIONS])
 def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
-    server = LocalRedis(folder, free_port(), ["--appendonly", "no"], program(request.param))
+    # A backlog that fills up would be taken for the memory of decisions.
+    options = ["--appendonly", "no", "--repl-backlog-size", "16kb"]
+    server = LocalRedis(folder, free_port(), options, program(request.param))
     with running([server], keep_data=False):
         yield server
 

@@ -19,6 +19,18 @@ def open_consumer(settings: Settings, client_id: str) -> Consumer:
     return python_client.PythonConsumer(settings, client_id)
 
 
+def try_clients(settings: Settings, client_id: str) -> None:
+    """Open the worker's own clients, without sending a record or joining the group."""
+    open_publisher(settings).close()
+    if settings.kafka_client == "confluent-kafka":
+        from worker.kafka.confluent_support import try_connecting
+
+        try_connecting(settings, client_id)
+    else:
+        # kafka-python joins only when it is polled.
+        open_consumer(settings, client_id).close()
+
+
 def open_publisher(settings: Settings) -> Publisher:
     if settings.kafka_client == "confluent-kafka":
         require_confluent()

@@ -1,88 +1,30 @@
-"""The consumer, publisher and range reader on confluent-kafka, the optional faster client."""
+"""The consumer and publisher on confluent-kafka, the optional faster client."""
 
 import logging
-import time
-from collections.abc import Collection, Generator, Mapping, Sequence
-from contextlib import closing, suppress
-from itertools import compress, filterfalse
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
 import confluent_kafka
 from confluent_kafka import OFFSET_STORED, KafkaError, KafkaException, Message, TopicPartition
 
-from schemas.errors import UnavailableError, UserError
+from schemas.errors import UnavailableError
 from schemas.settings import Settings
 from worker.kafka import types
-from worker.kafka.types import Outgoing, Record, new_record
+from worker.kafka.confluent_support import (
+    REQUEST_TIMEOUT_SECONDS,
+    USER_MUST_FIX,
+    classify,
+    open_client,
+    records_and_events,
+)
+from worker.kafka.types import Outgoing, Record
 
 log = logging.getLogger(__name__)
 
-_REQUEST_TIMEOUT_SECONDS = 5
 _PARTITION_BY_KEY = -1
-_RANGE_POLL_SECONDS = 0.02
 _PLACE, _OFFSET = itemgetter(0, 1), itemgetter(2)
-_USER_MUST_FIX = {
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.INVALID_RECORD,
-    KafkaError.MSG_SIZE_TOO_LARGE,
-    KafkaError.POLICY_VIOLATION,
-    KafkaError.RECORD_LIST_TOO_LARGE,
-    KafkaError.TOPIC_EXCEPTION,
-}
-
-
-def _open(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
-    password = settings.kafka_password
-    options = {
-        "bootstrap.servers": settings.kafka_bootstrap_servers,
-        "security.protocol": settings.kafka_security_protocol,
-        "sasl.mechanism": password and settings.kafka_sasl_mechanism,
-        "sasl.username": settings.kafka_username,
-        "sasl.password": password and password.get_secret_value(),
-        "ssl.ca.location": settings.kafka_ca_file,
-        "ssl.certificate.location": settings.kafka_cert_file,
-        "ssl.key.location": settings.kafka_key_file,
-        "allow.auto.create.topics": False,
-        "socket.nagle.disable": True,
-        # By default a request to a frozen broker holds up those behind it for a minute.
-        "socket.timeout.ms": 10_000,
-        "socket.connection.setup.timeout.ms": 5_000,
-        "reconnect.backoff.max.ms": 1000,
-        "topic.metadata.refresh.interval.ms": 10_000,
-        "logger": logging.getLogger("kafka.confluent"),
-        **own,
-        **settings.confluent_options,
-    }
-    try:
-        return kind({name: value for name, value in options.items() if value is not None})
-    except KafkaException as error:
-        raise UserError(f"ADBANDIT_CONFLUENT_OPTIONS: {error.args[0].str()}") from None
-
-
-def _classify(error: Any, settings: Settings) -> Exception:
-    where = f"Kafka at {settings.kafka_bootstrap_servers}"
-    if error.code() in _USER_MUST_FIX:
-        return UserError(f"{where}: {error.str()}")
-    return UnavailableError(f"{where} is unavailable: {error.str()}")
-
-
-def _records_and_events(messages: list[Any]) -> tuple[list[Record], list[Any]]:
-    events = list(compress(messages, map(Message.error, messages)))
-    if events:
-        messages = list(filterfalse(Message.error, messages))
-    # Going by column keeps the loops over the messages inside the interpreter's own functions.
-    columns = zip(
-        map(Message.topic, messages),
-        map(Message.partition, messages),
-        map(Message.offset, messages),
-        map(itemgetter(1), map(Message.timestamp, messages)),
-        map(Message.key, messages),
-        map(Message.value, messages),
-        strict=True,
-    )
-    return list(map(new_record, columns)), events
 
 
 class ConfluentConsumer:
@@ -96,7 +38,7 @@ class ConfluentConsumer:
         self._rebalanced = False
         strategy = settings.confluent_options.get("partition.assignment.strategy")
         self._cooperative = "cooperative" in str(strategy)
-        self._consumer = _open(
+        self._consumer = open_client(
             confluent_kafka.Consumer,
             settings,
             {
@@ -150,12 +92,12 @@ class ConfluentConsumer:
             self._rebalanced = False
             messages = [first, *self._consumer.consume(types.MAX_BATCH - 1, 0)]
         except KafkaException as error:
-            raise _classify(error.args[0], self._settings) from None
+            raise classify(error.args[0], self._settings) from None
         if self._rebalanced:
             self._put_back(messages)
             return []
 
-        records, events = _records_and_events(messages)
+        records, events = records_and_events(messages)
         last = dict(zip(map(_PLACE, records), map(_OFFSET, records), strict=True))
         self._next |= {place: offset + 1 for place, offset in last.items()}
         self._handle(events)
@@ -177,7 +119,7 @@ class ConfluentConsumer:
             except KafkaException as error:
                 # One that was revoked and has just come back cannot seek yet, and need not.
                 if error.args[0].code() != KafkaError._STATE:
-                    raise _classify(error.args[0], self._settings) from None
+                    raise classify(error.args[0], self._settings) from None
         # The end of a partition must not be committed before the records that were put back.
         self._handle(
             [
@@ -204,19 +146,19 @@ class ConfluentConsumer:
                     "the workers in the group have another partition.assignment.strategy: "
                     "this one can join once they have all stopped"
                 )
-            elif problem.fatal() or problem.code() in _USER_MUST_FIX:
-                raise _classify(problem, self._settings)
+            elif problem.fatal() or problem.code() in USER_MUST_FIX:
+                raise classify(problem, self._settings)
         if out_of_range:
             self._start_afresh(out_of_range)
 
     def _start_afresh(self, places: list[Any]) -> None:
         try:
-            for place in self._consumer.committed(places, timeout=_REQUEST_TIMEOUT_SECONDS):
+            for place in self._consumer.committed(places, timeout=REQUEST_TIMEOUT_SECONDS):
                 key = place.topic, place.partition
                 if (offset := self._next.get(key, place.offset)) >= 0:
                     self.skipped.append((*key, offset))
                 self._next[key] = self._consumer.get_watermark_offsets(
-                    place, timeout=_REQUEST_TIMEOUT_SECONDS
+                    place, timeout=REQUEST_TIMEOUT_SECONDS
                 )[0]
             # librdkafka refuses a seek on a partition whose offset was out of range. Reading
             # resumes only when the partition is assigned again.
@@ -228,7 +170,7 @@ class ConfluentConsumer:
             else:
                 self._consumer.assign(self._at_next(self._assignment()))
         except KafkaException as error:
-            raise _classify(error.args[0], self._settings) from None
+            raise classify(error.args[0], self._settings) from None
 
     def _at_next(self, places: set[tuple[str, int]]) -> list[Any]:
         return [TopicPartition(*place, self._next.get(place, OFFSET_STORED)) for place in places]
@@ -239,7 +181,7 @@ class ConfluentConsumer:
                 self._next[place] = offset
                 self._consumer.seek(TopicPartition(*place, offset))
         except KafkaException as error:
-            raise _classify(error.args[0], self._settings) from None
+            raise classify(error.args[0], self._settings) from None
 
     def pause(self, topics: Collection[str]) -> None:
         assigned = self._consumer.assignment()
@@ -264,7 +206,7 @@ class ConfluentPublisher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._failure: Any = None
-        self._producer = _open(
+        self._producer = open_client(
             confluent_kafka.Producer,
             settings,
             {
@@ -289,57 +231,17 @@ class ConfluentPublisher:
             for key, value, partition in records:
                 produce(topic, value, key, _PARTITION_BY_KEY if partition is None else partition)
         except KafkaException as error:
-            raise _classify(error.args[0], self._settings) from None
+            raise classify(error.args[0], self._settings) from None
         except BufferError:
             raise UnavailableError("Kafka is not taking decisions") from None
 
     def flush(self) -> None:
         unconfirmed = self._producer.flush(types.FLUSH_SECONDS)
         if self._failure:
-            raise _classify(self._failure, self._settings)
+            raise classify(self._failure, self._settings)
         if unconfirmed:
-            raise _classify(KafkaError(KafkaError._TIMED_OUT), self._settings)
+            raise classify(KafkaError(KafkaError._TIMED_OUT), self._settings)
 
     def close(self) -> None:
         self._producer.purge()
         self._producer.flush(0)
-
-
-def read_ranges(
-    settings: Settings, topic: str, ranges: Mapping[int, tuple[int, int]]
-) -> Generator[Record]:
-    """What `read_range` gives, for these partitions' starts and ends."""
-    options = {
-        # librdkafka demands a group, but this consumer neither joins it nor commits.
-        "group.id": settings.group,
-        "enable.auto.commit": False,
-        "auto.offset.reset": "earliest",
-        "isolation.level": "read_committed",
-        "enable.partition.eof": True,
-        "queued.min.messages": 2 * types.MAX_BATCH,
-        "fetch.queue.backoff.ms": 5,
-        "fetch.wait.max.ms": 20,
-    }
-    unfinished = {partition: end for partition, (_, end) in ranges.items()}
-    with closing(_open(confluent_kafka.Consumer, settings, options)) as consumer:
-        consumer.assign([TopicPartition(topic, p, start) for p, (start, _) in ranges.items()])
-        deadline = time.monotonic() + types.READ_PATIENCE_SECONDS
-        while unfinished:
-            messages = consumer.consume(types.MAX_BATCH, _RANGE_POLL_SECONDS)
-            records, events = _records_and_events(messages)
-            yield from [r for r in records if r.offset < unfinished.get(r.partition, 0)]
-            reached = {record.partition: record.offset + 1 for record in records}
-            for event in events:
-                problem = event.error()
-                if problem.code() == KafkaError._PARTITION_EOF:
-                    partition = event.partition()
-                    reached[partition] = max(event.offset(), reached.get(partition, 0))
-                elif problem.fatal() or problem.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                    raise _classify(problem, settings)
-            for partition in [p for p, end in unfinished.items() if reached.get(p, 0) >= end]:
-                consumer.pause([TopicPartition(topic, partition)])
-                del unfinished[partition]
-            if records:
-                deadline = time.monotonic() + types.READ_PATIENCE_SECONDS
-            elif time.monotonic() > deadline:
-                raise UnavailableError(f"Kafka has stopped sending records of {topic}")

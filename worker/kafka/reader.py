@@ -41,7 +41,7 @@ def read_range(
     is_long = not first_only and sum(b - a for a, b in ranges.values()) >= _FEWEST_FOR_CONFLUENT
     if is_long and settings.kafka_client == "confluent-kafka":
         require_confluent()
-        from worker.kafka.confluent_client import read_ranges
+        from worker.kafka.confluent_reader import read_ranges
 
         yield from read_ranges(settings, topic.name, {p.partition: r for p, r in ranges.items()})
         return

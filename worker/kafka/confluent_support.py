@@ -1,0 +1,99 @@
+"""Opening confluent-kafka's clients, and reading their messages and errors."""
+
+import logging
+from contextlib import closing
+from itertools import compress, filterfalse
+from operator import itemgetter
+from typing import Any
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from schemas.errors import UnavailableError, UserError
+from schemas.settings import Settings
+from worker.kafka import types
+from worker.kafka.types import Record, new_record
+
+REQUEST_TIMEOUT_SECONDS = 5
+USER_MUST_FIX = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.INVALID_RECORD,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.TOPIC_EXCEPTION,
+}
+
+
+def open_client(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
+    password = settings.kafka_password
+    options = {
+        "bootstrap.servers": settings.kafka_bootstrap_servers,
+        "security.protocol": settings.kafka_security_protocol,
+        "sasl.mechanism": password and settings.kafka_sasl_mechanism,
+        "sasl.username": settings.kafka_username,
+        "sasl.password": password and password.get_secret_value(),
+        "ssl.ca.location": settings.kafka_ca_file,
+        "ssl.certificate.location": settings.kafka_cert_file,
+        "ssl.key.location": settings.kafka_key_file,
+        "allow.auto.create.topics": False,
+        "socket.nagle.disable": True,
+        # By default a request to a frozen broker holds up those behind it for a minute.
+        "socket.timeout.ms": 10_000,
+        "socket.connection.setup.timeout.ms": 5_000,
+        "reconnect.backoff.max.ms": 1000,
+        "topic.metadata.refresh.interval.ms": 10_000,
+        "logger": logging.getLogger("kafka.confluent"),
+        **own,
+        **settings.confluent_options,
+    }
+    try:
+        return kind({name: value for name, value in options.items() if value is not None})
+    except KafkaException as error:
+        raise UserError(f"ADBANDIT_CONFLUENT_OPTIONS: {error.args[0].str()}") from None
+
+
+def classify(error: Any, settings: Settings) -> Exception:
+    where = f"Kafka at {settings.kafka_bootstrap_servers}"
+    if error.code() in USER_MUST_FIX:
+        return UserError(f"{where}: {error.str()}")
+    return UnavailableError(f"{where} is unavailable: {error.str()}")
+
+
+def records_and_events(messages: list[Any]) -> tuple[list[Record], list[Any]]:
+    events = list(compress(messages, map(Message.error, messages)))
+    if events:
+        messages = list(filterfalse(Message.error, messages))
+    # Going by column keeps the loops over the messages inside the interpreter's own functions.
+    columns = zip(
+        map(Message.topic, messages),
+        map(Message.partition, messages),
+        map(Message.offset, messages),
+        map(itemgetter(1), map(Message.timestamp, messages)),
+        map(Message.key, messages),
+        map(Message.value, messages),
+        strict=True,
+    )
+    return list(map(new_record, columns)), events
+
+
+def try_connecting(settings: Settings, client_id: str) -> None:
+    """With a consumer that does not subscribe, since librdkafka would join the group at that."""
+    causes: list[Any] = []
+    own = {
+        "client.id": client_id,
+        "group.id": settings.group,
+        "enable.auto.commit": False,
+        "session.timeout.ms": types.SESSION_TIMEOUT_MS,
+        "heartbeat.interval.ms": types.HEARTBEAT_MS,
+        "error_cb": causes.append,
+    }
+    with closing(open_client(confluent_kafka.Consumer, settings, own)) as consumer:
+        try:
+            consumer.list_topics(settings.topics.impressions, timeout=REQUEST_TIMEOUT_SECONDS)
+        except KafkaException as error:
+            # The reason comes only through the callback.
+            consumer.poll(0)
+            cause = (causes or error.args)[0].str()
+            raise UnavailableError(f"confluent-kafka cannot connect: {cause}") from None

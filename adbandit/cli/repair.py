@@ -205,6 +205,12 @@ def retry(settings: Settings, as_json: AsJson = False) -> None:
         terminal.print_json({"sent_back": result.sent_back, "still_bad": result.still_bad})
     else:
         terminal.say(f"Sent {result.sent_back:,} back. {result.still_bad:,} are still bad.")
+    if result.in_repair:
+        terminal.note(
+            f"{result.in_repair:,} of those that stay listed only met a repair or a change of "
+            "their campaign. Retry again.",
+            "yellow",
+        )
     if result.without_decision:
         terminal.note(
             f"{result.without_decision:,} of those sent back are feedback on an impression for "

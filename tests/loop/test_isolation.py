@@ -76,6 +76,25 @@ def test_a_rebuild_fences_only_for_the_tail_and_misses_nothing(busy, monkeypatch
     world.run("audit", "spring")
 
 
+def test_a_campaign_whose_start_has_expired_is_not_fenced_during_anothers_recount(
+    busy, monkeypatch
+):
+    ends = busy.kafka.ends(busy.layout().decisions, busy.layout().feedback)
+    eventually(lambda: busy.state().checkpoint, equals=ends)
+    busy.expire(busy.topics.decisions)
+    advance, fenced = Rewrite.advance, []
+
+    def noting(rewrite, *arguments):
+        if rewrite.campaign.name == "autumn":
+            fenced.append(is_fenced(busy))
+        advance(rewrite, *arguments)
+
+    monkeypatch.setattr(Rewrite, "advance", noting)
+    campaigns = [busy.create("autumn"), busy.definitions.get("spring")]
+    done = rebuild(busy.store, busy.kafka, campaigns).done
+    assert [result.from_start for result in done] == [False, True] and set(fenced) == {False}
+
+
 def test_the_workers_finish_a_repair_whose_process_died_behind_its_fence(busy):
     busy.worker.stop()
     fenced_draft(busy.store, "spring", hold_ms=60_000, repairer="rebuild-dead")

@@ -150,6 +150,8 @@ def test_a_backup_is_caught_up_by_itself_although_older_history_has_expired(worl
     world.run("campaign", "delete", "gone", "--yes")
     world.create("newer")
     world.decide("x", campaign="newer")
+    # So many that they are put back in several steps.
+    world.flood(range(6000))
     play(world, "second")
     shown = world.counts("shown")
 
@@ -158,8 +160,9 @@ def test_a_backup_is_caught_up_by_itself_although_older_history_has_expired(worl
     eventually(lambda: world.counts("shown"), equals=shown)
     eventually(lambda: world.total("shown", "newer"), equals=1)
     assert [c["name"] for c in world.json("campaign", "list")] == ["newer", "spring"]
+    eventually(lambda: world.state().remembered, equals=6200)
     [result] = world.json("rebuild", "spring")["campaigns"]
-    assert (result["from_start"], result["incomplete"], totals(world)) == (False, False, (200, 50))
+    assert (result["from_start"], result["incomplete"], totals(world)) == (False, False, (6200, 50))
 
 
 def test_with_history_expired_and_no_backup_only_accepting_the_loss_goes_on(world):

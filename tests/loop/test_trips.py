@@ -96,7 +96,7 @@ def test_a_stored_decision_that_is_read_again_goes_out_and_prolongs_the_repair(w
     first = answer()
     draft = fenced_draft(world.store, "spring", hold_ms=60_000)
     assert sorted(answer(), key=str) == sorted(first, key=str)
-    assert not draft.put_in_place("nothing")
+    assert draft.put_in_place("nothing") == "late"
 
 
 def test_decisions_that_were_stored_go_out_before_the_wait_for_redis(make_world, monkeypatch):

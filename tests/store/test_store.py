@@ -14,6 +14,7 @@ from worker.store.connection import Call, RedisFullError
 from worker.store.counting import transact
 from worker.store.decisions import revive
 from worker.store.definitions import Definitions
+from worker.store.draft import ClaimLostError, Draft
 from worker.store.health import require_safe_redis
 from worker.store.keys import CAMPAIGN_KEYS
 from worker.store.scripts import MOST_IDS_PER_CALL
@@ -224,6 +225,39 @@ def test_a_fold_keeps_what_was_counted_meanwhile_and_is_applied_once(bench):
     bench.fold(read)
     tally = bench.state().as_last_written()
     assert tally.timeline["shown"].sum() == tally.days["shown"].sum() == 2
+
+
+def test_a_restart_voids_a_claim(bench, server, direct):
+    name = bench.campaign.name
+    rebuild, worker = fenced_draft(bench.redis, name), Draft(bench.redis, name, "a worker")
+    assert not worker.claim("", bench.campaign)
+    direct.save()
+    server.stop()
+    server.start()
+    assert worker.claim("", bench.campaign)
+    with pytest.raises(ClaimLostError):
+        rebuild.fence()
+
+
+def test_a_rebuild_does_not_begin_during_a_retry(bench):
+    rebuild = Draft(bench.redis, bench.campaign.name, "a rebuild")
+    assert revive(bench.redis, bench.campaign, HOUR)
+    with pytest.raises(UserError, match="being retried"):
+        rebuild.claim("")
+    assert revive(bench.redis, bench.campaign, 0) and rebuild.claim("")
+    assert not revive(bench.redis, bench.campaign, HOUR)
+
+
+def test_a_long_merge_goes_in_steps_and_outlives_its_repairer(bench, monkeypatch):
+    [decision] = bench.decide(bench.impression("a"))
+    first = fenced_draft(bench.redis, bench.campaign.name, HOUR)
+    first.remember((digest_of(str(n)), decision) for n in range(12_000))
+    first.set_state(bench.state())
+    monkeypatch.setattr(first, "_finish_merging", first.give_up)
+    assert first.put_in_place("changed") == "merged"
+    assert bench.state().remembered == 5001 and bench.decide(bench.impression("b")) == "fenced"
+    assert Draft(bench.redis, bench.campaign.name, "the next").claim("")
+    assert bench.state().remembered == 12_001
 
 
 def test_an_outdated_definition_writes_nothing(bench, connection):

@@ -10,4 +10,4 @@ def fenced_draft(connection, name, hold_ms=0, repairer="a repair"):
 
 def lift(draft):
     draft.fence(60_000)
-    assert draft.put_in_place("nothing")
+    assert draft.put_in_place("nothing") == "lifted"

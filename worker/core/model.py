@@ -136,6 +136,10 @@ class Feedback(NamedTuple):
     """What it is judged by. Earlier than `appended` for a dead letter that was sent back."""
     time_replaced: bool = False
 
+    @property
+    def was_retried(self) -> bool:
+        return self.kind != "skipped" and self.first_appended < self.appended
+
     @classmethod
     def of(cls, event: ParsedFeedback, partition: int, offset: int, appended: int) -> Self:
         _, impression_id, *rest = event

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from worker.core.model import Decision
 from worker.core.tally import CLICK_OUTCOMES, Tally
 
 IMPRESSION_OUTCOMES = ("shown", "stale", "not_shown", "no_arm", "repeated")
@@ -25,6 +26,10 @@ class State:
     incomplete: bool = False
     baselines: list[dict[str, int]] = field(default_factory=lambda: [{}, {}])
     """Two earlier readings of the outcomes, the older first."""
+
+    def has_forgotten(self, decision: Decision) -> bool:
+        """Or may have, since decisions are forgotten in chunks."""
+        return decision.show.feedback_until <= self.forgotten_through
 
     def recent_outcomes(self) -> Counter[str]:
         """Lifetime shares would hide a new fault behind a good record, and keep a fixed one."""

@@ -179,5 +179,9 @@ class Answerer(Step[Row, ImpressionTransaction]):
         for name, entry in self._existing(groups, outbox).items():
             transaction = self._transaction(entry, groups[name])
             known = recall(self._redis, name, transaction.digests)
+            if any(known):
+                # As in `_pass_over`, since the campaign may be fenced too.
+                end_hold(self._redis, name)
+                known = recall(self._redis, name, transaction.digests)
             transaction.reply(known, self._segments(entry), "redis_full", now, outbox)
         return [record for record in records if is_held(record)]

@@ -14,7 +14,7 @@ from worker.kafka.python_client import PythonPublisher
 from worker.kafka.topics import Layout
 from worker.pipeline.dead_letters import DeadLetters
 from worker.replay.join import OnProgress
-from worker.replay.revive import Revival
+from worker.replay.revival import reviving
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 
@@ -24,6 +24,8 @@ _FLUSH_EVERY = 1000
 class Retried(NamedTuple):
     sent_back: int
     still_bad: int
+    in_repair: int
+    """Of those still bad, the ones whose campaign was being repaired or changed."""
     without_decision: int
     """Of those sent back, the feedback for which Kafka has no decision."""
 
@@ -44,29 +46,29 @@ def retry(redis: Connection, admin: Admin, on_progress: OnProgress | None = None
         if (reading := read(letter)) and reading.digest:
             name, digest, at = reading
             wanted[name][digest] = min(at, wanted[name].get(digest, at))
-    revival = Revival(redis, admin, layout, [campaigns[name] for name in wanted], wanted)
-    if wanted:
-        revival.run(on_progress)
-
-    sent_back = still_bad = without_decision = 0
-    with closing(PythonPublisher(admin.settings)) as publisher:
+    needy = [campaigns[name] for name in wanted]
+    sent_back = still_bad = in_repair = without_decision = 0
+    with (
+        reviving(redis, admin, layout, needy, wanted, on_progress) as found,
+        closing(PythonPublisher(admin.settings)) as publisher,
+    ):
         for letter in letters:
             reading = read(letter)
-            if reading and (not reading.digest or reading.campaign in revival.found):
+            if reading and (not reading.digest or reading.campaign in found):
                 publisher.send(letter.source.topic, [(letter.key, _stamped(letter), None)])
                 sent_back += 1
-                if reading.digest and reading.digest not in revival.found[reading.campaign]:
+                if reading.digest and reading.digest not in found[reading.campaign]:
                     without_decision += 1
             else:
                 again = letter.model_dump_json().encode()
                 publisher.send(layout.dead_letters.name, [(None, again, None)])
                 still_bad += 1
+                in_repair += reading is not None
             if (sent_back + still_bad) % _FLUSH_EVERY == 0:
                 publisher.flush()
         publisher.flush()
-    letters.mark_retried()
-    revival.end()
-    return Retried(sent_back, still_bad, without_decision)
+        letters.mark_retried()
+    return Retried(sent_back, still_bad, in_repair, without_decision)
 
 
 class _Reader(NamedTuple):

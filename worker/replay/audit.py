@@ -54,8 +54,10 @@ def audit(
     _wait_until_repaired(redis, admin, newest.name)
     # Whatever was published or committed before the state is read must be in it.
     due = admin.ends(layout.decisions) | admin.committed(layout.feedback)
+    fences = read_repairs(redis, [newest.name])
     campaign, state = _read_state(redis, newest, report)
-    was_fenced = read_repairs(redis, [newest.name])[0].fence is not None
+    fences += read_repairs(redis, [newest.name])
+    was_fenced = any(status.fence is not None for status in fences)
     applied = state.applied[layout.impressions.id]
     all_published = _wait_until_published(admin, layout, applied)
     for partition, offset in state.applied[layout.feedback.id].items():

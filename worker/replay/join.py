@@ -54,8 +54,8 @@ class Join:
         self.read_to: Offsets = {}
         self.mark = 0
         """It grows with each event, and so tells those that were read later."""
-        self._admin = admin
-        self._layout = layout
+        self.admin = admin
+        self.layout = layout
         self._reader = RowReader(admin.settings, layout.feedback, campaigns)
         self._only = only
         self._read_from: Offsets = {}
@@ -84,7 +84,7 @@ class Join:
     def read(self, starts: Offsets, ends: Offsets, on_progress: OnProgress | None = None) -> None:
         """Add the records between these offsets. A later call goes on from where this one ends."""
         self._read_from = self._read_from or starts
-        starts, layout, reader = starts | self.read_to, self._layout, self._reader
+        starts, layout, reader = starts | self.read_to, self.layout, self._reader
         topics = {layout.decisions: reader.decision, layout.feedback: reader.feedback}
         total = sum(
             max(b - a, 0) for t in topics for a, b in zip(starts[t.id], ends[t.id], strict=True)
@@ -93,7 +93,7 @@ class Join:
 
         def rows(topic: Topic) -> Iterator[Row]:
             nonlocal done
-            for record in read_range(self._admin.settings, topic, starts[topic.id], ends[topic.id]):
+            for record in read_range(self.admin.settings, topic, starts[topic.id], ends[topic.id]):
                 row = topics[topic](record)
                 if row and (self._only is None or row.digest in self._only):
                     yield row
@@ -122,7 +122,7 @@ class Join:
         ).fetchone()
         if oldest is None:
             return
-        admin, topic = self._admin, self._layout.dead_letters
+        admin, topic = self.admin, self.layout.dead_letters
         starts = admin.offsets_at(topic, max(oldest - CLOCK_SKEW_MS, 0))
         letters = read_range(admin.settings, topic, starts, admin.ends(topic)[topic.id])
         self._db.executemany(

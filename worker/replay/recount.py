@@ -1,6 +1,7 @@
 """Counting all that the topics say about one impression id, by the worker's own rules."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from schemas.campaign import Campaign
@@ -68,7 +69,12 @@ class Recount:
         unmatched = []
         for each in feedback:
             # It can only be about the first decision whose grace had not ended when it arrived.
-            index = sum(each.appended > earlier.show.feedback_until for earlier in standing[:-1])
+            # A retried dead letter finds that one only if the id has not been decided again since.
+            index = sum(
+                each.first_appended > earlier.show.feedback_until
+                or each.appended >= later.show.decided_at
+                for earlier, later in pairwise(standing)
+            )
             before = standing[index] if standing else None
             if after := rules.apply_feedback(before, each, changes):
                 standing[index] = after

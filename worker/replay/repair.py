@@ -22,7 +22,7 @@ from worker.replay.rewrite import Plan, Rewrite, Rewritten
 from worker.store import v1
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
-from worker.store.draft import ClaimLostError, Draft
+from worker.store.draft import ClaimLostError, Draft, read_repairs
 from worker.store.presence import redis_now
 from worker.store.states import read_states
 
@@ -99,6 +99,13 @@ class Repair:
         v1.move(self._redis, name)
         return self._definitions.get(name)
 
+    def take_over(self, campaign: Campaign) -> bool:
+        """Claim it from whoever has it. False if it is refused."""
+        with self._noting_refusal(name := campaign.name):
+            while not self.claim(campaign, read_repairs(self._redis, [name])[0].repairer):
+                pass
+        return name not in self.refused
+
     def claim(self, campaign: Campaign, taking_over_from: str) -> bool:
         """Become the campaign's repairer, and put its newest definition in place."""
         stored, draft = self._stored(campaign.name), Draft(self._redis, campaign.name, self._owner)
@@ -146,7 +153,7 @@ class Repair:
                 with self._noting_refusal(rewrite.campaign.name):
                     rewrite.refuse_partial_counts()
 
-        step = _MOST_FENCED_BY_A_REBUILD if self._recount_all else len(claimed)
+        step = _MOST_FENCED_BY_A_REBUILD if self._recount_all else max(len(claimed), 1)
         for first in range(0, len(rewrites), step):
             self._swap(join, rewrites[first : first + step])
 

@@ -11,6 +11,7 @@ from schemas.errors import UnavailableError
 from worker.kafka.admin import Admin
 from worker.replay.join import OnProgress
 from worker.replay.repair import Repair
+from worker.replay.rewrite import Plan
 from worker.store.connection import Connection
 from worker.store.draft import Draft, read_repairs
 from worker.store.presence import Presence
@@ -25,14 +26,11 @@ def catch_up(redis: Connection, admin: Admin, campaigns: Sequence[Campaign], own
         claimed = [
             campaign
             for campaign, (holder, is_alive) in zip(campaigns, repairers, strict=True)
-            if (holder == owner or not is_alive) and repair.claim(campaign, holder)
+            if repair.claim(campaign, holder if holder == owner or not is_alive else "")
         ]
-        plans = repair.plan(claimed)
-        # A campaign that is counted from its start may take long, so the others go first.
-        for adds_to_state in (True, False):
-            if some := [plan for plan in plans if plan.adds_to_state == adds_to_state]:
-                with repair.read(some) as join:
-                    repair.finish(join, [plan.campaign for plan in some])
+        for plans in _quick_ones_first(repair.plan(claimed)):
+            with repair.read(plans) as join:
+                repair.finish(join, [plan.campaign for plan in plans])
     if repair.done:
         log.info(
             "Checked %d campaigns against the topics: added %d decisions, %d feedback records",
@@ -55,14 +53,17 @@ def rebuild(
         _alive(Presence(redis)) as owner,
         Repair(redis, admin, owner, recount_all=True, accept_loss=accept_loss) as repair,
     ):
-        if plans := repair.plan(campaigns):
+        for plans in _quick_ones_first(repair.plan(campaigns)):
             with repair.read(plans, on_progress) as join:
-                for plan in plans:
-                    name = plan.campaign.name
-                    while not repair.claim(plan.campaign, read_repairs(redis, [name])[0].repairer):
-                        pass
-                repair.finish(join, [plan.campaign for plan in plans])
+                repair.finish(join, [p.campaign for p in plans if repair.take_over(p.campaign)])
     return repair
+
+
+def _quick_ones_first(plans: Sequence[Plan]) -> Iterator[list[Plan]]:
+    """A state that is added to is fenced throughout, so it must not wait for a whole recount."""
+    for adds_to_state in (True, False):
+        if some := [plan for plan in plans if plan.adds_to_state == adds_to_state]:
+            yield some
 
 
 def drop_abandoned_drafts(redis: Connection, names: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from schemas.limits import EARLY_FEEDBACK_MS
 from worker.core.model import Decision
 from worker.core.rules import Early, note_early
 from worker.core.tally import CLICK_OUTCOMES, Tally
+from worker.replay.forgotten import as_counted, looking_up
 from worker.replay.horizon import Horizon
 from worker.replay.join import Join, Story
 from worker.replay.recount import Ending, Recount
@@ -19,7 +20,7 @@ from worker.store.connection import Connection
 from worker.store.decisions import recall
 from worker.store.draft import ClaimLostError, Draft
 from worker.store.scripts import MOST_IDS_PER_CALL
-from worker.store.states import StoredState
+from worker.store.states import StoredState, read_states
 
 _FEEDBACK_OUTCOMES = {"click": CLICK_OUTCOMES, "skipped": ["skipped"], "not_shown": ["not_shown"]}
 
@@ -57,6 +58,7 @@ class Rewrite:
         self._state = self._base or StoredState(Tally(plan.campaign.arms, segments))
         self._forgotten_before = self._state.forgotten_through
         self._early: Early = {}
+        self._looked_up: dict[bytes, Decision | None] = {}
         self._mark = self._decisions = self._feedback = 0
 
     def advance(self, join: Join, stored: Campaign | None, horizon: Horizon) -> None:
@@ -99,10 +101,31 @@ class Rewrite:
             feedback = [f for f in story.feedback if f.offset > applied.get(f.partition, -1)]
             return Story(story.digest, decisions, feedback)
 
+        orphans = []
         while some := list(islice(changed, MOST_IDS_PER_CALL)):
             remembered = recall(self._redis, self.campaign.name, [s.digest for _, s in some])
             for (earlier, story), known in zip(some, remembered, strict=True):
-                yield known, uncounted(earlier, known), uncounted(story, known)
+                earlier, story = uncounted(earlier, known), uncounted(story, known)
+                if known or not any(f.was_retried for f in story.feedback):
+                    yield known, earlier, story
+                else:
+                    orphans.append((earlier, story))
+        self._look_up(join, [story for _, story in orphans if story.digest not in self._looked_up])
+        yield from ((self._looked_up[story.digest], earlier, story) for earlier, story in orphans)
+
+    def _look_up(self, join: Join, stories: list[Story]) -> None:
+        """Redis may have lost the decisions that a retry of dead letters had brought back."""
+        if not stories:
+            return
+        campaign, base = (
+            self.campaign,
+            replace(self._state, forgotten_through=self._forgotten_before),
+        )
+        wanted = {s.digest: min(f.first_appended for f in s.feedback) for s in stories}
+        self._looked_up |= dict.fromkeys(wanted)
+        with looking_up(join.admin, join.layout, [campaign], {campaign.name: wanted}) as older:
+            found = as_counted(older, campaign, base)
+            self._looked_up |= {digest: each for digest, each in found if base.has_forgotten(each)}
 
     def _count_records(self, story: Story, ending: Ending, times: int) -> None:
         different = {each.decision.identity for each in story.decisions}
@@ -149,15 +172,19 @@ class Rewrite:
                 )
 
     def put_in_place(self, horizon: Horizon) -> Rewritten | None:
-        """None if the hold on feedback has ended, so that the tail must be read again."""
+        """None if the fence stays, so that the tail must be read again."""
         state, draft, incomplete = self._state, self._draft, self._plan.incomplete
         if self._base and not (self._decisions or self._feedback or incomplete):
-            is_in_place = draft.put_in_place("nothing")
+            release = draft.put_in_place("nothing")
         else:
             draft.remember_early(self._early)
             draft.set_state(_advanced(state, horizon, incomplete))
-            is_in_place = draft.put_in_place("changed" if self._base else "everything")
-        if not is_in_place:
+            release = draft.put_in_place("changed" if self._base else "everything")
+        if release == "merged":
+            # What is now in place is the base for another try, which has little to add.
+            self._base = self._state = read_states(self._redis, [self.campaign])[0]
+            self._forgotten_before, self._looked_up = self._state.forgotten_through, {}
+        if release != "lifted":
             return None
         records = self._decisions, self._feedback
         totals = state.tally.totals["shown"].total(), state.tally.totals["clicks"].total()

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from schemas.campaign import Campaign
-from schemas.errors import UnavailableError
+from schemas.errors import UnavailableError, UserError
 from worker.core.model import Decision
 from worker.core.rules import Early
 from worker.store import layout
@@ -19,6 +19,10 @@ from worker.store.scripts import MOST_IDS_PER_CALL, Argument, command
 from worker.store.states import StoredState
 
 _DRAFT = {name: place + len(CAMPAIGN_KEYS) for name, place in PLACE.items()}
+
+Release = Literal["lifted", "late", "merged"]
+"""The fence stays if the hold has ended before the swap, or if the swap took too many steps to be
+sure that it had not. Only in the second case is the draft in place."""
 
 
 class ClaimLostError(UnavailableError):
@@ -58,7 +62,15 @@ class Draft:
 
     def claim(self, taking_over_from: str, unless_writable: Campaign | None = None) -> bool:
         arguments = self._repairer, taking_over_from, version_tag(unless_writable)
-        return bool(self._redis.call("claim", self._keys, *arguments))
+        reply = self._redis.call("claim", self._keys, *arguments)
+        if reply == b"retrying":
+            raise UserError(
+                f"dead letters of {self._name!r} are being retried: rebuild it once that has "
+                "ended, or five minutes after it was interrupted"
+            )
+        if reply:
+            self._finish_merging()
+        return bool(reply)
 
     def fence(self, hold_ms: int = 0) -> None:
         self._call("fence", hold_ms)
@@ -100,9 +112,17 @@ class Draft:
             ledger |= {layout.offset_field(topic_id, p): n for p, n in offsets.items()}
         self._write("HSET", _DRAFT["ledger"], list(ledger.items()))
 
-    def put_in_place(self, holds: Literal["nothing", "changed", "everything"]) -> bool:
-        """And lift the fence, unless the hold has ended. `holds` says which decisions it has."""
-        return self._call("release", holds) == b"ok"
+    def put_in_place(self, holds: Literal["nothing", "changed", "everything"]) -> Release:
+        """`holds` says which of the remembered decisions the draft has."""
+        reply = self._call("release", holds)
+        if reply == b"merging":
+            self._finish_merging()
+            return "merged"
+        return "lifted" if reply == b"ok" else "late"
+
+    def _finish_merging(self) -> None:
+        while self._call("merge") == b"merging":
+            pass
 
     def _write(
         self, name: str, place: int, rows: Sequence[tuple[Argument, ...]], *options: str

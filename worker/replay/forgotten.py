@@ -1,0 +1,53 @@
+"""Finding in the topics the decisions that a retried dead letter needs, and Redis has forgotten."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+from schemas.campaign import Campaign
+from schemas.limits import CLOCK_SKEW_MS, grace_ms
+from worker.core.model import Decision
+from worker.core.tally import Tally
+from worker.kafka.admin import Admin
+from worker.kafka.topics import Layout
+from worker.replay.coverage import Retained, needed_from, whole_from
+from worker.replay.join import Join, OnProgress
+from worker.replay.recount import Recount
+from worker.store.states import StoredState
+
+Wanted = Mapping[str, Mapping[bytes, int]]
+"""Per campaign, the digests that some feedback names, and when it first reached Kafka."""
+
+
+@contextmanager
+def looking_up(
+    admin: Admin,
+    layout: Layout,
+    campaigns: Collection[Campaign],
+    wanted: Wanted,
+    on_progress: OnProgress | None = None,
+) -> Iterator[Join]:
+    """The stories of the wanted digests."""
+    topics = layout.decisions, layout.feedback
+    since = min(min(wanted[c.name].values()) - c.window - grace_ms(c.window) for c in campaigns)
+    digests = {digest for each in wanted.values() for digest in each}
+    with Join(admin, layout, campaigns, only=digests) as join:
+        starts = {t.id: admin.offsets_at(t, max(since - CLOCK_SKEW_MS, 0)) for t in topics}
+        join.read(starts, admin.readable_ends(*topics), on_progress)
+        yield join
+
+
+def as_counted(
+    join: Join, campaign: Campaign, state: StoredState
+) -> Iterator[tuple[bytes, Decision]]:
+    """Each story's last decision, with just the feedback that `state` has counted."""
+    admin, layout = join.admin, join.layout
+    join.read(join.read_to, admin.readable_ends(layout.decisions, layout.feedback))
+    needed, applied = needed_from(layout, campaign), state.applied[layout.feedback.id]
+    _, feedback_from = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
+    recount = Recount(campaign, Tally(campaign.arms, state.tally.segments), state.now)
+    for digest, decisions, feedback in join.stories(campaign.name):
+        counted = [each for each in feedback if each.offset <= applied.get(each.partition, -1)]
+        last = recount.add(None, decisions, counted).last
+        # If some of its feedback has expired, nobody can tell whether it was clicked already.
+        if last and (last.show.decided_at >= feedback_from or not state.has_forgotten(last)):
+            yield digest, last

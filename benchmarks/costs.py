@@ -60,7 +60,7 @@ def _fold(redis, campaign, _tally):
 def report(redis, repeats=10):
     def redis_seconds():
         [info] = redis.server_info()
-        return info["used_cpu_user"] + info["used_cpu_sys"]
+        return float(info["used_cpu_user"]) + float(info["used_cpu_sys"])
 
     for label, case in CASES.items():
         costs = {_fit: [], _fold: []}

@@ -166,8 +166,8 @@ class Bench:
                     )
 
     def idle(self):
-        """With 200 aged campaigns, once their last traffic is fitted and folded."""
-        shape = Shape(campaigns=200, aged=True)
+        """With 200 campaigns, once their last traffic is fitted and folded."""
+        shape = Shape(campaigns=200)
         for client in self._clients:
             with self._world(client, shape) as world:
                 worker = psutil.Process(world.start_worker().process.pid)

@@ -7,7 +7,7 @@ import time
 
 
 def collect_by_the_clock(seconds: float = 30) -> None:
-    """Call once, after the imports."""
+    """Call once, after the imports. It also sets how soon threads take turns."""
     # Batches are many short-lived objects in no cycles. At the default threshold, looking for
     # cycles among them takes a third of a worker's time.
     gc.freeze()

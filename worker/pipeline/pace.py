@@ -5,8 +5,8 @@ import time
 
 # After a quiet spell, this much work may be done at once.
 _BURST_SECONDS = 0.01
-# Each rest costs a wake-up, so less work than this is not yet paid for.
-_SLICE_SECONDS = 0.0005
+# Work after a rest starts with cold caches, so shorter slices make it up to twice as costly.
+_SLICE_SECONDS = 0.002
 
 
 class Pace:

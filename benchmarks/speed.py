@@ -10,6 +10,7 @@ import io
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import product
 from pathlib import Path
@@ -28,6 +29,7 @@ from tests.support.ports import free_port
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 from tests.support.world import World
+from worker.store.draft import read_repairs
 from worker.store.scripts import script
 
 CLIENTS = ("kafka-python", "confluent-kafka")
@@ -151,6 +153,10 @@ class Bench:
 
     def latency(self):
         """At 3,000 impressions a second over 200 aged campaigns."""
+        # A new broker spends over a core on compiling its code for small requests.
+        for name in COPY_LOOPS.values():
+            self._latency(name)
+            self._latency(name)
         for client in self._clients:
             pair = client, COPY_LOOPS[client]
             rounds = np.array([list(map(self._latency, pair)) for _ in range(self._rounds)])
@@ -191,6 +197,36 @@ class Bench:
                     f"beside {paused:,} paused ads: p50 {p50:.1f} ms, p99 {p99:.1f} ms, "
                     f"worker {worker.memory_info().rss >> 20} MB"
                 )
+
+    def rebuild(self, decisions=300_000, rate=500, seconds=40):
+        """One campaign's latency, while another that gets as much traffic is rebuilt."""
+        large = Shape(prefix="large")
+        with self._world(CLIENTS[1], Shape()) as world, ThreadPoolExecutor() as threads:
+            large.create(world)
+            pour(world, large, decisions)
+            world.start_worker()
+            world.settle()
+
+            def time_rebuild():
+                time.sleep(2)
+                began, fenced = time.monotonic(), []
+                command = world.start_command("rebuild", "large-0").process
+                while command.poll() is None:
+                    time.sleep(0.02)
+                    if read_repairs(world.store, ["large-0"])[0].fence is not None:
+                        fenced.append(time.monotonic())
+                assert command.returncode == 0
+                return time.monotonic() - began, fenced[-1] - fenced[0] if fenced else 0
+
+            rebuilding = threads.submit(time_rebuild)
+            _, latencies = time_decisions(world, Shape(), rate, seconds, beside=large)
+            took, fenced = rebuilding.result(0)
+            world.run("audit", "large-0")
+            p50, p99, longest = np.percentile(latencies, [50, 99, 100])
+            print(
+                f"{decisions:,} decisions rebuilt in {took:.1f} s, fenced for {fenced:.1f} s. "
+                f"Another campaign: p50 {p50:.1f} ms, p99 {p99:.0f} ms, longest {longest:.0f} ms"
+            )
 
     def costs(self):
         with self._world(CLIENTS[0], Shape()) as world:
@@ -245,8 +281,8 @@ class Bench:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["throughput", "shapes", "latency", "idle", "paused", "costs", "memory", "python"]
-    parser.add_argument("parts", nargs="*", default=parts)
+    parts = ["throughput", "shapes", "latency", "idle", "paused", "rebuild", "costs", "memory"]
+    parser.add_argument("parts", nargs="*", default=[*parts, "python"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")
     parser.add_argument("--client", choices=CLIENTS, help="where both would run, only this one")

@@ -1,6 +1,7 @@
 """A batch that takes several trips to Redis, disturbed between two of them."""
 
 import json
+import weakref
 from collections import Counter
 from contextlib import closing
 from functools import partial
@@ -154,3 +155,16 @@ def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, h
         lift(draft)
         eventually(lambda: after_work(committed), equals=[3, 2])
         assert clicks() == [1 if hold_ms else 0, 1]
+
+
+def test_a_deleted_campaign_is_freed(world):
+    world.create()
+    roster = Roster(world.store, world.kafka, world.layout().campaigns, np.random.default_rng(0))
+    with closing(Fits(partial(read_states, world.store))) as fits:
+        fits.refresh([roster.find_all()["spring"].fitted])
+        campaign = weakref.ref(roster.find_all()["spring"].campaign)
+        roster.forget_deleted()
+        assert campaign()
+        world.campaigns().delete("spring")
+        roster.forget_deleted()
+        eventually(campaign, equals=None)

@@ -28,7 +28,8 @@ asked the same question again.
 # The holdout is drawn like a segment of its own.
 _HOLDOUT = -1
 # From this many impressions of one segment, NumPy draws them quicker than a loop does.
-_FEWEST_FOR_NUMPY = 8
+_FEWEST_FOR_NUMPY = 32
+_DRAWN_AHEAD = 64
 
 
 def even_split(eligible: Mask, segment: int = NO_SEGMENT, count: int = 1) -> Floats:
@@ -74,6 +75,8 @@ class Sampler:
         self._has_met_eligible_arms = False
         self._holdout_below = campaign.holdout * 2**32
         self._rng = rng
+        # Each call into NumPy lets another thread take the interpreter, so draws are made ahead.
+        self._draws = chain.from_iterable(iter(lambda: rng.random(_DRAWN_AHEAD).tolist(), None))
         self._even = {_HOLDOUT: _Chances.of(even_split(self._all_eligible))} if self._arms else {}
         self.use(even_split, [])
 
@@ -130,7 +133,7 @@ class Sampler:
 
     def _draw_one_by_one(self, in_use: _InUse, groups: list[int]) -> Proposals:
         arms, probabilities, holdouts = [], [], []
-        for group, draw in zip(groups, self._rng.random(len(groups)).tolist(), strict=True):
+        for group, draw in zip(groups, self._draws):  # noqa: B905
             chances, cumulative = in_use.chances[group]
             column = bisect_right(cumulative, draw)
             arms.append(self._arms[column])

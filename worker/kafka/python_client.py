@@ -35,7 +35,7 @@ _COMMIT_TIMEOUT_MS = 3000
 _CLOSE_TIMEOUT_MS = 2000
 _SEND_TIMEOUT_MS = 5000
 # With fewer keys than this, numpy's overhead outweighs what it saves.
-_FEWEST_KEYS_TO_HASH_TOGETHER = 20
+_FEWEST_KEYS_TO_HASH_TOGETHER = 100
 
 
 class _Rebalances(AsyncConsumerRebalanceListener):  # type: ignore[misc]

@@ -65,7 +65,12 @@ class Worker:
             probes = {"/healthz": self._why_dead, "/readyz": self._why_not_ready}
             host, port = serve_probes(self._settings.http_host, port, probes).server_address[:2]
             log.info("Metrics and probes are at http://%s:%s", host, port)
-        with closing(self._redis), closing(self._admin), closing(self._housekeeper):
+        with (
+            closing(self._redis),
+            closing(self._admin),
+            closing(self._housekeeper),
+            closing(self._fits),
+        ):
             while not self.stop.is_set():
                 self._advanced_at = time.monotonic()
                 try:

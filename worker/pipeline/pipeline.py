@@ -84,7 +84,7 @@ class Pipeline:
         impressions = [record for record in records if record.topic != self.layout.feedback.name]
         # After a rebalance, records that are held may be polled again.
         all_feedback = sorted({*self._held, *feedback}) if self._held else feedback
-        # Feedback goes first, so that this batch's impressions already gain from it.
+        # Feedback goes first, so that a policy that is fitted for each batch already has it.
         self._held = self._apply(self._feedback, all_feedback, unapplied=records)
         self._apply(self._answerer, impressions, unapplied=impressions)
         metrics.BATCH_SECONDS.observe(time.monotonic() - began)

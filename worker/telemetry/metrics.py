@@ -1,9 +1,10 @@
 """Every Prometheus metric. No label takes a campaign's or an ad's name, so all are bounded."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-import numpy as np
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
@@ -39,20 +40,19 @@ class _BulkHistogram(Collector):
 
     def __init__(self, name: str, description: str) -> None:
         self._name, self._description = name, description
-        self._counts = np.zeros(len(_SECONDS) + 1, np.int64)
-        self._bounds = np.array(_SECONDS)
-        self._sum = 0.0
+        self._at_most_ms = dict.fromkeys([*(1000 * bound for bound in _SECONDS), math.inf], 0)
+        self._sum_ms = 0
         REGISTRY.register(self)
 
     def observe_ms(self, milliseconds: Sequence[int]) -> None:
-        seconds = np.maximum(milliseconds, 0) / 1000
-        self._counts += np.bincount(self._bounds.searchsorted(seconds), minlength=len(self._counts))
-        self._sum += seconds.sum()
+        values = sorted(milliseconds)
+        self._at_most_ms = {ms: n + bisect_right(values, ms) for ms, n in self._at_most_ms.items()}
+        self._sum_ms += sum(values[bisect_right(values, 0) :])
 
     def collect(self) -> Iterator[HistogramMetricFamily]:
         bounds = [*map(str, _SECONDS), "+Inf"]
-        buckets = list(zip(bounds, self._counts.cumsum().tolist(), strict=True))
-        yield HistogramMetricFamily(self._name, self._description, buckets, self._sum)
+        buckets = list(zip(bounds, self._at_most_ms.values(), strict=True))
+        yield HistogramMetricFamily(self._name, self._description, buckets, self._sum_ms / 1000)
 
 
 DECISION_SECONDS = _BulkHistogram(

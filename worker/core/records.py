@@ -26,14 +26,6 @@ _FLAGS = {
 _time = lru_cache(maxsize=1024)(rfc3339)
 
 
-@lru_cache(maxsize=1024)
-def _times(decided_at: int, feedback_from: int, window: int) -> str:
-    return (
-        f'"decided_at":"{_time(decided_at)}","feedback_from":"{_time(feedback_from)}",'
-        f'"window_ends_at":"{_time(decided_at + window)}"'
-    )
-
-
 class DecisionWriter:
     """Puts the JSON together by hand, since that is done for every impression."""
 
@@ -83,7 +75,8 @@ class DecisionWriter:
             f'{self._own},"arm":{name},"probability":{"1.0" if digits == "1" else digits},'
             f"{_FLAGS[policy, stale, holdout, not_shown]},"
             f'"segment":{quoted(segments[segment - 1]) if segment else "null"},'
-            f"{_times(at, start, window)}"
+            f'"decided_at":"{_time(at)}","feedback_from":"{_time(start)}",'
+            f'"window_ends_at":"{_time(at + window)}"'
         )
 
     def refuse(self, impression_id: str, reason: str, now: int, source: tuple[int, int]) -> bytes:

@@ -269,7 +269,9 @@ def test_an_outdated_definition_writes_nothing(bench, connection):
 
 @pytest.mark.parametrize("info", ["+info", "-info"])
 def test_a_restart_fences_the_campaign_and_a_backup_does_not(connection, server, direct, info):
-    assert not connection.is_sharded
+    # The first backup after a promotion would clear the record of that.
+    server.stop()
+    server.start()
     direct.execute_command("ACL SETUSER default", info)
     bench = Bench(connection)
     # This is what `redis-cli --rdb` sends. It gives the server a new replication id.
@@ -282,6 +284,12 @@ def test_a_restart_fences_the_campaign_and_a_backup_does_not(connection, server,
     server.start()
     direct.execute_command("ACL SETUSER default", info)
     assert bench.decide(bench.impression("b"), handle=bench.another_worker()) == "fenced"
+
+
+def test_a_primary_that_has_been_a_replica_fences_the_campaign(bench, server, direct):
+    direct.replicaof("127.0.0.1", server.port)
+    direct.replicaof("NO", "ONE")
+    assert bench.decide(bench.impression("a")) == "fenced"
 
 
 def test_keys_restored_from_an_older_copy_fence_the_campaign(bench, direct):

@@ -6,11 +6,13 @@ local function id_in_info(section, label)
   return label_end and string.sub(info, label_end + 1, label_end + 40)
 end
 
--- Differs from one Redis process to the next, and so after each restart and failover, which are the
--- times when Redis can lose writes. Redis Enterprise forbids INFO in scripts. There the address of
--- the Lua interpreter's `redis` table serves, which the system picks at random for each process.
+-- New after each restart and failover, which are the times when Redis can lose writes. The second id
+-- tells when a primary has been a replica in between. Redis Enterprise forbids INFO in scripts. There
+-- the address of Lua's `redis` table serves, which the system picks at random for each process.
 local function server_id()
-  return id_in_info('server', 'run_id:') or tostring(redis)
+  local run_id = id_in_info('server', 'run_id:')
+  if not run_id then return tostring(redis) end
+  return run_id .. (id_in_info('replication', 'master_replid2:') or '')
 end
 
 -- 'changed' or 'fenced'; or else nil, the time of the campaign's last write, and the ledger's

@@ -128,6 +128,12 @@ def lose_replies(rig):
     rig.proxy.mode = "pass"
 
 
+def silence_redis(rig):
+    rig.proxy.mode = "drop"
+    eventually(rig.world.kafka.members, equals=[])
+    rig.proxy.mode = "pass"
+
+
 def fill_redis(rig):
     _direct(rig).config_set("maxmemory", 1)
     time.sleep(3)
@@ -171,6 +177,7 @@ FAULTS = [
     restart_redis,
     forget_scripts,
     lose_replies,
+    silence_redis,
     fill_redis,
     make_redis_read_only,
     roll_redis_back,

@@ -39,9 +39,11 @@ class Proxy:
                     threading.Thread(target=self._relay, args=arguments, daemon=True).start()
 
     def _relay(self, source, sink, is_reply):
+        silent = False
         with suppress(OSError):
             while data := source.recv(1 << 16):
-                if self.mode == "drop":
+                # What follows a gap would be garbage, so the connection stays silent.
+                if silent := silent or self.mode == "drop":
                     continue
                 if not (is_reply and self.mode != "pass" and _APPLIED.search(data)):
                     sink.sendall(data)

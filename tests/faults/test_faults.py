@@ -33,6 +33,7 @@ ON_KAFKA = [faults.transactions_and_codecs, faults.restart_kafka, faults.kafka_a
 ON_REDIS = {
     "keeps its data": [
         faults.forget_scripts,
+        faults.silence_redis,
         faults.fill_redis,
         faults.make_redis_read_only,
         faults.restart_redis,

@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 PYTEST := $(BIN)/pytest --numprocesses 6 --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo install test test-extra test-tools lint schemas chaos bench bench-policies soak
+.PHONY: demo install test test-extra test-tools lint schemas chaos bench bench-policies bench-verdicts soak
 
 demo: install ## The whole loop on local servers. Pass options with ARGS="my.csv --policy ucb".
 	$(BIN)/adbandit demo $(ARGS)
@@ -41,6 +41,9 @@ soak: install .venv/installed-bench
 
 bench-policies: .venv/installed
 	$(BIN)/python -m benchmarks.policies $(ARGS)
+
+bench-verdicts: .venv/installed
+	$(BIN)/python -m benchmarks.verdicts $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "adbandit needs Python 3.11 or later: run make PYTHON=python3.12")'

@@ -3,8 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from schemas.errors import explain
 from schemas.event_format import EventFormat
 from schemas.parsing import BadRecordError, Parser
 from worker.core import rules
+from worker.core.context import Waiting
 from worker.core.model import Feedback, Impressions
 from worker.core.records import DecisionWriter
 from worker.core.sampler import Sampler
@@ -54,9 +54,10 @@ class Bandit:
     >>> bandit.stats()["clicks"]
     1
 
-    `terms` are those of a campaign: `paused`, `policy`, `window`, `max_age` and `holdout`. With a
-    `name`, an event that names another campaign is refused. `at` is in epoch seconds, and is the
-    present by default. Bad input raises ValueError and changes nothing. Use it from one thread.
+    `terms` are those of a campaign: `paused`, `policy`, `window`, `max_age`, `holdout` and
+    `context`. With a `name`, an event that names another campaign is refused. `at` is in epoch
+    seconds, and is the present by default. Bad input raises ValueError and changes nothing. Use it
+    from one thread.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class Bandit:
             raise ValueError("seed: must be a whole number, at least 0")
         self._rng = np.random.default_rng(seed)
         self._is_named = name is not None
-        self._store = InMemory()
+        self._store, self._waiting = InMemory(), Waiting()
         self._impressions_seen = self._feedback_seen = 0
         self._latest = {"decide": 0, "feedback": 0}
         try:
@@ -115,13 +116,16 @@ class Bandit:
         store.advance(times[0])
         POLICIES[campaign.policy].refit(self._sampler, store.tally, times[0])
         asked = Impressions.of(events, [0] * len(events), range(first, first + len(events)), times)
-        proposals = self._sampler.propose(asked.digests, asked.eligible_arms, asked.segments)
-        update = rules.decide(campaign, store.memory(), asked, proposals, times)
+        viewers = self._sampler.scope.attributes.viewers(asked.segments, asked.contexts)
+        proposals = self._sampler.propose(asked.digests, asked.eligible_arms, viewers)
+        waiting = self._waiting.counts
+        update = rules.decide(campaign, store.memory(), asked, viewers, waiting, proposals, times)
+        self._waiting.note(update.unplaced)
         store.write(update, times[-1])
         store.expire_later(campaign, update.decisions)
 
         answers = list(filter(None, update.answers))
-        decisions = self._writer.as_dicts(asked.ids, answers, update.segments.names)
+        decisions = self._writer.as_dicts(asked.ids, answers, update.values)
         for event, decision in zip(events, decisions, strict=True):
             decision["campaign"] = event["campaign"]
         return decisions
@@ -140,10 +144,10 @@ class Bandit:
         records = list(map(Feedback.of, parsed, [0] * len(parsed), offsets, times))
         self._store.write(rules.take_feedback(self._store.memory(), records, times[-1]), times[-1])
 
-    def stats(self, at: float | None = None) -> dict[str, Any]:
-        """What `adbandit stats NAME --json` says of a campaign."""
+    def stats(self, at: float | None = None, by: str | None = None) -> dict[str, Any]:
+        """What `adbandit stats NAME --json` says of a campaign. `by` is as its `--by`."""
         [now] = _milliseconds(time.time() if at is None else at, 1)
-        return campaign_report(self._campaign, self._store.state(now))
+        return campaign_report(self._campaign, self._store.state(now), by)
 
     def _times(self, stream: str, at: Times, count: int) -> list[int]:
         latest = self._latest[stream]
@@ -176,7 +180,22 @@ def _as_json(events: Events, what: str) -> list[bytes]:
     """Going through JSON gives each event exactly the reading that it would get on a topic."""
     if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
         raise ValueError(f'{what}: must be a list of dicts, such as [{{"impression_id": "i-1"}}]')
-    return _each(partial(to_json, fallback=_as_builtin), what, list(events))
+    return _each(_event_as_json, what, list(events))
+
+
+def _event_as_json(event: object) -> bytes:
+    try:
+        return to_json(event, fallback=_as_builtin)
+    except ValueError:
+        if not isinstance(event, Mapping) or "context" not in event:
+            raise
+    # A value that JSON cannot hold, such as pandas.NA, is unknown and must not cost the answer.
+    given, context = event["context"], {}
+    for name, value in given.items() if isinstance(given, Mapping) else ():
+        with suppress(ValueError):
+            to_json({name: value}, fallback=_as_builtin)
+            context[name] = value
+    return to_json({**event, "context": context}, fallback=_as_builtin)
 
 
 def _as_builtin(value: object) -> object:

@@ -1,14 +1,15 @@
 """Campaigns from a TOML file: what the file asks for, and how that differs from what runs."""
 
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from adbandit.attributes import describe_attributes
 from adbandit.names import tidy
-from schemas.campaign import Campaign, Terms
+from schemas.campaign import Campaign, Context, Terms
 from schemas.errors import UserError, explain
 from schemas.values import Name
 from worker.control.campaigns import lost_campaign, newer_of
@@ -39,7 +40,7 @@ def read_campaign_file(path: Path, find: Finder = lambda _: None) -> dict[str, T
             name = tidy(typed, find)
             if name in tidied:
                 raise UserError(f"{path}: the campaign {name!r} is listed twice")
-            tidied[name] = _with_tidy_arms(name, table, find)
+            tidied[name] = _with_tidy_attributes(_with_tidy_arms(name, table, find))
     try:
         return _File.model_validate(content).campaigns
     except ValidationError as error:
@@ -62,6 +63,17 @@ def _with_tidy_arms(name: str, table: Any, find: Finder) -> Any:
     if isinstance(table.get("paused"), list):
         table["paused"] = tidy_each(table["paused"], table["arms"].__contains__)
     return table
+
+
+def _with_tidy_attributes(table: Any) -> Any:
+    if not isinstance(table, dict) or not isinstance(table.get("context"), dict):
+        return table
+    context: dict[str, Any] = {}
+    for typed, kind in table["context"].items():
+        if (name := tidy(typed)) in context:
+            raise UserError(f"context: {name!r} is listed twice")
+        context[name] = kind
+    return table | {"context": context}
 
 
 def running_campaigns(
@@ -88,7 +100,8 @@ def running_campaigns(
 def describe_changes(current: Campaign | None, wanted: Terms) -> list[str]:
     if not current:
         terms = "policy {policy}, window {window}, max_age {max_age}, holdout {holdout:g}"
-        return [f"create: arms {len(wanted.arms)}, {terms.format_map(wanted.model_dump())}"]
+        created = f"create: arms {len(wanted.arms)}, {terms.format_map(wanted.model_dump())}"
+        return [created, *_context_changes({}, wanted.context)]
     before, after = current.model_dump(), current.merged_terms(wanted)
     was_paused, is_paused = set(current.paused), set(after["paused"])
     return [
@@ -97,7 +110,19 @@ def describe_changes(current: Campaign | None, wanted: Terms) -> list[str]:
             for field in ("policy", "window", "max_age", "holdout")
             if before[field] != after[field]
         ),
+        *_context_changes(current.context, wanted.context),
         *(f"add {arm}" for arm in after["arms"][len(current.arms) :]),
         *(f"pause {arm}" for arm in sorted(is_paused - was_paused)),
         *(f"resume {arm}" for arm in sorted(was_paused - is_paused)),
     ]
+
+
+def _context_changes(current: Context, wanted: Context) -> Iterator[str]:
+    before, after = describe_attributes(current), describe_attributes(wanted)
+    for name in before | after:
+        if name not in after:
+            yield f"drop attribute {name}"
+        elif name not in before:
+            yield f"add attribute {after[name]}"
+        elif before[name] != after[name]:
+            yield f"attribute {before[name]} → {after[name]}"

@@ -1,11 +1,12 @@
 """`adbandit check`: what would go wrong with these settings, found without writing anything."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
+from schemas.campaign import Campaign
 from schemas.errors import UnavailableError, UserError
 from schemas.limits import CLOCK_SKEW_MS
 from schemas.parsing import BadRecordError, Parser, absent_fields
@@ -13,6 +14,7 @@ from schemas.settings import Settings
 from schemas.values import rfc3339
 from worker.control.binding import require_own_namespace
 from worker.control.migration import NOT_MIGRATED
+from worker.core.context import Attributes
 from worker.kafka import try_clients
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
@@ -183,9 +185,15 @@ def _sample(admin: Admin, role: str, topic: Topic, redis: Connection | None) -> 
     examples: dict[str, str] = {}
     readings: Counter[str] = Counter()
     campaigns: set[str] = set()
+    contexts: dict[str, list[dict[str, Any] | None]] = defaultdict(list)
     for record in records:
         try:
             reading, fields = _read(parser, role, record)
+            if reading == "impressions":
+                contexts[fields["campaign"]].append(fields.get("context"))
+            if "context" in fields:
+                # The values may be personal, and some are of attributes that nobody has declared.
+                fields["context"] = list(fields["context"])
             examples[reading] = ", ".join(f"{key}={value!r}" for key, value in fields.items())
             campaigns |= {fields["campaign"]} if reading != "skipped" else set()
         except BadRecordError as bad:
@@ -200,7 +208,10 @@ def _sample(admin: Admin, role: str, topic: Topic, redis: Connection | None) -> 
             yield Finding(status, topic.name, f"{summary}: fix the sender, or set {setting}")
     if not redis or not records:
         return
-    unknown = campaigns - Definitions(redis).load(campaigns).keys()
+    existing = Definitions(redis).load(campaigns)
+    for name in sorted(existing.keys() & contexts.keys()):
+        yield from _attributes(existing[name], contexts[name], topic)
+    unknown = campaigns - existing.keys()
     if unknown and not v1.any_left(redis):
         fate = "ignored" if settings.unknown_campaigns == "ignore" else "dead-lettered"
         detail = (
@@ -215,6 +226,21 @@ def _sample(admin: Admin, role: str, topic: Topic, redis: Connection | None) -> 
     elif -ahead > _QUIET_MS:
         detail = f"the newest record on {topic.name} is from {rfc3339(max(newest, 0))}"
         yield Finding("warning", "Clocks", f"{detail}: if it is busy, a clock is behind")
+
+
+def _attributes(
+    campaign: Campaign, contexts: list[dict[str, Any] | None], topic: Topic
+) -> Iterator[Finding]:
+    """An attribute that is misspelt or of the wrong kind is unknown, and no worker says so."""
+    viewers = Attributes(campaign.context).viewers([None] * len(contexts), contexts)
+    _segments, *columns = zip(*viewers, strict=True)
+    if never := [
+        name for name, seen in zip(campaign.context, columns, strict=True) if not any(seen)
+    ]:
+        detail = f"none of the last {len(contexts)} impressions of {campaign.name!r}"
+        yield Finding(
+            "warning", topic.name, f"{detail} has a usable {' or '.join(never)} in context"
+        )
 
 
 def _read(parser: Parser, role: str, record: Record) -> tuple[str, dict[str, Any]]:

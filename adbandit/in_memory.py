@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from schemas.campaign import Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
-from worker.core.model import Decision, Segments
+from worker.core.model import Decision
 from worker.core.rules import Early, Memory, Update
 from worker.core.state import State
 from worker.core.tally import Tally
 
-_MOST_UNFOLDED = 500
+_MOST_UNFOLDED, _MOST_UNFOLDED_PAIRS = 500, 500_000
 
 
 class InMemory:
@@ -21,13 +21,12 @@ class InMemory:
         self._state = State(self.tally)
         self._decisions: dict[bytes, Decision] = {}
         self._early: Early = {}
-        self._segments = Segments([])
         self._early_pruned_at = 0
         self._expiry: list[tuple[int, int, list[bytes]]] = []
         """A heap of when some decisions can be forgotten, the end of their grace, and their ids."""
 
     def memory(self) -> Memory:
-        return Memory(self._decisions, self._early, self._segments, {})
+        return Memory(self._decisions, self._early, self.tally.values, {})
 
     def state(self, now: int) -> State:
         now = max(now, self._state.written_at)
@@ -38,12 +37,13 @@ class InMemory:
         self._decisions |= update.decisions
         for digest, kinds in update.early.items():
             self._early.setdefault(digest, {}).update(kinds)
-        self._segments, self.tally.segments = update.segments, update.segments.names
+        self.tally.values = update.values
         self.tally.read_to = max(self.tally.read_to, update.feedback_read_to)
         self.tally.add(update.changes)
         self._state.written_at = max(self._state.written_at, now)
         self._state.move_baselines()
-        if len(self.tally.recent) > _MOST_UNFOLDED:
+        unfolded_pairs = sum(map(len, self.tally.recent_pairs))
+        if len(self.tally.recent) > _MOST_UNFOLDED or unfolded_pairs > _MOST_UNFOLDED_PAIRS:
             self.tally.fold(self._state.written_at // 1000)
 
     def expire_later(self, campaign: Campaign, new: dict[bytes, Decision]) -> None:

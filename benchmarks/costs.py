@@ -9,52 +9,57 @@ import numpy as np
 
 from benchmarks.load import CLICK_SHARE, Shape
 from schemas.campaign import Campaign
-from tests.support.aged import HOLDOUT, aged_tally, write_history
+from tests.support.aged import HOLDOUT, aged_tally, attributes_of, write_history
+from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import DAY_SECONDS
 from worker.core.sampler import Sampler
+from worker.core.tally import Changes
 from worker.pipeline.fits import Fits, Fitted
 from worker.store import layout
 from worker.store.definitions import Definitions
-from worker.store.keys import campaign_key
+from worker.store.folds import compact
+from worker.store.keys import campaign_keys
 from worker.store.presence import redis_now
-from worker.store.states import compact, read_states
+from worker.store.states import read_states
 
-# Each is a number of segments, and the seconds of history.
+# Each is a number of segments, a number of attributes with 12 values each, and seconds of history.
 CASES = {
-    "young": (0, 60),
-    "aged": (0, 30 * DAY_SECONDS),
-    "young, 64 segments": (64, 60),
-    "aged, 64 segments": (64, 30 * DAY_SECONDS),
+    "young": (0, 0, 60),
+    "aged": (0, 0, 30 * DAY_SECONDS),
+    "young, 64 segments": (64, 0, 60),
+    "aged, 64 segments": (64, 0, 30 * DAY_SECONDS),
+    "aged, 7 attributes": (0, 7, 30 * DAY_SECONDS),
+    "aged, 32 attributes": (0, 32, 30 * DAY_SECONDS),
 }
 _UNFOLDED_SECONDS, _PER_SECOND = 30, 15
 
 
-def _campaign(redis, segments, seconds):
-    campaign = Campaign(name=uuid.uuid4().hex, generation=1, arms=Shape().arms, holdout=HOLDOUT)
+def _campaign(redis, tally, attributes):
+    context = attributes_of(attributes)
+    campaign = Campaign(
+        name=uuid.uuid4().hex, generation=1, arms=tally.arms, holdout=HOLDOUT, context=context
+    )
     Definitions(redis).save(campaign, None, from_nothing=True)
-    folded_at = redis_now(redis) // 1000 - _UNFOLDED_SECONDS
-    tally = aged_tally(campaign.arms, folded_at, segments, seconds, _PER_SECOND)
     write_history(redis, [campaign.name], tally)
-    key, commands = campaign_key(redis.namespace, campaign.name, "recent"), []
+    keys, commands = campaign_keys(redis.namespace, campaign.name), []
+    numbers = [list(tally.values.of(name).values()) for name in dict(tally.values.names)]
     for number in range(_UNFOLDED_SECONDS * _PER_SECOND):
-        segment = segments and random.randint(1, segments)
-        show = folded_at + number // _PER_SECOND, random.randrange(10), segment, 0
-        for measure in range(1 + (random.random() < CLICK_SHARE)):
-            commands.append(("HINCRBY", key, layout.pack_cell(measure, *show), 1))
+        at, changes = 1000 * (tally.folded_at + number // _PER_SECOND), Changes()
+        viewer = NO_ARM, UNIT_WEIGHT, tuple(map(random.choice, numbers))
+        show = Show(random.randrange(10), 0.1, False, *viewer, "adaptive", False, False, at, 0, at)
+        changes.add_shows(show)
+        if random.random() < CLICK_SHARE:
+            changes.add_clicks(show)
+        flat = layout.pack_additions(changes, campaign.arms)
+        for place, field, amount in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
+            commands.append(("HINCRBY", keys[place - 1], field, amount))
     redis.command_all(commands)
-    return campaign, tally
+    return campaign
 
 
-def _fit(redis, campaign, tally):
-    """With the chances of every segment."""
+def _fit(redis, campaign):
     fitted = Fitted(campaign, Sampler(campaign, np.random.default_rng(0)))
     Fits(partial(read_states, redis), reuse=False).refresh([fitted])
-    segments = [None, *tally.segments]
-    fitted.sampler.propose([b"\xff" * 14] * len(segments), [None] * len(segments), segments)
-
-
-def _fold(redis, campaign, _tally):
-    compact(redis, campaign)
 
 
 def report(redis, repeats=10):
@@ -62,17 +67,20 @@ def report(redis, repeats=10):
         [info] = redis.server_info()
         return float(info["used_cpu_user"]) + float(info["used_cpu_sys"])
 
-    for label, case in CASES.items():
-        costs = {_fit: [], _fold: []}
+    for label, (segments, attributes, seconds) in CASES.items():
+        costs = {_fit: [], compact: []}
         for _ in range(repeats):
-            campaign, tally = _campaign(redis, *case)
+            folded_at = redis_now(redis) // 1000 - _UNFOLDED_SECONDS
+            tally = aged_tally(Shape().arms, folded_at, segments, seconds, _PER_SECOND, attributes)
+            campaign = _campaign(redis, tally, attributes)
             for work, results in costs.items():
                 in_redis, began = redis_seconds(), time.thread_time()
-                work(redis, campaign, tally)
+                work(redis, campaign)
                 results.append((time.thread_time() - began, redis_seconds() - in_redis))
         fit, fold = (
             "{:.1f} ms (Redis {:.1f})".format(*1000 * np.min(results, axis=0))
             for results in costs.values()
         )
         size = sum(map(len, layout.pack_tables(tally).values())) / 1000
-        print(f"{label}: {len(tally.timeline):,} rows in {size:.0f} kB, fit {fit}, fold {fold}")
+        rows = len(tally.timeline) + len(tally.pairs)
+        print(f"{label}: {rows:,} rows in {size:.0f} kB, fit {fit}, fold {fold}")

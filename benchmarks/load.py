@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
+from benchmarks import viewers
 from schemas.campaign import Campaign
 from tests.support.aged import HOLDOUT, aged_tally, write_history
 from tests.support.waiting import eventually
 from worker.store.presence import redis_now
 
 CLICK_SHARE = 0.05
+_CONTEXTS = viewers.contexts()
 
 
 class Shape(NamedTuple):
@@ -29,6 +31,8 @@ class Shape(NamedTuple):
     paused: int = 0
     """How many of the ads."""
     prefix: str = "c"
+    context: bool = False
+    """With seven attributes, which take the place of segments."""
 
     @property
     def arms(self):
@@ -41,6 +45,7 @@ class Shape(NamedTuple):
         names = [f"{self.prefix}-{number}" for number in range(self.campaigns)]
         terms |= {"arms": self.arms, "paused": self.arms[: self.paused]}
         terms |= {"holdout": HOLDOUT} if self.aged else {}
+        terms |= {"context": viewers.SCENARIO.declared} if self.context else {}
         for name in names:
             campaign = Campaign(name=name, generation=now, starts=starts, **terms)
             world.definitions.save(campaign, None, from_nothing=True)
@@ -49,7 +54,9 @@ class Shape(NamedTuple):
             )
         world.producer.flush()
         assert set(names) <= set(world.campaigns().published())
-        if self.aged:
+        if self.aged and self.context:
+            write_history(world.store, names, viewers.history(self.arms, now // 1000))
+        elif self.aged:
             write_history(world.store, names, aged_tally(self.arms, now // 1000, self.segments))
 
     def impression(self):
@@ -58,7 +65,9 @@ class Shape(NamedTuple):
             active = range(self.paused, self.ads)
             eligible = [f"ad-{n}" for n in random.sample(active, random.randint(2, 8))]
             more = f',"eligible_arms":{json.dumps(eligible)}'
-        if self.aged:
+        if self.context:
+            more += f',"context":{next(_CONTEXTS)}'
+        elif self.aged:
             more += f',"segment":"s-{random.randrange(self.segments)}"'
         campaign = f"{self.prefix}-{random.randrange(self.campaigns)}"
         return id_, f'{{"impression_id":"{id_}","campaign":"{campaign}"{more}}}'

@@ -1,6 +1,6 @@
 """The other ways to run a bandit on Kafka in Python, each written the plain way.
 
-Usage: peers.py NAME, with the servers and namespace in the ADBANDIT_* variables.
+Usage: python -m benchmarks.peers NAME, with the servers and namespace in the ADBANDIT_* variables.
 """
 
 import gc
@@ -9,6 +9,8 @@ import os
 import random
 import sys
 import tempfile
+from bisect import bisect_right
+from collections import OrderedDict
 
 import redis
 
@@ -56,6 +58,37 @@ class InRiver:
 
     def click(self, event):
         self._policy.update(event["arm"], True)
+
+
+class InVowpal:
+    """Vowpal Wabbit with the options that do best on context-tastes.toml.
+
+    It must learn from each decision once, when it is known whether a click came. So decisions wait
+    in a queue, which is short enough for a benchmark to reach the steady state.
+    """
+
+    MOST_WAITING = 5000
+    AGE_EDGES = (-1.15, -0.67, -0.32, 0, 0.32, 0.67, 1.15)
+
+    def __init__(self):
+        from benchmarks.vowpal_model import TASTES_OPTIONS, Model
+
+        self._model, self._waiting = Model(TASTES_OPTIONS), OrderedDict()
+
+    def decide(self, event):
+        context = event["context"] | {"age": bisect_right(self.AGE_EDGES, event["context"]["age"])}
+        viewer = " ".join([f"{name}={value}" for name, value in context.items()])
+        chances = self._model.chances(viewer, ARMS)
+        [arm] = random.choices(range(len(ARMS)), chances)
+        self._waiting[event["impression_id"]] = viewer, ARMS, arm, chances[arm]
+        if len(self._waiting) > self.MOST_WAITING:
+            _, oldest = self._waiting.popitem(last=False)
+            self._model.learn(*oldest, clicked=False)
+        return event | {"arm": ARMS[arm], "probability": chances[arm]}
+
+    def click(self, event):
+        if decision := self._waiting.pop(event["impression_id"], None):
+            self._model.learn(*decision, clicked=True)
 
 
 def kafka_python(bandit):
@@ -122,4 +155,5 @@ if __name__ == "__main__":
         "plain-loop": lambda: kafka_python(InRedis()),
         "quix-redis": lambda: quix(InRedis()),
         "quix-river": lambda: quix(InRiver()),
+        "quix-vowpal": lambda: quix(InVowpal()),
     }[sys.argv[1]]()

@@ -39,6 +39,7 @@ CONTENDERS = {
     "plain-loop": 25_000,
     "quix-redis": 50_000,
     "quix-river": 200_000,
+    "quix-vowpal": 60_000,
     "copy": 200_000,
     "kafka-python": 200_000,
     "confluent-kafka": 800_000,
@@ -57,8 +58,11 @@ SHAPES = {
     "eligible_arms": Shape(eligible=True),
     "aged": Shape(aged=True),
     "1,000 aged campaigns": Shape(campaigns=1000, aged=True),
+    "seven attributes": Shape(aged=True, context=True),
 }
 MANY_CAMPAIGNS_TARGET = 0.7
+# With seven attributes: throughput over Vowpal Wabbit's, and bytes per remembered decision.
+OVER_VOWPAL_TARGET, CONTEXT_BYTES_TARGET = 2, 160
 # Of p50 and p99, as multiples of the copy loop's.
 LATENCY_TARGETS = (1.5, 2)
 # In seconds since a new worker's first answer. By the second span, it is folding as well.
@@ -90,7 +94,7 @@ class Bench:
         if name in CLIENTS:
             return world.start_worker()
         python = ROOT / ".venv-bench/bin/python" if name.startswith("quix") else sys.executable
-        return world.start(python, ROOT / "benchmarks/peers.py", name)
+        return world.start(python, "-m", "benchmarks.peers", name, env={"PYTHONPATH": str(ROOT)})
 
     def _drain(self, name, shape):
         """Impressions per second in the middle of a backlog, and Redis's µs for each."""
@@ -120,7 +124,8 @@ class Bench:
 
     def throughput(self):
         """Of one aged campaign."""
-        rates = self._alternate({name: (name, SHAPES["aged"]) for name in CONTENDERS})
+        names = [name for name in CONTENDERS if name != "quix-vowpal"]
+        rates = self._alternate({name: (name, SHAPES["aged"]) for name in names})
         for name, (rate, _) in rates.items():
             print(f"{'adbandit on ' * (name in CLIENTS)}{name}: {rate:,.0f}/s")
         for ours, theirs, target in RATIOS:
@@ -142,9 +147,9 @@ class Bench:
                 f"(target {MANY_CAMPAIGNS_TARGET:.0%})"
             )
 
-    def _latency(self, name, rate=3000):
+    def _latency(self, name, shape, rate=3000):
         """For each span, p50 and p99 in milliseconds."""
-        shape, is_ours = Shape(campaigns=200, aged=True), name in CLIENTS
+        is_ours = name in CLIENTS
         spans = (LATENCY_SPANS if is_ours else COPY_SPANS).values()
         with self._world(name, shape if is_ours else Shape()) as world:
             self._start(world, name)
@@ -153,13 +158,18 @@ class Bench:
 
     def latency(self):
         """At 3,000 impressions a second over 200 aged campaigns."""
+        self._compare_latency(Shape(campaigns=200, aged=True))
+
+    def _compare_latency(self, shape):
         # A new broker spends over a core on compiling its code for small requests.
         for name in COPY_LOOPS.values():
-            self._latency(name)
-            self._latency(name)
+            self._latency(name, shape)
+            self._latency(name, shape)
         for client in self._clients:
             pair = client, COPY_LOOPS[client]
-            rounds = np.array([list(map(self._latency, pair)) for _ in range(self._rounds)])
+            rounds = np.array(
+                [[self._latency(name, shape) for name in pair] for _ in range(self._rounds)]
+            )
             for span, (ours, copy) in zip(LATENCY_SPANS, rounds.transpose(2, 1, 3, 0), strict=True):
                 for label, a, b, target in zip(
                     ("p50", "p99"), ours, copy, LATENCY_TARGETS, strict=True
@@ -170,6 +180,17 @@ class Bench:
                         f"{np.median(b):.1f} ms, ratio {np.median(a / b):.2f} (target {target}; "
                         f"rounds: {each})"
                     )
+
+    def context(self):
+        """With seven attributes: throughput, memory, and latency over 200 aged campaigns."""
+        shape, pair = SHAPES["seven attributes"], (CLIENTS[1], "quix-vowpal")
+        (ours, _), (theirs, _) = self._alternate({name: (name, shape) for name in pair}).values()
+        print(f"adbandit on {pair[0]}: {ours:,.0f}/s")
+        print(f"Quix Streams with Vowpal Wabbit in memory: {theirs:,.0f}/s")
+        print(f"{' over '.join(pair)}: {ours / theirs:.2f} (target {OVER_VOWPAL_TARGET})")
+        each = self._bytes_per_decision(shape)
+        print(f"{each:.0f} bytes of Redis per remembered decision (target {CONTEXT_BYTES_TARGET})")
+        self._compare_latency(shape._replace(campaigns=200))
 
     def idle(self):
         """With 200 campaigns, once their last traffic is fitted and folded."""
@@ -234,17 +255,20 @@ class Bench:
 
     python = staticmethod(in_process.report)
 
+    def _bytes_per_decision(self, shape, count=300_000):
+        with self._world(CLIENTS[1], shape) as world:
+            before = world.redis.info("memory")["used_memory"]
+            pour(world, shape, count)
+            world.start_worker()
+            with closing(Audience(world)):
+                world.settle()
+            world.settle()
+            return (world.redis.info("memory")["used_memory"] - before) / count
+
     def memory(self, count=300_000):
         for label, shape in (("1 campaign", Shape()), ("200 campaigns", Shape(campaigns=200))):
-            with self._world(CLIENTS[1], shape) as world:
-                before = world.redis.info("memory")["used_memory"]
-                pour(world, shape, count)
-                world.start_worker()
-                with closing(Audience(world)):
-                    world.settle()
-                world.settle()
-                each = (world.redis.info("memory")["used_memory"] - before) / count
-                print(f"{label}: {each:.0f} bytes of Redis per remembered decision")
+            each = self._bytes_per_decision(shape, count)
+            print(f"{label}: {each:.0f} bytes of Redis per remembered decision")
         with self._world(CLIENTS[1], Shape()) as world:
             store = StoreBench(world.store)
             before = world.redis.info("memory")["used_memory"]
@@ -282,7 +306,7 @@ class Bench:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["throughput", "shapes", "latency", "idle", "paused", "rebuild", "costs", "memory"]
-    parser.add_argument("parts", nargs="*", default=[*parts, "python"])
+    parser.add_argument("parts", nargs="*", default=[*parts, "context", "python"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")
     parser.add_argument("--client", choices=CLIENTS, help="where both would run, only this one")

@@ -2,24 +2,48 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import islice, pairwise
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from schemas.limits import (
-    MAX_ARM_NAMES_BYTES,
-    MAX_ARM_SEGMENT_PAIRS,
-    MAX_ARMS,
-    MAX_SEGMENTS,
-    MAX_WINDOW_MS,
-)
-from schemas.values import Duration, Name
+from schemas.limits import MAX_ARM_NAMES_BYTES, MAX_ARMS, MAX_ATTRIBUTES, MAX_EDGES, MAX_WINDOW_MS
+from schemas.values import Duration, Name, as_number
 
 # A stored decision holds an index into this list, so a new policy goes at the end.
 PolicyName = Literal["adaptive", "thompson", "ucb", "kl-ucb", "uniform"]
 POLICY_NAMES: tuple[PolicyName, ...] = get_args(PolicyName)
 DEFAULT_POLICY: PolicyName = "adaptive"
+
+SEGMENT = "segment"
+"""The attribute that every campaign has. An impression gives it in a field of its own."""
+
+# Line-ups are numbered modulo this prime, which bounds the rows that a period can have. Two of them
+# never share a number if they differ in one ad, or if the campaign has at most seven.
+_LINEUPS = 131
+
+
+def _kind(value: object) -> object:
+    """Gives one message for any mistake, where pydantic would give one for each type."""
+    if isinstance(value, str) and value == "category":
+        return value
+    if isinstance(value, Mapping):
+        raise ValueError("must not be a table; put a name that has a dot in quotes")
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise ValueError('must be "category", or the edges of a number, such as [18, 25, 35]')
+    numbers = list(map(as_number, islice(value, MAX_EDGES + 1)))
+    edges = [number for number in numbers if number is not None]
+    if edges != numbers:
+        raise ValueError('must list finite numbers. For a category, write "category"')
+    if not 0 < len(edges) <= MAX_EDGES or any(a >= b for a, b in pairwise(edges)):
+        raise ValueError(f"needs 1 to {MAX_EDGES} edges, each above the one before")
+    return edges
+
+
+Context = dict[Name, Annotated[Literal["category"] | list[float], BeforeValidator(_kind)]]
+"""Per attribute, whether it is a category, or the edges at which a number is cut into bins."""
 
 Offsets = dict[str, list[int]]
 """Topic id → the next offset of each partition. A topic that is made again has a new id."""
@@ -44,6 +68,9 @@ class Terms(BaseModel):
     window: Duration = Field("30m", validate_default=True)
     max_age: Duration = Field("5m", validate_default=True)
     holdout: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.0
+    context: Context = Field(
+        {}, max_length=MAX_ATTRIBUTES, description="The attributes of viewers to learn from."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -57,6 +84,8 @@ class Terms(BaseModel):
         for field in ("window", "max_age"):
             if not 0 < getattr(self, field) <= MAX_WINDOW_MS:
                 raise ValueError(f"{field}: must be between 1ms and 30d")
+        if SEGMENT in self.context:
+            raise ValueError("context: segment needs no declaring: send it in the field `segment`")
         return self
 
 
@@ -82,9 +111,13 @@ class Campaign(Terms):
     def arm_index(self) -> dict[str, int]:
         return {arm: index for index, arm in enumerate(self.arms)}
 
-    @property
-    def segment_limit(self) -> int:
-        return min(MAX_SEGMENTS, MAX_ARM_SEGMENT_PAIRS // len(self.arms))
+    @cached_property
+    def lineup(self) -> int:
+        """A small hash of which arms are active. It is zero if none is paused."""
+        if not (paused := set(self.paused)):
+            return 0
+        bits = sum(1 << index for index, arm in enumerate(self.arms) if arm not in paused)
+        return 1 + bits % _LINEUPS
 
     def began_after(self, topic_id: str, partition: int, offset: int) -> bool:
         return offset < offset_in(self.starts or {}, topic_id, partition)

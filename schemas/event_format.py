@@ -12,7 +12,7 @@ Words = Annotated[
     BeforeValidator(lambda v: [w.strip() for w in v.split(",")] if isinstance(v, str) else v),
 ]
 ImpressionField = Literal[
-    "impression_id", "campaign", "eligible_arms", "segment", "reply_partition"
+    "impression_id", "campaign", "eligible_arms", "segment", "context", "reply_partition"
 ]
 FeedbackField = Literal["impression_id", "campaign", "type", "timestamp", "reward", "clicked"]
 

@@ -48,6 +48,9 @@ class Impression(Event):
     segment: Annotated[Word | None, _NONE_IF_INVALID] = Field(
         None, description="The audience, such as a country or device."
     )
+    context: Annotated[dict[str, Any] | None, _NONE_IF_INVALID] = Field(
+        None, description="The viewer's attributes. Those that the campaign lacks are dropped."
+    )
     reply_partition: Annotated[int, Field(ge=0), _AS_TEXT] | None = Field(
         None, description="The partition of the decisions topic that gets the answer."
     )
@@ -88,6 +91,20 @@ class Decision(BaseModel):
     stale: bool = Field(description="The impression waited past `max_age`, and is not counted.")
     holdout: bool = Field(description="Drawn by an even split, to measure the lift.")
     segment: str | None = Field(description="The segment that it is counted under.")
+    context: dict[str, str] = Field({}, description="The values that it is counted under.")
+    weight: float = Field(
+        1, description="How much likelier this viewer seemed to click this ad than the average one."
+    )
+    rival: str | None = Field(
+        None,
+        description="If not all ads were eligible: a second draw, among the other eligible ads. "
+        "It is the same as `arm` if none had a chance.",
+    )
+    lineup: Annotated[int, Field(ge=0, le=255)] = Field(
+        0,
+        description="If some ads were paused and all the others eligible: a hash of which were "
+        "active. Such decisions are compared only with those that have the same number.",
+    )
     not_shown: bool = Field(description="The caller had already reported `not_shown`.")
     generation: int = Field(description="Differs when a campaign is deleted and created again.")
     feedback_from: AwareDatetime = Field(description="Earlier feedback is not about this decision.")

@@ -6,9 +6,8 @@ MAX_NAME_LENGTH = 200
 MAX_ARMS = 2000
 # A definition lists each arm twice at most, and must fit in one Kafka record.
 MAX_ARM_NAMES_BYTES = 450_000
-MAX_SEGMENTS = 64
-# The tally has rows per arm and segment, so a campaign with many arms gets fewer segments.
-MAX_ARM_SEGMENT_PAIRS = 4096
+MAX_ATTRIBUTES = 32
+MAX_EDGES = 31
 MAX_WINDOW_MS = 30 * 86_400_000
 DAYS_KEPT = 400
 

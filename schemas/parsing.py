@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaValidator, core_schema, from_json
 
 from schemas.errors import explain
 from schemas.event_format import EventFormat, folded, routes
@@ -21,6 +22,7 @@ Kind = Literal["click", "not_shown", "skipped"]
 # A schema registry puts a zero and a four-byte schema id before the JSON, and some editors a
 # byte-order mark.
 _BEFORE_JSON = re.compile(rb'(\0.{4}(?=\xef\xbb\xbf|\s*\{\s*"))?(\xef\xbb\xbf)?', re.DOTALL)
+_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _LONGEST_WORD_QUOTED = 40
 _TYPE_LOOKALIKES = ("event", "event_type")
 
@@ -61,7 +63,9 @@ class _Reader:
         paths: Mapping[Any, str],
         optional: Iterable[str] = (),
         also: Iterable[str] = (),
+        skips_broken_text: bool = False,
     ) -> None:
+        self._skips_broken_text = skips_broken_text
         types: dict[str, Any] = {
             name: field.rebuild_annotation() for name, field in model.model_fields.items()
         }
@@ -93,8 +97,23 @@ class _Reader:
         try:
             event: Fields = self._validator.validate_json(value)
         except ValidationError as error:
+            if self._skips_broken_text and error.errors()[0]["type"] == "json_invalid":
+                with suppress(ValidationError):
+                    return dict(self._validator.validate_json(_STRING.sub(_unless_broken, value)))
             raise _diagnose(error, value) from None
         return event
+
+
+def _unless_broken(string: re.Match[bytes]) -> bytes:
+    """Text that was cut inside a character becomes an empty object.
+
+    As a segment or an attribute that is unknown, and any field that needs text refuses it.
+    """
+    try:
+        from_json(string[0])
+    except ValueError:
+        return b"{}"
+    return string[0]
 
 
 def _spellings(name: str) -> list[list[str | int]]:
@@ -113,7 +132,9 @@ class Parser:
         self._entered = {path.partition(".")[0].casefold() for path in paths.values()}
 
         optional = ["campaign"] if self._default_campaign else []
-        self._impression = _Reader(Impression, format_.impression_fields, optional).read
+        self._impression = _Reader(
+            Impression, format_.impression_fields, optional, skips_broken_text=True
+        ).read
         self.impression = self._with_default_campaign if optional else self._impression
         self._feedback = _Reader(Feedback, paths, optional, _TYPE_LOOKALIKES).read
         self._kind_fields = _Reader(_KindFields, paths).read

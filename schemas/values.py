@@ -1,7 +1,8 @@
 """Names, durations and times, as they are read and written everywhere."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from numbers import Integral
@@ -40,6 +41,8 @@ def _digits(number: object) -> str:
 
 
 def _word(value: object) -> str:
+    if type(value) is int:
+        return str(value)
     if isinstance(value, bool):
         return str(value).lower()
     # NaN and infinity are no words: pandas writes NaN for a value that is missing.
@@ -77,6 +80,34 @@ Name = Annotated[str, _text_or(_digits, ["integer"], (1, MAX_NAME_LENGTH), "or a
 Word = Annotated[
     str, _text_or(_word, ["number", "boolean"], (0, MAX_NAME_LENGTH), "a number or a boolean")
 ]
+
+
+def as_words(values: Iterable[object]) -> list[str | None]:
+    """As a `Word` is read, but None for each value that is empty or is no word."""
+    words = [value if isinstance(value, str) else _word_or_empty(value) for value in values]
+    return [word if 0 < len(word) <= MAX_NAME_LENGTH else None for word in words]
+
+
+def _word_or_empty(value: object) -> str:
+    try:
+        return "" if value is None else _word(value)
+    except ValueError:
+        return ""
+
+
+def as_number(value: Any) -> float | None:
+    """From a JSON number or from text. None for anything else, and for NaN and infinity."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) and not isinstance(value, bool) else None
+
+
+def format_number(number: float) -> str:
+    """With all its digits, and with no point if it is whole."""
+    # Adding zero turns -0.0 into 0.0.
+    return repr(number + 0.0).removesuffix(".0")
 
 
 def says_no(value: object) -> bool:

@@ -10,6 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from adbandit import terminal
+from adbandit.attributes import describe_attributes, read_attributes
 from adbandit.campaign_file import (
     describe_changes,
     read_campaign_file,
@@ -39,6 +40,14 @@ Holdout = Annotated[
     float | None,
     typer.Option(help="The share, from 0 to 1, that gets an even split to measure lift."),
 ]
+Attributes = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ATTRIBUTE",
+        help="An attribute of viewers to learn from: a category such as device, or a number with "
+        "its edges, such as age=18,25,35,50. Give this once for each.",
+    ),
+]
 
 
 @app.command()
@@ -51,14 +60,14 @@ def create(
     window: Window = "30m",
     max_age: MaxAge = "5m",
     holdout: Holdout = 0,
+    context: Attributes = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a campaign."""
     arms = [tidy(typed) for typed in arm]
+    given = _given(policy=policy, window=window, max_age=max_age, holdout=holdout)
     try:
-        terms = Terms(
-            **_given(arms=arms, policy=policy, window=window, max_age=max_age, holdout=holdout)
-        )
+        terms = Terms(arms=arms, context=read_attributes(context or ()), **given)
     except ValidationError as error:
         raise UserError(explain(error)) from None
     with connect(settings) as (redis, admin):
@@ -79,7 +88,15 @@ def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
         terminal.say("There are no campaigns.")
     else:
         table = terminal.table(
-            "Campaign", "Policy", "Ads", "Paused", "Window", "Max age", "Holdout", left=2
+            "Campaign",
+            "Policy",
+            "Ads",
+            "Paused",
+            "Attributes",
+            "Window",
+            "Max age",
+            "Holdout",
+            left=2,
         )
         for c in map(_public, campaigns):
             cells = (
@@ -87,6 +104,7 @@ def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
                 c["policy"],
                 len(c["arms"]),
                 len(c["paused"]),
+                len(c["context"]),
                 c["window"],
                 c["max_age"],
                 f"{c['holdout'] * 100:.10g}%",
@@ -115,12 +133,23 @@ def set_terms(
     window: Window = None,
     max_age: MaxAge = None,
     holdout: Holdout = None,
+    context: Attributes = None,
+    no_context: Annotated[bool, typer.Option("--no-context", help="Drop every attribute.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Change the policy, window, max age or holdout. The statistics stay."""
+    """Change the policy, window, max age, holdout or context. The statistics stay.
+
+    The attributes given with --context replace all that the campaign had.
+    """
     changes = _given(policy=policy, window=window, max_age=max_age, holdout=holdout)
+    if context and no_context:
+        raise UserError("give either --context or --no-context")
+    if context or no_context:
+        changes["context"] = read_attributes(context or ())
     if not changes:
-        raise UserError("give at least one of --policy, --window, --max-age and --holdout")
+        raise UserError(
+            "give at least one of --policy, --window, --max-age, --holdout and --context"
+        )
     _change(settings, name, lambda _: changes, as_json)
 
 
@@ -262,5 +291,7 @@ def _print(campaign: Campaign, as_json: bool) -> None:
         return
     terms = "{name}: policy {policy}, window {window}, max age {max_age}, holdout {holdout:g}"
     terminal.say(terms.format_map(fields), "bold")
+    if campaign.context:
+        terminal.say(f"context: {'; '.join(describe_attributes(campaign.context).values())}")
     for arm in campaign.arms:
         terminal.say(f"  {arm}{' (paused)' * (arm in campaign.paused)}")

@@ -71,7 +71,8 @@ def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> No
     if report.covered_from:
         terminal.say(
             f"Kafka no longer has this campaign's start. Shows from {report.covered_from} on were "
-            "recounted; the lifetime counts were only checked against Redis's own timeline.",
+            "recounted; the lifetime counts were only checked against Redis's own timeline, "
+            "and those by attribute only against bounds.",
             "yellow",
         )
     if report.contradictions:

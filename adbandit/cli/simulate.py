@@ -23,7 +23,9 @@ def simulate(
         int | None,
         typer.Option(min=1, help="Rows of a click file between feedback.", show_default="1"),
     ] = None,
-    segments: Annotated[bool, typer.Option(help="Tell policies the scenario's segments.")] = True,
+    segments: Annotated[
+        bool, typer.Option(help="Tell policies the scenario's segments and context.")
+    ] = True,
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:

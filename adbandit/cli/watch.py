@@ -32,17 +32,24 @@ def stats(
     watch: Annotated[bool, typer.Option("--watch", help="Update each second.")] = False,
     since: Day = None,
     until: Day = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="ATTRIBUTE", help="Report each value of `segment` or an attribute."),
+    ] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print one row per ad as CSV.")] = False,
 ) -> None:
     """Show each ad's counts, rate and chance of being best, and the pipeline's lag."""
     from adbandit.report import render
+    from adbandit.report.breakdowns import why_no_breakdown
     from adbandit.report.campaign import campaign_report, daily_report
     from adbandit.report.pipeline import pipeline_report
     from adbandit.report.warnings import crossed_campaigns, repair_warning
 
     if as_csv and (as_json or watch):
         raise UserError("--csv goes with neither --json nor --watch")
+    if by is not None and (name is None or since or until):
+        raise UserError("--by needs a campaign's name, and goes with neither --since nor --until")
     days = (since.date() if since else date.min, until.date() if until else date.max)
     if days[0] > days[1]:
         raise UserError("--since is after --until")
@@ -52,11 +59,13 @@ def stats(
         if name is not None and name not in campaigns:
             raise no_such_campaign(name)
         wanted = list(campaigns.values()) if name is None else [campaigns[name]]
+        if by is not None and (why := why_no_breakdown(wanted[0], by)):
+            raise UserError(f"--by: {why}")
         names, states = [campaign.name for campaign in wanted], read_states(redis, wanted)
         pairs = zip(wanted, states, strict=True)
         if since or until:
             return [daily_report(*pair, *days) for pair in pairs]
-        reports = [campaign_report(*pair) for pair in pairs]
+        reports = [campaign_report(*pair, by) for pair in pairs]
         if name is not None:
             # The warning about crossed campaigns needs the others' outcomes too.
             states = read_states(redis, list(campaigns.values()), ["totals", "counts"])
@@ -79,7 +88,7 @@ def stats(
     with connect(settings) as (redis, admin):
         name = name if name is None else campaign_name(Campaigns(redis, admin), name)
         if as_csv:
-            render.write_csv(read_reports(), by_day=bool(since or until))
+            render.write_csv(read_reports(), "days" if since or until else "by" if by else "arms")
             return
         if not watch:
             show(terminal.out.print)

@@ -6,42 +6,35 @@ from typing import Any
 import numpy as np
 
 from adbandit.report import estimates
+from adbandit.report.attributes import that_matter
+from adbandit.report.breakdowns import Audience, Breakdowns, why_no_breakdown
+from adbandit.report.verdict import Verdict
 from adbandit.report.warnings import warnings_for
-from schemas.campaign import Campaign
+from adbandit.report.wording import in_words
+from schemas.campaign import SEGMENT, Campaign
 from worker.core.state import State
-from worker.core.tally import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES, Tally
-from worker.policies.adaptive.model import Model
+from worker.core.tally import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES
 
 Report = dict[str, Any]
 
-# With two identical ads, one gets lucky, and a bandit then shows the other too little to tell.
-# Asking for 99.5% keeps false winners under the 5% that is promised.
-_CHANCE_TO_WIN = 0.995
 
-
-def chances_of_best(tally: Tally, active: list[bool]) -> list[float]:
-    """Whatever the policy, this allows for pending clicks, tides and changes."""
-    if not any(active):
-        return [0.0] * len(active)
-    arms, chances = np.flatnonzero(active), np.zeros(len(active))
-    chances[arms] = Model(tally, arms).beliefs().chance_of_best(np.ones(len(arms), bool))
-    return list(chances.tolist())
-
-
-def winner_of(chances: list[float]) -> int | None:
-    contested = sum(chance > 0 for chance in chances) > 1
-    return chances.index(max(chances)) if contested and max(chances) >= _CHANCE_TO_WIN else None
-
-
-def campaign_report(campaign: Campaign, state: State) -> Report:
-    as_written = state.as_last_written()
-    tally = as_written.as_of(state.now // 1000)
+def campaign_report(campaign: Campaign, state: State, by: str | None = None) -> Report:
+    """With `by`, one of the campaign's attributes, it has a row for each of its values and ads."""
+    if by is not None and (why := why_no_breakdown(campaign, by)):
+        raise ValueError(f"by: {why}")
+    tally = state.as_last_written()
     shown, clicks, outcomes = tally.totals["shown"], tally.totals["clicks"], tally.outcomes
-    paused = set(campaign.paused)
-    chances = chances_of_best(tally, [arm not in paused for arm in campaign.arms])
-    shares = estimates.present_shares(as_written.timeline, len(campaign.arms)).tolist()
-    winner, lift = winner_of(chances), estimates.lift(tally.timeline)
-    return {
+    paused, verdict = set(campaign.paused), Verdict.of(campaign, tally)
+    breakdowns = Breakdowns(campaign, tally, verdict)
+    columns = (
+        verdict.ranking.estimates(),
+        verdict.chances.tolist(),
+        estimates.present_shares(tally.timeline, len(campaign.arms)).tolist(),
+    )
+    winner, leader = (
+        None if n is None else campaign.arms[n] for n in (verdict.winner, verdict.leader)
+    )
+    report = {
         "campaign": campaign.name,
         **campaign.model_dump(include={"policy", "window", "max_age", "holdout"}),
         "shown": shown.total(),
@@ -49,10 +42,15 @@ def campaign_report(campaign: Campaign, state: State) -> Report:
         "arms": [
             _counts(arm, shown[arm], clicks[arm])
             | {"chance_best": chance, "share": share, "paused": arm in paused}
-            for arm, chance, share in zip(campaign.arms, chances, shares, strict=True)
+            | _with_interval("like_for_like", rate)
+            for arm, rate, chance, share in zip(campaign.arms, *columns, strict=True)
         ],
-        "winner": None if winner is None else campaign.arms[winner],
-        "lift": lift and lift._asdict(),
+        "winner": winner,
+        "leader": leader,
+        "verdict": in_words(campaign, tally, verdict),
+        "horizon_seconds": verdict.horizon,
+        "judged_shown": int(verdict.judged["shown"].sum()),
+        "lift": verdict.lift and verdict.lift._asdict(),
         "holdout_shown": int(tally.timeline["shown"] @ tally.timeline["holdout"]),
         "click_delay_seconds": {
             "median": estimates.delay_quantile(tally.delays, 0.5),
@@ -61,11 +59,19 @@ def campaign_report(campaign: Campaign, state: State) -> Report:
         "click_outcomes": {outcome: outcomes[outcome] for outcome in CLICK_OUTCOMES},
         **{outcome: outcomes[outcome] for outcome in UNCOUNTED_OUTCOMES},
         **{hint: outcomes[hint] for hint in ("repeated", "time_replaced")},
-        "segments": _segments(as_written),
+        "segments": [_segment(campaign, each) for each in breakdowns.by(SEGMENT) if each.label],
+        "attributes": [each._asdict() for each in that_matter(verdict.tastes)],
+        "audiences": [
+            {"attribute": name, "value": audience.label} | _best(campaign, audience)
+            for name, audience in breakdowns.with_another_best_ad()
+        ],
         "remembered": state.remembered,
         "incomplete": state.incomplete,
         "warnings": list(warnings_for(campaign, state, tally)),
     }
+    if by is not None:
+        report["by"] = {"attribute": by, "rows": _by_value(campaign, breakdowns.by(by))}
+    return report
 
 
 def daily_report(campaign: Campaign, state: State, since: date, until: date) -> Report:
@@ -81,25 +87,35 @@ def daily_report(campaign: Campaign, state: State, since: date, until: date) -> 
 
 
 def _counts(arm: str, shown: int, clicks: int) -> Report:
-    rate, low, high = estimates.click_rate(shown, clicks) or (None, None, None)
+    rate = _with_interval("rate", estimates.click_rate(shown, clicks))
+    return {"arm": arm, "shown": shown, "clicks": clicks} | rate
+
+
+def _with_interval(name: str, estimate: estimates.Estimate | None) -> Report:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or [None] * 3, strict=True))
+
+
+def _segment(campaign: Campaign, audience: Audience) -> Report:
     return {
-        "arm": arm,
-        "shown": shown,
-        "clicks": clicks,
-        "rate": rate,
-        "rate_low": low,
-        "rate_high": high,
-    }
+        "segment": audience.label,
+        "shown": int(audience.shown.sum()),
+        "clicks": int(audience.clicks.sum()),
+        "most_shown": campaign.arms[audience.shown.argmax()],
+    } | _best(campaign, audience)
 
 
-def _segments(tally: Tally) -> list[Report]:
-    reports = []
-    for number, name in enumerate(tally.segments, start=1):
-        rows = tally.timeline.where(tally.timeline["segment"] == number)
-        favourite = tally.arms[estimates.present_shares(rows, len(tally.arms)).argmax()]
-        shown, clicks = int(rows["shown"].sum()), int(rows["clicks"].sum())
-        if shown:
-            reports.append(
-                {"segment": name, "shown": shown, "clicks": clicks, "most_shown": favourite}
-            )
-    return reports
+def _best(campaign: Campaign, audience: Audience) -> Report:
+    if audience.best is None:
+        return {"best": None, "chance_best": None}
+    chance = float(audience.chances[audience.best])
+    return {"best": campaign.arms[audience.best], "chance_best": chance}
+
+
+def _by_value(campaign: Campaign, audiences: list[Audience]) -> list[Report]:
+    return [
+        {"value": label}
+        | _counts(campaign.arms[arm], int(shown[arm]), int(clicks[arm]))
+        | {"chance_best": None if np.isnan(chances[arm]) else float(chances[arm])}
+        for label, shown, clicks, chances in audiences
+        for arm in np.flatnonzero(shown).tolist()
+    ]

@@ -27,27 +27,6 @@ def click_rate(shown: int, clicks: int) -> Estimate | None:
     return Estimate(clicks / shown, max(middle - reach, 0), min(middle + reach, 1))
 
 
-def lift(timeline: Table) -> Estimate | None:
-    """The policy's click rate over the holdout's, less one, compared within each period.
-
-    This is the Mantel-Haenszel risk ratio, with the variance of Greenland and Robins.
-    """
-    _, period = np.unique(timeline["second"], return_inverse=True)
-    held = timeline["holdout"]
-    shown, clicks, held_shown, held_clicks = (
-        np.bincount(period, timeline[measure] * side)
-        for side in (1 - held, held)
-        for measure in ("shown", "clicks")
-    )
-    total = np.maximum(shown + held_shown, 1)
-    policy, even = (clicks * held_shown / total).sum(), (held_clicks * shown / total).sum()
-    if not policy or not even:
-        return None
-    spread = (shown * held_shown * (clicks + held_clicks) - clicks * held_clicks * total) / total**2
-    ratio, reach = policy / even, math.exp(_Z * math.sqrt(spread.sum() / (policy * even)))
-    return Estimate(ratio - 1, ratio / reach - 1, ratio * reach - 1)
-
-
 def delay_quantile(delays: Ints, share: float) -> float | None:
     """In seconds, for the clicks that have arrived."""
     left = share * delays.sum()

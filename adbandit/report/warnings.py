@@ -1,9 +1,12 @@
 """The common mistakes of an integration, as the counts give them away."""
 
+import math
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from adbandit.report.estimates import delay_quantile
-from schemas.campaign import Campaign
+from schemas.campaign import SEGMENT, Campaign
 from schemas.values import format_duration
 from worker.core.state import IMPRESSION_OUTCOMES, State
 from worker.core.tally import CLICK_OUTCOMES, Tally
@@ -15,10 +18,12 @@ _OLD_ENOUGH_MS = 300_000
 _LOW_RATE = 0.05
 # Below this share, unmatched or late clicks are the strays that every campaign has.
 _STRAY_SHARE = 0.1
+# A place that costs more than this share of the shows keeps out values with real traffic.
+_DEAR_SHARE = 0.01
 
 
 def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str]:
-    """`tally` is that of the state, folded as of now."""
+    """`tally` is that of the state, folded."""
     outcomes = state.recent_outcomes()
     shown, clicks = (int(counts.sum()) for counts in tally.shown_and_clicks())
 
@@ -28,7 +33,7 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
 
     if state.incomplete:
         yield "The counts are incomplete: they were rebuilt with --accept-loss."
-    if silent := _shows_with_clicks_overdue(campaign, tally):
+    if silent := _shows_with_clicks_overdue(campaign, tally, state.now):
         yield (
             f"No clicks have arrived for the last {silent:,} shows. Check that clicks reach the "
             "feedback topic, with this campaign's name and a click type."
@@ -47,6 +52,40 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
             f"At a click rate of {clicks / shown:.1%}, ucb's bonus outweighs the differences "
             "between ads, and it barely learns. Use adaptive or kl-ucb."
         )
+    if shown >= _ENOUGH_SHOWS:
+        yield from _unknown_attributes(campaign, tally, shown)
+
+
+def _unknown_attributes(campaign: Campaign, tally: Tally, shown: int) -> Iterator[str]:
+    own = tally.pairs.where(tally.pairs["value"] == tally.pairs["other"])
+    traffic = np.bincount(own["value"], own["shown"], len(tally.values.names) + 1)
+    # An attribute with no places pays only what the campaign's fullness adds.
+    least_price = tally.values.price("", len(campaign.arms))
+    for name in (SEGMENT, *campaign.context):
+        places = list(tally.values.of(name).values())
+        unknown = 1 - traffic[places].sum() / shown
+        if unknown <= 0.5:
+            continue
+        start = f"{name!r} is unknown for {unknown:.0%} of all shows"
+        is_numeric = campaign.context.get(name, "category") != "category"
+        if least_price > _DEAR_SHARE * shown and (places or name != SEGMENT):
+            cost = "no new value gets a place"
+            if math.isfinite(least_price):
+                cost = f"a new value needs {least_price:,} impressions for a place"
+            yield (
+                f"{start}. With {len(campaign.arms):,} ads and {len(tally.values.names):,} values, "
+                f"paused and retired ones included, the campaign is so full that {cost}. "
+                "If impressions do have the attribute, start a new campaign."
+            )
+        elif places and not is_numeric and tally.values.price(name, len(campaign.arms)) > 1:
+            yield (
+                f"{start}: it is missing, or its values are too rare to earn a place. "
+                "Group rare values, and send no ids."
+            )
+        elif name != SEGMENT:
+            kind = "a number" if is_numeric else "text or a whole number"
+            earlier = " Shows from before it was declared count too." if places else ""
+            yield f"{start}. Check that each impression's `context` has it, as {kind}.{earlier}"
 
 
 def repair_warning(advice: str) -> str:
@@ -94,11 +133,11 @@ def crossed_campaigns(states: Mapping[str, State]) -> dict[str, str]:
     }
 
 
-def _shows_with_clicks_overdue(campaign: Campaign, tally: Tally) -> int:
+def _shows_with_clicks_overdue(campaign: Campaign, tally: Tally, now: int) -> int:
     seconds, shown, clicks = (tally.timeline[name] for name in ("second", "shown", "clicks"))
     usual_delay_ms = 1000 * (delay_quantile(tally.delays, 0.9) or 0)
     patience_ms = min(campaign.window, max(usual_delay_ms, _OLD_ENOUGH_MS))
-    old_enough = seconds < tally.folded_at - patience_ms / 1000
+    old_enough = seconds < (now - patience_ms) / 1000
     last_click = seconds[clicks > 0].max(initial=-1)
     silent = int(shown[old_enough & (seconds > last_click)].sum())
     if last_click < 0:

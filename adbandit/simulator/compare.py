@@ -46,8 +46,7 @@ def load_player(
         if batch:
             raise UserError("--batch is for click files; a scenario has impressions_per_tick")
         scenario = load_scenario(path)
-        names = [arm.name for arm in scenario.arms]
-        return names, partial(play_scenario, scenario, segmented=segmented)
+        return scenario.names, partial(play_scenario, scenario, segmented=segmented)
     clicks = ClickFile(path)
     for note in clicks.notes:
         on_note(note)

@@ -1,7 +1,10 @@
-"""The scenario file: made-up traffic with known click rates."""
+"""The scenario file: made-up traffic with known click rates. docs/simulator.md gives its keys."""
 
 import math
 import tomllib
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -9,29 +12,25 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 from scipy.special import ndtr, ndtri
 
+from schemas.campaign import Context, Terms
 from schemas.errors import UserError, explain
-from schemas.limits import MAX_ARMS, MAX_SEGMENTS, MAX_WINDOW_MS
-from worker.core.table import Floats
+from schemas.limits import MAX_ARMS, MAX_WINDOW_MS
+from schemas.values import Name
+from worker.core.table import Floats, Mask
 
-Rate = Annotated[float, Field(ge=0, le=1)]
-Tick = Annotated[int, Field(ge=0)]
+# A run holds a taste for every ad and value, so this keeps a scenario within memory.
+_MOST_TASTES = 20_000_000
+
+Share = Annotated[float, Field(ge=0, le=1)]
+TickNumber = Annotated[int, Field(ge=0)]
+Factor = Annotated[float, Field(ge=0)]
+Spread = Annotated[float, Field(ge=0, le=3)]
+"""The standard deviation of the logarithm of a random factor."""
 
 
 class Strict(BaseModel):
     # A misspelt key would otherwise simulate something else without a word.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Change(Strict):
-    at_tick: Tick
-    rate: Rate
-
-
-class Arm(Strict):
-    name: str
-    rate: Rate
-    from_tick: Tick = 0
-    changes: list[Change] = []
 
 
 class Exponential(Strict):
@@ -54,54 +53,221 @@ class Lognormal(Strict):
         return seconds
 
 
+Delay = Annotated[Exponential | Lognormal | None, Field(discriminator="kind")]
+
+
+class Change(Strict):
+    at_tick: TickNumber
+    rate: Share
+
+
+class Wear(Strict):
+    floor: Share
+    ticks: PositiveFloat
+    spread: Spread = 0
+
+
+class Arm(Strict):
+    """One ad, or with `count`, several of a kind."""
+
+    name: Name
+    rate: Share
+    count: int | None = Field(None, ge=1, le=MAX_ARMS)
+    spread: Spread = 0
+    noise: Spread = 0
+    min_rate: Share = 0
+    max_rate: Share = 1
+    from_tick: int = 0
+    every_ticks: TickNumber = 0
+    life_ticks: int | None = Field(None, ge=1)
+    changes: list[Change] = []
+    wear: Wear | None = None
+    delay: Delay = None
+    capped: Share = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.min_rate <= self.rate <= self.max_rate:
+            raise ValueError("rate must lie between min_rate and max_rate")
+        if self.every_ticks and not self.count:
+            raise ValueError("every_ticks needs a count of ads that join one after another")
+        return self
+
+    def singly(self) -> list[Self]:
+        if not self.count:
+            return [self]
+        return [
+            self.model_copy(
+                update={
+                    "name": f"{self.name}-{number + 1}",
+                    "from_tick": self.from_tick + number * self.every_ticks,
+                    "count": None,
+                }
+            )
+            for number in range(self.count)
+        ]
+
+
 class Tide(Strict):
-    amplitude: Rate
+    amplitude: Share
     period_ticks: PositiveFloat
 
 
-class Stall(Strict):
-    from_tick: Tick
-    until_tick: Tick
+class Span(Strict):
+    from_tick: TickNumber
+    until_tick: TickNumber
+
+    @model_validator(mode="after")
+    def _forwards(self) -> Self:
+        if self.until_tick < self.from_tick:
+            raise ValueError("until_tick must not be before from_tick")
+        return self
+
+
+class Bot(Strict):
+    arm: Name
+    at_tick: TickNumber
+    impressions: int = Field(ge=1)
 
 
 class Segment(Strict):
-    name: str
+    name: Name
     share: PositiveFloat = 1.0
-    factors: dict[str, Annotated[float, Field(ge=0)]] = {}
+    factor: Factor = 1.0
+    factors: dict[str, Factor] = {}
+    eligible_arms: list[Name] | None = Field(None, min_length=1)
+    hidden: bool = False
+
+
+class Follows(Strict):
+    attribute: Name
+    share: Share
+
+
+class Attribute(Strict):
+    """A category, given by `shares` or `values`, or a standard normal number with `edges`."""
+
+    shares: list[PositiveFloat] | None = Field(None, min_length=1)
+    values: int | None = Field(None, ge=1, le=1_000_000)
+    zipf: float = Field(0, ge=0, le=10)
+    edges: list[float] | None = None
+    effect: Spread = 0
+    tastes: Spread = 0
+    follows: Follows | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if [self.shares, self.values, self.edges].count(None) != 2:
+            raise ValueError("needs exactly one of shares, values and edges")
+        if self.zipf and not self.values:
+            raise ValueError("zipf needs a number of values")
+        if self.follows and not self.size:
+            raise ValueError("only a category can follow another, and this one has edges")
+        return self
+
+    @property
+    def size(self) -> int:
+        """How many values a category has. Zero for a number."""
+        return self.values or len(self.shares or ())
+
+
+class Crossed(Strict):
+    attributes: list[Name] = Field(min_length=2)
+    tastes: Spread
 
 
 class Scenario(Strict):
     ticks: int = Field(ge=1)
     tick_seconds: PositiveFloat
     impressions_per_tick: int = Field(ge=1)
-    window_seconds: float = Field(1800, gt=0, le=MAX_WINDOW_MS // 1000)
+    window_seconds: float = Field(1800, ge=0.001, le=MAX_WINDOW_MS // 1000)
+    holdout: Share = 0
     arms: list[Arm] = Field(min_length=1, max_length=MAX_ARMS)
-    delay: Exponential | Lognormal | None = Field(None, discriminator="kind")
+    best_first: bool = False
+    delay: Delay = None
     tide: Tide | None = None
-    stall: Stall | None = None
-    segments: list[Segment] = Field([], max_length=MAX_SEGMENTS)
+    stall: Span | None = None
+    outage: Span | None = None
+    bots: list[Bot] = []
+    segments: list[Segment] = []
+    context: dict[Name, Attribute] = {}
+    crossed: list[Crossed] = []
+
+    @cached_property
+    def ads(self) -> list[Arm]:
+        """The arms, with an entry for each ad of a `count`."""
+        return [ad for arm in self.arms for ad in arm.singly()]
+
+    @property
+    def names(self) -> list[str]:
+        return [ad.name for ad in self.ads]
+
+    @property
+    def declared(self) -> Context:
+        """The attributes, as a campaign declares them."""
+        return {
+            name: "category" if attribute.edges is None else attribute.edges
+            for name, attribute in self.context.items()
+        }
+
+    def ages(self) -> Floats:
+        """Ticks × ads: how many ticks ago each ad joined."""
+        return np.subtract.outer(
+            np.arange(self.ticks), [ad.from_tick for ad in self.ads], dtype=float
+        )
+
+    def running(self) -> Mask:
+        """Ticks × ads: whether the ad has joined and has not retired."""
+        ages = self.ages()
+        return (ages >= 0) & (ages < [ad.life_ticks or math.inf for ad in self.ads])
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        names = {arm.name for arm in self.arms}
-        if len(names) < len(self.arms):
-            raise ValueError("arms: two have the same name")
-        if all(arm.from_tick for arm in self.arms):
-            raise ValueError("arms: at least one must be there from tick 0")
-        if strangers := {name for segment in self.segments for name in segment.factors} - names:
-            raise ValueError(f"segments: {min(strangers)!r} is not one of the arms")
+    def _ads_are_consistent(self) -> Self:
+        if sum(arm.count or 1 for arm in self.arms) > MAX_ARMS:
+            raise ValueError(f"arms: must be at most {MAX_ARMS} ads in all")
+        names, running = self.names, self.running()
+        _require_distinct("arms", names)
+        if len(empty := np.flatnonzero(~running.any(axis=1))):
+            raise ValueError(f"arms: none is running at tick {empty[0]}")
+        _require_distinct("segments", [segment.name for segment in self.segments])
+        for segment in self.segments:
+            _require_arms("segments", [*segment.factors, *(segment.eligible_arms or ())], names)
+        for bot in self.bots:
+            _require_arms("bots", [bot.arm], names)
+            if bot.at_tick >= self.ticks or not running[bot.at_tick, names.index(bot.arm)]:
+                raise ValueError(f"bots: {bot.arm!r} is not running at tick {bot.at_tick}")
         return self
 
-    def rates(self) -> Floats:
-        """Ticks × arms."""
-        rates = np.tile([arm.rate for arm in self.arms], (self.ticks, 1))
-        for index, arm in enumerate(self.arms):
-            for change in sorted(arm.changes, key=lambda change: change.at_tick):
-                rates[change.at_tick :, index] = change.rate
-        if self.tide:
-            phase = 2 * np.pi * np.arange(self.ticks) / self.tide.period_ticks
-            rates *= 1 + self.tide.amplitude * np.sin(phase)[:, None]
-        return rates
+    @model_validator(mode="after")
+    def _context_is_consistent(self) -> Self:
+        try:
+            Terms(arms=self.names, context=self.declared)
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+        sizes: dict[str, int] = {}
+        for name, attribute in self.context.items():
+            if attribute.follows and not sizes.get(leader := attribute.follows.attribute):
+                raise ValueError(f"context.{name}.follows: {leader!r} is not a category above it")
+            sizes[name] = attribute.size
+        values = sum(attribute.size for attribute in self.context.values() if attribute.tastes)
+        for crossed in self.crossed:
+            _require_distinct("crossed", crossed.attributes)
+            if strangers := [name for name in crossed.attributes if not sizes.get(name)]:
+                raise ValueError(f"crossed: {strangers[0]!r} is not a category of the context")
+            values += math.prod(sizes[name] for name in crossed.attributes)
+        if values * len(self.ads) > _MOST_TASTES:
+            raise ValueError(f"context: ads × values with tastes must be at most {_MOST_TASTES:,}")
+        return self
+
+
+def _require_distinct(key: str, names: Iterable[str]) -> None:
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"{key}: {twice[0]!r} is listed twice")
+
+
+def _require_arms(key: str, named: Iterable[str], arms: Iterable[str]) -> None:
+    if strangers := set(named) - set(arms):
+        raise ValueError(f"{key}: {min(strangers)!r} is not one of the arms")
 
 
 def load_scenario(path: Path) -> Scenario:

@@ -51,6 +51,11 @@ def test_mistakes_get_one_line(world):
         (["create", "x", "--arm", "A", "--arm", " A"], "listed twice"),
         (["create", " ", "--arm", "A"], "name: must be text of 1 to 200"),
         (["show", "caf\udce9"], "is not text in this terminal's encoding"),
+        (["set", "spring", "--context", "os=ios,android"], "For a category, give only its name"),
+        (["set", "spring", "--context", "os,device"], "once for each attribute"),
+        (["set", "spring", "--context", "os", "--context", "os "], "'os' is listed twice"),
+        (["set", "spring", "--context", "os", "--no-context"], "either"),
+        (["create", "x", "--arm", "A", "--context", "age=25,18"], "context.age: needs 1 to 31"),
         (["pause-arm", "spring", "Z"], "no arm 'Z'"),
         (["show", "winter"], "no campaign 'winter'"),
     ]:
@@ -79,6 +84,30 @@ def test_apply_shows_what_changes_and_changes_nothing_the_second_time(world, tmp
     assert "campaigns.spring.windw" in world.run("campaign", "apply", file, status=1).stderr
     file.write_text('[campaigns.spring]\narms = ["A"]\nholdout = true')
     assert "spring.holdout" in world.run("campaign", "apply", file, status=1).stderr
+
+
+def test_attributes_by_flag_and_by_file(world, tmp_path):
+    flags = "--context", "device", "--context", " age = 18, 25.5", "--context", "os=category"
+    created = world.json("campaign", "create", "spring", "--arm", "A", *flags)
+    assert created["context"] == {"device": "category", "age": [18, 25.5], "os": "category"}
+    assert "context: device; age=18,25.5; os\n" in world.run("campaign", "show", "spring").stdout
+    assert world.json("campaign", "set", "spring", "--holdout", 0)["context"] == created["context"]
+
+    (file := tmp_path / "campaigns.toml").write_text(
+        '[campaigns.spring]\narms = ["A"]\n'
+        'context = {"device " = "category", age = [18], "geo.city" = "category"}\n'
+        '[campaigns.summer]\narms = ["A"]\ncontext.price = [-1, 1e6]'
+    )
+    spring, summer = world.json("campaign", "apply", file)["changes"].values()
+    assert spring == [
+        "attribute age=18,25.5 → age=18",
+        "drop attribute os",
+        "add attribute geo.city",
+    ]
+    assert summer[1:] == ["add attribute price=-1,1000000"]
+    assert world.json("campaign", "apply", file)["changes"] == {}
+    heading, _, row, _ = world.run("campaign", "list").stdout.splitlines()
+    assert row.split()[heading.split().index("Attributes")] == "3"
 
 
 def test_apply_changes_nothing_unless_all_of_the_file_can_be_applied(world, tmp_path):
@@ -192,25 +221,46 @@ def test_version():
     assert run_command("--version").stdout == f"adbandit {project['version']}\n"
 
 
+def test_stats_by_an_attribute(world):
+    world.create(policy="uniform", context={"device": "category"})
+    world.start_worker()
+    world.decide(*range(60), context={"device": "phone"})
+    world.decide(*range(60, 100))
+    by_device = "stats", "spring", "--by", "device"
+
+    rows = world.json(*by_device)["by"]["rows"]
+    assert sum(row["shown"] for row in rows if row["value"] == "phone") == 60
+    lines = list(csv.DictReader(io.StringIO(world.run(*by_device, "--csv").stdout)))
+    assert [(line["value"] or None, int(line["shown"])) for line in lines] == [
+        (row["value"], row["shown"]) for row in rows
+    ]
+    assert "phone" in world.run(*by_device).stdout
+    assert "It has: segment, device" in world.run("stats", "spring", "--by", "os", status=1).stderr
+    assert "needs a campaign's name" in world.run("stats", "--by", "device", status=1).stderr
+
+
 def test_stats_in_each_form(world):
     world.create(policy="uniform")
     world.start_worker()
     decisions = world.decide(*range(600))
-    world.click(*(d["impression_id"] for d in decisions[::2] if d["arm"] == "B"))
+    to_a, to_b = ([d["impression_id"] for d in decisions if d["arm"] == arm] for arm in "AB")
+    world.click(*to_a[:30], *to_b[::2])
     world.settle()
     shown, clicks = world.counts("shown"), world.counts("clicks")["B"]
 
+    # No winner is named while A's clicks could still be on their way.
+    eventually(lambda: world.json("stats", "spring")["winner"], equals="B")
     stats = world.json("stats", "spring")
     a, b = stats["arms"]
     assert (a["shown"], b["shown"], b["clicks"]) == (shown["A"], shown["B"], clicks)
     assert b["rate_low"] < b["rate"] == clicks / shown["B"] < b["rate_high"]
     assert (stats["winner"], stats["warnings"], stats["workers"]) == ("B", [], 1)
     assert stats["lag"] == {"impressions": 0, "feedback": 0}
-    assert stats["click_outcomes"]["credited"] == clicks
+    assert stats["click_outcomes"]["credited"] == 30 + clicks
     assert "Winner: B" in world.run("stats").stdout
 
     rows = list(csv.DictReader(io.StringIO(world.run("stats", "--csv").stdout)))
-    assert [int(row["clicks"]) for row in rows] == [0, clicks]
+    assert [int(row["clicks"]) for row in rows] == [30, clicks]
     assert (
         world.json("stats", "spring", "--since", min(d["decided_at"][:10] for d in decisions))[
             "shown"

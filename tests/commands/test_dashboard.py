@@ -63,6 +63,7 @@ def test_it_updates_by_itself_and_markup_stays_text(world, visit):
     world.decide(*range(120), campaign=MARKUP, segment=MARKUP)
     expect(page.locator(".tiles strong").first).to_have_text("120")
     expect(page.get_by_text("1 worker")).to_be_visible()
+    expect(page.get_by_text("No winner yet: there are no clicks.")).to_be_visible()
     expect(page.get_by_role("cell", name=MARKUP).first).to_be_visible()
     expect(page.get_by_role("img", name="Share of traffic over time")).to_be_visible()
     assert (page.locator("img, b").count(), page.title()) == (0, "adbandit")

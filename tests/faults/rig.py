@@ -9,7 +9,7 @@ from adbandit.services.local import LocalRedis, running
 from schemas.errors import UnavailableError
 from tests.faults.proxy import Proxy
 from tests.faults.tally import find_errors
-from tests.faults.traffic import ARMS, Traffic
+from tests.faults.traffic import ARMS, CONTEXT, Traffic
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from tests.support.world import World
@@ -39,7 +39,7 @@ class Rig:
 
     def start(self, rate=200, **terms):
         for name, policy in zip(self.campaigns, ["adaptive", "thompson", "ucb"], strict=True):
-            self.world.create(name, ARMS, policy=policy, holdout=0.1, **terms)
+            self.world.create(name, ARMS, policy=policy, holdout=0.1, context=CONTEXT, **terms)
         for _ in range(3):
             self.add_worker()
         eventually(lambda: len(self.world.kafka.members()), equals=3)

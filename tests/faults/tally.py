@@ -3,6 +3,10 @@
 import json
 from collections import Counter, defaultdict
 from datetime import datetime
+from functools import cache
+from itertools import combinations_with_replacement
+
+from tests.support.tallies import named_pairs
 
 OUTCOMES = ("credited", "duplicate", "late", "unmatched")
 
@@ -11,8 +15,26 @@ def _ms(text):
     return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
+@cache
+def _shared(values):
+    """A long run has a million shows, and far fewer kinds of viewer."""
+    return values
+
+
 class Show:
-    __slots__ = ("arm", "at", "clicked", "ends", "opens", "source", "stale", "withdrawn")
+    __slots__ = (
+        "arm",
+        "at",
+        "clicked",
+        "ends",
+        "opens",
+        "points",
+        "source",
+        "stale",
+        "values",
+        "weight",
+        "withdrawn",
+    )
 
     def __init__(self, decision):
         self.arm, self.stale = decision["arm"], decision["stale"]
@@ -20,6 +42,11 @@ class Show:
         self.opens = _ms(decision["feedback_from"])
         self.source = tuple(decision["source"].values())
         self.clicked, self.withdrawn = False, decision["not_shown"]
+        values = decision.get("context", {}) | {"segment": decision["segment"]}
+        known = frozenset(value for value in values.items() if value[1])
+        self.values, self.weight = _shared(known), round(1000 * decision.get("weight", 1))
+        is_duel = decision.get("rival", self.arm) != self.arm
+        self.points = is_duel * round(10**6 * (1 - decision["probability"]) * 1000 / self.weight)
 
     @property
     def closes(self):
@@ -30,6 +57,15 @@ def _events(world, topic):
     for record in world.records(topic):
         event = json.loads(record.value)
         yield (event["campaign"], event["impression_id"]), event, record.timestamp
+
+
+def _pairs(counted):
+    pairs = defaultdict(lambda: (0, 0))
+    for show in counted:
+        for pair in combinations_with_replacement(show.values, 2):
+            shown, clicks = pairs[show.arm, frozenset(pair)]
+            pairs[show.arm, frozenset(pair)] = shown + 1, clicks + show.clicked
+    return pairs
 
 
 def find_errors(world, campaigns, redis_lost_writes):
@@ -79,4 +115,13 @@ def find_errors(world, campaigns, redis_lost_writes):
         ):
             if in_redis != dict(expected):
                 errors.append(f"{what} of {name}: Redis has {in_redis}, not {dict(expected)}")
+        tally = world.state(name).as_last_written()
+        if unequal := named_pairs(tally).items() ^ _pairs(counted).items():
+            errors.append(f"pairs of {name}: {len(unequal)} differ, such as {unequal.pop()}")
+        for measure, expected in (
+            ("extra_weight", sum(show.weight - 1000 for show in counted)),
+            ("wins", sum(show.points for show in counted if show.clicked)),
+        ):
+            if (in_redis := tally.timeline[measure].sum()) != expected:
+                errors.append(f"{measure} of {name}: Redis has {in_redis}, not {expected}")
     return errors

@@ -10,6 +10,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 
 ARMS = {"A": 0.1, "B": 0.2, "C": 0.3}
+CONTEXT = {"device": "category", "age": [30], "page": "category"}
 _MOST_UNSENT = 20_000
 
 
@@ -61,12 +62,27 @@ class Traffic:
         self.sent += 1
         event = {"impression_id": f"i-{self.sent}", "campaign": rng.choice(self._campaigns)}
         for _ in range(2 if rng.random() < 0.05 else 1):
-            self._send(topics.impressions, event | {"segment": rng.choice(["de", "fr", None])})
+            self._send(topics.impressions, event | self._viewer())
         # A caller that gives up at once: its word may reach a worker before the impression does.
         if rng.random() < 0.02:
             self._send(topics.feedback, event | {"type": "not_shown"})
         if rng.random() < 0.01:
             self._send(topics.feedback, event | {"impression_id": f"nobody-{self.sent}"})
+
+    def _viewer(self):
+        """New pages keep coming, so that workers race to give them places during the faults."""
+        rng = self._rng
+        context = {
+            "device": rng.choice(["phone", "tv", None, [1]]),
+            "age": rng.randrange(70),
+            "page": self.sent // 100 % 40,
+            "undeclared": self.sent,
+        }
+        return {
+            "segment": rng.choice(["de", "fr", None]),
+            "context": rng.choice([context, context, None]),
+            "eligible_arms": rng.choice([None, None, rng.sample(list(ARMS), 2)]),
+        }
 
     def _react(self, decision):
         rng, topic = self._rng, self._world.topics.feedback

@@ -35,7 +35,8 @@ def test_one_impression_one_ad_one_count(make_world, client):
     assert [json.loads(r.value) for r in records if r.key == b"7"] == [first] * 21
     assert all(r.partition == (murmur2(r.key) & 0x7FFFFFFF) % 3 for r in records)
     jsonschema.validate(first, DECISION_SCHEMA)
-    assert first.keys() == Decision.model_fields.keys() - {"reason"}
+    absent = {"reason", "context", "weight", "rival", "lineup"}
+    assert first.keys() == Decision.model_fields.keys() - absent
     assert (first["probability"], first["policy"], first["stale"]) == (0.5, "uniform", False)
     assert (world.total("shown"), world.counts("clicks")) == (2, {first["arm"]: 1})
     feedback = {"credited": 1, "duplicate": 1, "unmatched": 1, "skipped": 1}
@@ -165,13 +166,15 @@ def test_logged_probabilities_are_true(world, policy):
 def test_segments_learn_their_own_best_ad_and_a_holdout_measures_the_lift(world):
     world.create(holdout=0.2)
     world.start_worker()
-    for round_ in range(4):
+    for round_ in range(10):
         for segment, liked in (("de", "A"), ("fr", "B")):
             decisions = world.decide(*numbered(400, f"{segment}{round_}"), segment=segment)
             world.click(*(d["impression_id"] for d in decisions[::2] if d["arm"] == liked))
     world.settle()
     chosen = Counter(decision["arm"] for decision in decisions if not decision["holdout"])
     assert chosen["B"] > 0.9 * chosen.total() and decisions[0]["segment"] == "fr"
+    # The latest shows are not judged while their clicks could still be on their way.
+    eventually(lambda: world.json("stats", "spring")["judged_shown"], equals=8000)
     stats = world.json("stats", "spring")
     assert {s["segment"]: s["most_shown"] for s in stats["segments"]} == {"de": "A", "fr": "B"}
     assert 0.2 < stats["lift"]["low"] < stats["lift"]["value"] < 1.6

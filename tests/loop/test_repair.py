@@ -7,6 +7,7 @@ import pytest
 
 from adbandit.services.local import LocalRedis, running
 from tests.support.ports import free_port
+from tests.support.tallies import named_pairs
 from tests.support.waiting import eventually
 from tests.support.world import said
 from worker.replay.compare import compare
@@ -22,7 +23,7 @@ def own_redis(tmp_path):
 @pytest.fixture
 def world(own_redis, make_world):
     world = make_world(redis_url=own_redis.url)
-    world.create(holdout=0.2)
+    world.create(arms="ABZ", holdout=0.2, context={"round": "category", "age": [30]})
     world.worker = world.start_worker()
     play(world, "first")
     return world
@@ -30,13 +31,21 @@ def world(own_redis, make_world):
 
 def play(world, prefix, count=100):
     ids = [f"{prefix}-{number}" for number in range(count)]
-    world.decide(*ids, segment="de")
+    half = count // 2
+    world.impress(*ids[:half], context={"round": prefix, "age": 20}, eligible_arms=["A", "B"])
+    world.decide(*ids[half:], context={"round": prefix, "age": 40}, segment="de")
     world.click(*ids[::4], ids[0], f"{prefix}-nobody")
     world.settle()
 
 
 def totals(world):
     return world.total("shown"), world.total("clicks")
+
+
+def evidence(world):
+    """What a policy learns from besides the totals, whatever the periods and values' numbers."""
+    tally = world.state().as_last_written()
+    return named_pairs(tally), tally.timeline.replace(second=0).summed().rows()
 
 
 def wait_for_checkpoint(world):
@@ -98,12 +107,27 @@ def test_an_empty_redis_stops_the_worker_until_a_rebuild_restores_everything(wor
 
 def test_a_rebuild_restores_the_policys_evidence_exactly(world):
     world.worker.stop()
-    before = world.state().tally
+    before, learned = world.state().tally, evidence(world)
     world.redis.flushall()
     world.run("rebuild", "spring")
     after = world.state()
-    assert compare(before, after.tally.as_of(after.now // 1000)) == []
+    recount = after.tally.as_of(after.now // 1000)
+    assert evidence(world) == learned and recount.timeline["wins"].sum() > 0
+    # The values may have other numbers now, so the pairs were compared by their names.
+    before.pairs, before.recent_pairs = recount.pairs, []
+    assert compare(before, recount) == []
     assert after.tally.delays.sum() == 25
+
+
+def test_a_recount_finds_the_line_ups_that_the_worker_counted(make_world):
+    world = make_world()
+    world.create(arms="ABCD", paused=["D"])
+    world.start_worker()
+    play(world, "first")
+    rows = world.state().as_last_written().timeline
+    lined_up = rows.where(rows["lineup"] == 1 + 0b0111)
+    assert lined_up["shown"].sum() == 50 and lined_up["clicks"].sum() == 12
+    assert world.json("audit", "spring")["differences"] == []
 
 
 def test_a_rebuild_that_is_killed_leaves_no_draft_and_stops_nothing(world):
@@ -153,7 +177,7 @@ def test_a_backup_is_caught_up_by_itself_although_older_history_has_expired(worl
     # So many that they are put back in several steps.
     world.flood(range(6000))
     play(world, "second")
-    shown = world.counts("shown")
+    shown, learned = world.counts("shown"), evidence(world)
 
     restore(own_redis)
     world.disconnect()
@@ -161,6 +185,7 @@ def test_a_backup_is_caught_up_by_itself_although_older_history_has_expired(worl
     eventually(lambda: world.total("shown", "newer"), equals=1)
     assert [c["name"] for c in world.json("campaign", "list")] == ["newer", "spring"]
     eventually(lambda: world.state().remembered, equals=6200)
+    assert evidence(world) == learned
     [result] = world.json("rebuild", "spring")["campaigns"]
     assert (result["from_start"], result["incomplete"], totals(world)) == (False, False, (6200, 50))
 
@@ -183,11 +208,12 @@ def test_a_partial_audit_still_finds_what_it_can(world):
     world.expire(world.topics.decisions)
     world.decide(*range(50))
     time.sleep(14)
-    [decision] = world.decide("covered")
+    [decision] = world.decide("covered", segment="new")
     assert "no longer" in world.run("audit", "spring").stdout
     world.send(world.topics.decisions, decision | {"impression_id": "never stored"})
     found = [d["what"] for d in world.json("audit", "spring", status=1)["differences"]]
     assert any(what.startswith(f"shown of {decision['arm']} in the period") for what in found)
+    assert f"shown of {decision['arm']} with segment new" in found
 
 
 def test_of_two_decisions_that_contradict_the_earlier_stands(world):

@@ -13,8 +13,15 @@ from worker.control.migration import migrate
 from worker.store import v1
 
 RELEASE = "047ca20"
-# These depend on when the report is made, or are new since the release.
-NOT_COMPARED = {"workers", "lag", "warnings", "lift", "repeated", "time_replaced"}
+NOT_COMPARED = {
+    # These depend on when the report is made.
+    *("workers", "lag", "warnings"),
+    # These are estimates, whose method has changed since the release.
+    *("winner", "lift", "chance_best", "best"),
+    # These are new.
+    *("repeated", "time_replaced", "leader", "verdict", "horizon_seconds", "judged_shown"),
+    *("attributes", "audiences", "like_for_like", "like_for_like_low", "like_for_like_high"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -65,13 +72,14 @@ def old_worker(world, released):
     return worker
 
 
+def compared(part):
+    if isinstance(part, dict):
+        return {key: compared(value) for key, value in part.items() if key not in NOT_COMPARED}
+    return list(map(compared, part)) if isinstance(part, list) else part
+
+
 def everything(world, **options):
-    reports = world.json("stats", **options)["campaigns"]
-    for report in reports:
-        report["arms"] = [
-            {k: v for k, v in arm.items() if k != "chance_best"} for arm in report["arms"]
-        ]
-    reports = [{k: v for k, v in report.items() if k not in NOT_COMPARED} for report in reports]
+    reports = compared(world.json("stats", **options)["campaigns"])
     return reports, world.json("stats", "--since", "2000-01-01", **options)["campaigns"]
 
 
@@ -91,6 +99,10 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
     assert old_worker.process.wait(60) == 1
     assert world.decide(*range(100), segment="other") == world.first
     assert everything(world) == before and v1_keys(world) == []
+    tally = world.state().as_last_written()
+    assert tally.values.names[:2] == [("segment", "de"), ("segment", "fr")]
+    by_segment = tally.pairs.replace(arm=0).summed().rows("value", "shown", "clicks")
+    assert by_segment == [[1, 98, 25], [2, 50, 1]]
 
     for command in (
         ["worker"],
@@ -101,6 +113,13 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
         world.run(*command, env=released, status=1)
     assert everything(world) == before
     world.run("audit", "spring")
+
+    # Old decisions take new feedback: a first click, and a click that is taken back.
+    world.click(3, 149)
+    world.click(8, type="not_shown")
+    world.settle()
+    world.run("audit", "spring")
+    before = everything(world)
     world.run("rebuild", "spring")
     assert everything(world) == before
 
@@ -137,7 +156,8 @@ def test_an_interrupted_migration_is_finished_with_no_history_in_kafka(
         migrate(world.store)
         migrate(world.store)
         tally = world.state().as_last_written()
-        tallies.append((tally.totals, tally.counts, tally.timeline.rows(), tally.days.rows()))
+        tables = [table.rows() for table in (tally.timeline, tally.days, tally.pairs)]
+        tallies.append((tally.totals, tally.counts, tables))
         assert v1_keys(world) == [] and world.definitions.all().keys() == {"spring", "{idle}"}
     assert cut_at > 6 and all(each == tallies[0] for each in tallies)
     assert everything(world) == before

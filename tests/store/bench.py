@@ -6,13 +6,23 @@ from itertools import repeat
 
 from schemas.campaign import Campaign
 from worker.core import rules
-from worker.core.model import Feedback, Impressions, Proposals, Watermarks, digest_of
+from worker.core.context import Attributes
+from worker.core.model import (
+    NO_ARM,
+    UNIT_WEIGHT,
+    Feedback,
+    Impressions,
+    Proposals,
+    Watermarks,
+    digest_of,
+)
 from worker.store.counting import Handle, Transaction, transact
 from worker.store.decisions import forget_some
 from worker.store.definitions import Definitions
+from worker.store.folds import compact
 from worker.store.keys import campaign_key
 from worker.store.presence import redis_now
-from worker.store.states import compact, read_states
+from worker.store.states import read_states
 
 ARMS = ["A", "B", "C"]
 
@@ -44,23 +54,22 @@ class Bench:
         self._offsets[topic, partition] += 1
         return self._offsets[topic, partition] + 2**40
 
-    def impression(self, id_, arm=0, at=None, partition=0, holdout=False, segment=None):
+    def impression(
+        self,
+        id_,
+        arm=0,
+        at=None,
+        partition=0,
+        holdout=False,
+        segment=None,
+        context=None,
+        rival=NO_ARM,
+        weight=UNIT_WEIGHT,
+    ):
         """A row of Impressions, and then one of Proposals."""
         at, offset = at or self.now(), self._next_offset("impressions", partition)
-        return (
-            id_,
-            digest_of(id_),
-            None,
-            segment,
-            partition,
-            offset,
-            at,
-            at,
-            None,
-            arm,
-            0.5,
-            holdout,
-        )
+        asked = id_, digest_of(id_), None, segment, context, partition, offset, at, at, None
+        return *asked, arm, 0.5, holdout, rival, weight
 
     def click(self, id_, kind="click", at=None, happened=None, partition=0):
         at, offset = at or self.now(), self._next_offset("feedback", partition)
@@ -68,13 +77,14 @@ class Bench:
 
     def deciding(self, *impressions, topic="impressions", handle=None):
         columns = list(zip(*impressions, strict=True))
-        asked, proposals = Impressions(*columns[:-3]), Proposals(*columns[-3:])
+        asked, proposals = Impressions(*columns[:-5]), Proposals(*columns[-5:])
+        viewers = Attributes(self.campaign.context).viewers(asked.segments, asked.contexts)
         transaction = Given(
             handle or self.handle, topic, asked.digests, asked.partitions, asked.offsets
         )
         transaction.script = "decide"
         transaction.rule = lambda memory, now: rules.decide(
-            self.campaign, memory, asked, proposals, repeat(now)
+            self.campaign, memory, asked, viewers, {}, proposals, repeat(now)
         )
         return transaction
 

@@ -3,13 +3,14 @@ the documented rules, and a recount."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from tests.store.bench import ARMS, Bench
-from worker.core.model import NO_ARM
+from worker.core.model import NO_ARM, UNIT_WEIGHT
 from worker.core.tally import HINTS, Tally
 from worker.replay.compare import compare
 from worker.replay.join import Published
@@ -20,6 +21,19 @@ ids = st.sampled_from(IDS)
 partitions = st.integers(0, 2)
 WINDOW, GRACE, MAX_AGE, EARLY, SKEW = 1_800_000, 600_000, 300_000, 60_000, 5_000
 DELAYS = [WINDOW + 1, 0, 999, 1500, 70_000, WINDOW, WINDOW + GRACE, WINDOW + GRACE + 1]
+CONTEXT = {"device": "category", "age": [30]}
+
+
+def viewer_of(id_, arm):
+    """Each id and arm has another mix of what makes a stored decision long."""
+    context = {"a": {"device": "tv", "age": 40}, "b": {"age": 20}}.get(id_)
+    restricted = id_ in "ac" and arm != NO_ARM
+    return {
+        "segment": "de" * (arm % 2),
+        "context": context,
+        "rival": 2 if restricted else NO_ARM,
+        "weight": {"a": 250, "b": 4000}.get(id_, UNIT_WEIGHT),
+    }
 
 
 @dataclass
@@ -36,7 +50,7 @@ class Expected:
 class Store(RuleBasedStateMachine):
     def __init__(self, connection, clock, seen):
         super().__init__()
-        self.bench, self.clock, self.seen = Bench(connection), clock, seen
+        self.bench, self.clock, self.seen = Bench(connection, context=CONTEXT), clock, seen
         self.workers = [self.bench.handle, self.bench.another_worker()]
         self.read_to = 0
         self.history, self.remembered = defaultdict(list), {}
@@ -54,7 +68,7 @@ class Store(RuleBasedStateMachine):
         now = self.bench.now()
         arrivals = [max(now - 400_000 * waited, self.read_to) for _, _, waited, _ in batch]
         impressions = [
-            self.bench.impression(id_, arm, at, partition, held, "de" * (arm % 2))
+            self.bench.impression(id_, arm, at, partition, held, **viewer_of(id_, arm))
             for (id_, arm, _, held), at in zip(batch, arrivals, strict=True)
         ]
         answers = self.bench.decide(*impressions, handle=self.workers[partition % 2])
@@ -145,6 +159,18 @@ class Store(RuleBasedStateMachine):
         counted = [d for d in in_time if d.arm and not d.withdrawn]
         assert +state.tally.totals["shown"] == Counter(d.arm for d in counted)
         assert +state.tally.totals["clicks"] == Counter(d.arm for d in counted if d.clicked)
+        tally = state.as_last_written()
+        pairs = Counter(
+            (d.answer.show.arm, *pair)
+            for d in counted
+            for pair in combinations_with_replacement(d.answer.show.context, 2)
+        )
+        assert {tuple(row[:3]): row[3] for row in tally.pairs.rows()} == pairs
+        weights = [d.answer.show.weight - UNIT_WEIGHT for d in counted]
+        assert tally.timeline["extra_weight"].sum() == sum(weights)
+        duels = [d.answer.show for d in counted if d.clicked and d.answer.show.rival == 2]
+        points = [500_000 * UNIT_WEIGHT // show.weight for show in duels if show.arm != 2]
+        assert tally.timeline["wins"].sum() == sum(points)
         assert state.remembered == len(self.remembered)
         expected = self.outcomes + Counter(
             stale=sum(map(len, self.history.values())) - len(in_time),
@@ -156,10 +182,15 @@ class Store(RuleBasedStateMachine):
     def teardown(self):
         """It must also match a recount, which reads the feedback in another order."""
         state = self.bench.state()
-        recount = Recount(self.bench.campaign, Tally(ARMS, state.tally.segments), state.now)
+        recount = Recount(self.bench.campaign, Tally(ARMS, state.tally.values), state.now)
+
+        def names(show):
+            rival = None if show.rival == NO_ARM else ARMS[show.rival]
+            return rival, [state.tally.values.names[number - 1] for number in show.context]
+
         for id_ in IDS:
             published = [
-                Published(d.answer, id_, d.arm, "de" if d.answer.show.segment else None, 0, 0)
+                Published(d.answer, id_, d.arm, *names(d.answer.show), 0, 0)
                 for d in self.history[id_]
             ]
             recount.add(None, published, reversed(self.feedback_sent[id_]))

@@ -1,6 +1,7 @@
 import struct
 import threading
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,12 +9,11 @@ from hypothesis import strategies as st
 from schemas.limits import DAYS_KEPT
 from tests.store.bench import ARMS, Bench
 from tests.support.aged import aged_tally, write_history
-from tests.support.tallies import table_of
 from worker.control.upkeep import Upkeep
 from worker.core import periods
 from worker.core.model import Watermarks
 from worker.core.periods import DAY_SECONDS, by_day, by_period
-from worker.core.table import Table
+from worker.core.table import Pairs, Table
 from worker.store import layout
 from worker.store.connection import pairs
 from worker.store.states import read_states
@@ -23,7 +23,7 @@ def aged_bench(connection, folded_ago, **history):
     bench = Bench(connection)
     tally = aged_tally(ARMS, bench.now() // 1000 - folded_ago, **history)
     write_history(connection, [bench.campaign.name], tally)
-    bench.decide(bench.impression("a", arm=1))
+    bench.decide(bench.impression("a", arm=1, segment="s-1"))
     return bench
 
 
@@ -34,18 +34,21 @@ def stored_tables(bench):
 
 @pytest.mark.parametrize("folded_ago", [0, 30, 3600, 3 * DAY_SECONDS, 500 * DAY_SECONDS])
 def test_a_fold_stores_what_folding_every_row_would(connection, folded_ago):
-    bench = aged_bench(connection, folded_ago, segments=2, seconds=DAYS_KEPT * DAY_SECONDS)
+    bench = aged_bench(
+        connection, folded_ago, segments=2, attributes=2, seconds=DAYS_KEPT * DAY_SECONDS
+    )
     state = bench.state()
     tally, now = state.tally, state.written_at // 1000
     tally.timeline = by_period(Table.joined(tally.timeline, *tally.recent), now)
     tally.days = by_day(Table.joined(tally.days, *tally.recent), now)
+    tally.pairs = Pairs.joined(tally.pairs, *tally.recent_pairs).summed()
     bench.fold()
     assert stored_tables(bench) == layout.pack_tables(tally)
     assert not bench.state().recent_fields
 
 
 def test_a_fold_leaves_old_periods_unread_and_unwritten(connection, monkeypatch):
-    bench = aged_bench(connection, folded_ago=30)
+    bench = aged_bench(connection, folded_ago=30, segments=2)
     rows, unpacked, packed = len(bench.state().tally.timeline), [], []
     unpack, pack = layout.unpack_table, layout.pack_table
     monkeypatch.setattr(
@@ -59,6 +62,7 @@ def test_a_fold_leaves_old_periods_unread_and_unwritten(connection, monkeypatch)
 
 def test_a_fit_reads_no_days_and_sorts_no_old_rows(connection, monkeypatch):
     bench, sorted_rows, summed = aged_bench(connection, folded_ago=30), [], Table.summed
+    monkeypatch.setattr(periods, "_FEWEST_ROWS_TO_SPLIT", 100)
     [state] = read_states(connection, [bench.campaign], ["counts", "timeline"])
     assert not len(state.tally.days)
     monkeypatch.setattr(Table, "summed", lambda t: sorted_rows.append(len(t)) or summed(t))
@@ -83,25 +87,27 @@ def test_upkeep_keeps_nothing_for_a_deleted_campaign(connection):
         assert set(upkeep._fold_at) == {campaign.name for campaign in campaigns}
 
 
-AMOUNTS = st.sampled_from([-1, 0, 1, 255, 256, 65_535, 65_536, 2**32 - 1, 2**32])
+EDGES = [2**bits - less for bits in (0, 7, 8, 15, 16, 31, 32) for less in (0, 1)]
+AMOUNTS = st.sampled_from([*EDGES, *(-1 - edge for edge in EDGES)])
 ROWS = st.lists(
     st.tuples(
         st.integers(0, 50) | st.integers(0, 10**8),
         st.sampled_from([0, 1, 1999]),
-        st.sampled_from([0, 64]),
         st.integers(0, 1),
-        AMOUNTS,
-        AMOUNTS,
+        st.integers(0, 1),
+        st.sampled_from([0, 2000]),
+        st.sampled_from([0, 131]),
+        *[AMOUNTS] * len(Table.MEASURES),
     ),
     min_size=1,
-).map(table_of)
+).map(lambda rows: Table(np.array(rows).T))
 
 
 @given(ROWS)
 def test_any_table_is_read_as_it_was_written(rows):
     fields = layout.pack_table("days", rows.summed())
     starts = layout.unpack_starts(fields.pop("days"))
-    assert layout.unpack_table(starts, list(fields.values())).rows() == rows.summed().rows()
+    assert layout.unpack_table(Table, starts, list(fields.values())).rows() == rows.summed().rows()
 
 
 @given(ROWS, ROWS, st.integers(0, 10**8), st.integers(0, 100) | st.integers(0, 10**8))
@@ -117,4 +123,4 @@ def test_folding_only_what_changes_equals_folding_everything(old, recent, first,
 def test_a_period_from_before_a_column_was_added_reads_it_as_zero():
     packed = b"shown:u2,arm:u1\n" + struct.pack("<HB", 300, 3)
     expected = Table.of(1, second=64, arm=3, shown=300)
-    assert layout.unpack_table([64], [packed]).rows() == expected.rows()
+    assert layout.unpack_table(Table, [64], [packed]).rows() == expected.rows()

@@ -6,6 +6,7 @@ import redis
 
 from schemas.errors import UserError
 from tests.store.bench import Bench
+from tests.support.aged import attributes_of
 from tests.support.repairs import fenced_draft
 from tests.support.waiting import eventually
 from worker.core.model import Decision, Show, digest_of
@@ -101,8 +102,8 @@ def test_two_workers_do_not_give_two_segments_one_number(bench):
     result = bench.run(
         overtaken(bench.deciding(german), lambda: bench.decide(french, handle=other))
     )
-    assert result.update.answers[0].show.segment == 2
-    assert bench.state().tally.segments == ["fr", "de"]
+    assert result.update.answers[0].show.context == (2,)
+    assert bench.state().tally.values.names == [("segment", "fr"), ("segment", "de")]
 
 
 def test_a_slow_link_to_redis_only_slows_the_work(bench, clock):
@@ -320,22 +321,43 @@ def test_deleting_leaves_no_key(bench, connection, direct):
     assert direct.keys(f"*{bench.campaign.name}*") == []
 
 
-def test_a_remembered_decision_takes_at_most_120_bytes(bench, direct):
+@pytest.mark.parametrize(
+    ("attributes", "fields", "most"),
+    [
+        (0, {}, 120),
+        (0, {"segment": "de", "rival": 1, "weight": 900}, 120),
+        (7, {"rival": 1, "weight": 900}, 160),
+    ],
+)
+def test_the_bytes_that_a_remembered_decision_takes(connection, direct, attributes, fields, most):
+    bench = Bench(connection, context=attributes_of(attributes))
+    fields = fields | {"context": dict.fromkeys(bench.campaign.context, "yes")}
     before, now, count = direct.info()["used_memory"], bench.now(), 100_000
     for _ in range(count // 50):
-        bench.decide(*(bench.impression(str(uuid.uuid4()), at=now) for _ in range(50)))
-    assert (direct.info()["used_memory"] - before) / count <= 120
+        bench.decide(*(bench.impression(str(uuid.uuid4()), at=now, **fields) for _ in range(50)))
+    taken = (direct.info()["used_memory"] - before) / count
+    assert taken <= most
 
 
 def test_the_stored_form_of_a_decision_is_fixed():
     at = 1_772_366_400_123
-    show = Show(3, 0.5, "thompson", True, 1, False, False, at, 1_800_000, 1_772_366_340_000)
+    show = Show(3, 0.5, True, -1, 1000, (1,), "thompson", False, False, at, 1_800_000, at - 60_123)
     decision = Decision(show, 2, 2**40, delay_bin=7)
     packed = bytes.fromhex(
         "12 0300 0000003f 7b0a45a99c01 40771b00 2515ffff 01 0200 000000000001 07"
     )
     assert layout.pack_decisions({b"id": decision}) == [b"id", packed]
     assert layout.unpack_decision(packed) == decision
+
+    long = decision._replace(show=show._replace(rival=5, weight=1500, context=(1, 300)))
+    packed = b"\x92" + packed[1:21] + bytes.fromhex("02 0200 000000000001 0500 dc05 0100 2c01 07")
+    assert layout.pack_decisions({b"id": long}) == [b"id", packed]
+    assert layout.unpack_decision(packed) == long
+
+    lined_up = decision._replace(show=show._replace(lineup=2))
+    packed = packed[:21] + bytes.fromhex("01 0200 000000000001 fdff e803 0100 07")
+    assert layout.pack_decisions({b"id": lined_up}) == [b"id", packed]
+    assert layout.unpack_decision(packed) == lined_up
 
 
 def test_a_failure_while_redis_works_leaves_no_reply_for_the_next_command(bench):

@@ -7,8 +7,9 @@ from worker.core.tally import Tally
 
 
 def table_of(rows):
-    """Each row is a second, an arm, a segment, a holdout flag, and its shows and clicks."""
-    return Table(np.array(rows, np.int64).T)
+    """Each row is a second, an arm, a holdout flag, and its shows and clicks."""
+    names = "second", "arm", "holdout", "shown", "clicks"
+    return Table.of(len(rows), **dict(zip(names, np.array(rows, np.int64).T, strict=True)))
 
 
 def tally_from(rows, now, arms=None):
@@ -19,6 +20,15 @@ def tally_from(rows, now, arms=None):
     return tally.as_of(int(now))
 
 
+def named_pairs(tally):
+    """Shows and clicks by arm and set of values, which a repair may have numbered differently."""
+    names = [None, *tally.values.names]
+    return {
+        (tally.arms[arm], frozenset([names[value], names[other]])): (shown, clicks)
+        for arm, value, other, shown, clicks in tally.pairs.rows()
+    }
+
+
 def tally_of(shown, clicks):
     counts = enumerate(zip(shown, clicks, strict=True))
-    return tally_from([[0, arm, 0, 0, *both] for arm, both in counts], now=100)
+    return tally_from([[0, arm, 0, *both] for arm, both in counts], now=100)

@@ -1,18 +1,23 @@
-"""Seeded, short versions of `make bench-policies`, with bounds that leave room for luck."""
+"""The parts of the model, and short runs of `make bench-policies` with room for luck."""
 
 import numpy as np
 import pytest
 
-from adbandit.report.campaign import chances_of_best, winner_of
-from adbandit.simulator import play
 from adbandit.simulator.play import play_scenario
 from adbandit.simulator.scenario import Scenario, load_scenario
+from schemas.campaign import Campaign
 from tests.support.servers import ROOT
 from tests.support.tallies import tally_from, tally_of
+from worker.core.sampler import Scope
 from worker.core.tally import DELAY_BINS, delay_bin
 from worker.policies import POLICIES
-from worker.policies.adaptive import model
 from worker.policies.adaptive.delay import share_arrived
+from worker.policies.adaptive.evidence import modelled_arms
+from worker.policies.adaptive.model import Qualities
+from worker.policies.adaptive.quality import learn_prior
+from worker.policies.adaptive.shapes import Shapes
+
+HOUR = 3600
 
 
 def scenario(name):
@@ -20,12 +25,18 @@ def scenario(name):
 
 
 def chances(tally):
-    return POLICIES["adaptive"].fit(tally, np.arange(2))(np.ones(2, bool), 0, 1)
+    scope = Scope.of(Campaign(name="spring", generation=1, arms=tally.arms))
+    fit = POLICIES["adaptive"].fit(tally, scope)
+    return fit(np.ones(len(tally.arms), bool), [(None,)]).probabilities
 
 
-def lost(name, policy, runs=4, **options):
-    runs = [play_scenario(scenario(name), policy, seed, **options) for seed in range(runs)]
-    return np.mean([run.lost[-1] for run in runs])
+def rates(tally):
+    qualities = Qualities(tally, np.arange(len(tally.arms)))
+    return qualities.clicks / qualities.exposure
+
+
+def lost(name, policy, runs=3):
+    return np.mean([play_scenario(scenario(name), policy, seed).lost[-1] for seed in range(runs)])
 
 
 @pytest.mark.parametrize(
@@ -38,49 +49,112 @@ def test_an_even_split_loses_what_arithmetic_says(name, clicks):
 
 @pytest.mark.parametrize(
     ("name", "ratio"),
-    [("delayed", 0.6), ("newcomer", 0.25), ("fatigue", 0.15), ("tide", 0.5), ("wear", 0.3)],
+    [
+        ("delayed", 0.6),
+        ("newcomer", 0.25),
+        ("fatigue", 0.15),
+        ("tide", 0.5),
+        ("wear", 0.3),
+        ("targeted", 0.4),
+        ("capped", 0.5),
+        ("slow-best", 0.5),
+        ("many", 0.6),
+        ("bot", 0.7),
+    ],
 )
 def test_it_loses_far_less_than_thompson(name, ratio):
-    assert lost(name, "adaptive") < ratio * lost(name, "thompson")
+    assert lost(name, "adaptive") < ratio * lost(name, "thompson", runs=2)
 
 
-EXPLORES_IN_SILENCE = pytest.mark.xfail(strict=True, reason="see the weak spots in policies.md")
+@pytest.mark.parametrize("name", ["stall", "outage"])
+def test_silence_does_not_unseat_the_best_ad(name):
+    traffic = scenario(name)
+    silence = getattr(traffic, name)
+    for seed in range(3):
+        so_far = play_scenario(traffic, "adaptive", seed).lost
+        # Losing the best ad for just these ticks would cost about a thousand clicks.
+        assert so_far[silence.until_tick + 50] - so_far[silence.from_tick] < 200
 
 
-@pytest.mark.parametrize("in_bursts", [True, pytest.param(False, marks=EXPLORES_IN_SILENCE)])
-def test_a_stall_and_a_flood_do_not_unseat_the_best_ad(in_bursts, monkeypatch):
-    show = play._Worker.show
+@pytest.mark.parametrize("policy", ["thompson", "adaptive"])
+def test_an_ad_that_only_keen_viewers_may_see_is_judged_among_those(policy):
+    traffic = Scenario(
+        ticks=60,
+        tick_seconds=60,
+        impressions_per_tick=1000,
+        holdout=0.2,
+        arms=[
+            {"name": name, "rate": rate} for name, rate in zip("ABC", (0.1, 0.1, 0.06), strict=True)
+        ],
+        segments=[
+            {"name": "members", "hidden": True},
+            {
+                "name": "guests",
+                "share": 4,
+                "factor": 0.15,
+                "eligible_arms": ["A", "B"],
+                "hidden": True,
+            },
+        ],
+    )
+    tally = play_scenario(traffic, policy, 0).tally
+    shown, clicks = tally.shown_and_clicks()
+    assert (clicks / shown).argmax() == 2
+    a, b, c = rates(tally)
+    assert c / (a + b) * 2 == pytest.approx(0.6, abs=0.15)
+    assert chances(tally)[2] < 0.01
 
-    def at_the_start_of_the_tick(worker, times, segment):
-        times -= times % 10_000
-        return show(worker, times, segment)
 
-    if in_bursts:
-        monkeypatch.setattr(play._Worker, "show", at_the_start_of_the_tick)
-    stall = scenario("stall")
-    for seed in range(4):
-        so_far = play_scenario(stall, "adaptive", seed).lost
-        # Losing the best ad for just these 150 ticks would cost over 1,300 clicks.
-        assert so_far[stall.stall.until_tick + 50] - so_far[stall.stall.from_tick] < 200
+def test_ads_too_far_apart_to_be_counted_in_pairs_are_still_compared_fairly():
+    # Only the last ads may run on the keen placement, and there the very last is the best.
+    arms = [{"name": f"ad-{n}", "rate": 0.02, "from_tick": 99 * (2 < n < 297)} for n in range(300)]
+    arms[0]["rate"], arms[-1]["rate"] = 0.04, 0.03
+    dull = {"name": "dull", "eligible_arms": ["ad-0", "ad-1", "ad-2"], "hidden": True}
+    keen = {
+        "name": "keen",
+        "factor": 5,
+        "eligible_arms": ["ad-0", "ad-298", "ad-299"],
+        "hidden": True,
+    }
+    traffic = Scenario(
+        ticks=30, tick_seconds=60, impressions_per_tick=2000, arms=arms, segments=[dull, keen]
+    )
+    tally = play_scenario(traffic, "uniform", 0).tally
+    assert tally.timeline["losses"].any()
+    found = rates(tally)
+    assert found[0] > found[299] > found[298]
 
 
-def test_segments_win_where_tastes_differ_and_cost_little_where_they_do_not():
-    assert lost("tastes", "adaptive") < 0.3 * lost("tastes", "adaptive", segmented=False)
-    assert lost("same-tastes", "adaptive") < lost("same-tastes", "adaptive", segmented=False) + 200
+def steady_hours(hours, leader, rival=(100, 2)):
+    """Shows and clicks of two ads, for each quarter of these hours."""
+    quarters = range(int(hours[0] * HOUR), int(hours[1] * HOUR), HOUR // 4)
+    return [[at, arm, 0, *both] for at in quarters for arm, both in enumerate((leader, rival))]
 
 
-@pytest.mark.parametrize(("seconds_later", "doubted"), [(0.3, False), (5, True)])
-def test_silence_casts_doubt_on_the_leader_only_once_quick_clicks_could_be_in(
-    seconds_later, doubted
-):
-    rows = [[0, 1, 0, 0, 1000, 20], *([second, 0, 0, 0, 3000, 300] for second in range(5))]
-    tally = tally_from([*rows, [5, 0, 0, 0, 3000, 0]], now=5 + seconds_later)
-    assert (chances(tally)[0] < 0.95) == doubted
+@pytest.mark.parametrize(("clicks", "doubted"), [(400, False), (150, True), (0, False)])
+def test_a_fall_casts_doubt_on_the_leader_but_silence_does_not(clicks, doubted):
+    rows = steady_hours((0, 5), (10_000, 400)) + steady_hours((5, 6), (10_000, clicks), (0, 0))
+    assert (chances(tally_from(rows, now=6 * HOUR))[1] > 0.15) == doubted
+
+
+def test_an_ads_record_from_before_a_proven_change_is_dropped():
+    before, after = ((10_000, 400), (10_000, 200)), ((10_000, 100), (10_000, 200))
+    tally = tally_from(steady_hours((0, 9), *before) + steady_hours((9, 10), *after), 10 * HOUR)
+    worn, steady = rates(tally)
+    assert worn / steady == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_tide_favours_no_ad():
+    rows = steady_hours((0, 6), (9000, 90), (1000, 12)) + steady_hours(
+        (6, 12), (9000, 270), (100, 4)
+    )
+    first, second = rates(tally_from(rows, now=12 * HOUR))
+    assert second / first == pytest.approx(1.22, abs=0.06)
 
 
 def test_a_burst_that_awaits_its_clicks_does_not_erase_an_ads_record():
-    rows = [[s, arm, 0, 0, 1000, n] for s in range(5) for arm, n in enumerate((300, 100))]
-    tally = tally_from([*rows, [5, 0, 0, 0, 1000, 0], [5, 1, 0, 0, 1000, 100]], now=5.5)
+    rows = [[s, arm, 0, 1000, n] for s in range(5) for arm, n in enumerate((300, 100))]
+    tally = tally_from([*rows, [5, 0, 0, 1000, 0], [5, 1, 0, 1000, 100]], now=5.5)
     assert chances(tally)[0] > 0.95
 
 
@@ -88,38 +162,42 @@ def test_no_ad_is_shut_out():
     assert chances(tally_of([10**8, 10**6], [10**7, 0]))[1] > 1e-4
 
 
-def test_delays_are_corrected_for_shows_too_young_to_have_had_them():
-    rng = np.random.default_rng(0)
-    ages = np.arange(5.0, 600, 10)
-    delays = rng.exponential(300, (len(ages), 2000))
-    seen = np.bincount(
-        list(map(delay_bin, 1000 * delays[delays < ages[:, None]])), minlength=DELAY_BINS
-    )
-    shares = share_arrived(seen, ages, np.full(len(ages), 2000.0))
-    truth = -np.expm1(-ages / 300)
+def test_an_ad_that_joins_late_is_tried_beside_the_leader():
+    rows = steady_hours((0, 5), (10_000, 400))
+    leader, _, newcomer = chances(tally_from(rows, now=5 * HOUR, arms=list("abc")))
+    assert newcomer > 0.4 and leader > 0.1
+
+
+@pytest.mark.parametrize(("spread", "weakest", "strongest"), [(0.1, 16, 32), (0.8, 1, 3)])
+def test_the_prior_is_as_strong_as_the_ads_are_alike(spread, weakest, strongest):
+    rng, exposure = np.random.default_rng(0), np.full(200, 2000.0)
+    prior = learn_prior(rng.poisson(exposure * 0.02 * rng.lognormal(0, spread, 200)), exposure)
+    assert weakest <= prior.clicks <= strongest
+
+
+def test_each_ads_delays_are_corrected_for_shows_too_young_to_have_had_them():
+    rng, ages, means = np.random.default_rng(0), np.arange(5.0, 600, 10), np.array([300, 20])
+    delays = rng.exponential(means[:, None, None], (2, len(ages), 2000))
+    seen = [
+        np.bincount(list(map(delay_bin, 1000 * own[own < ages[:, None]])), minlength=DELAY_BINS)
+        for own in delays
+    ]
+    shares = share_arrived(np.array(seen), ages, np.full((len(ages), 2), 2000.0))
+    truth = -np.expm1(-ages[:, None] / means)
     assert shares / shares[-1] == pytest.approx(truth / truth[-1], abs=0.03)
 
 
-@pytest.mark.parametrize("arms", [2, 5])
-def test_identical_ads_seldom_get_a_winner(arms):
-    same = [{"name": str(number), "rate": 0.03} for number in range(arms)]
-    traffic = Scenario(ticks=50, tick_seconds=60, impressions_per_tick=1000, arms=same)
-    ends = [play_scenario(traffic, "adaptive", seed).tally for seed in range(200)]
-    claims = [winner_of(chances_of_best(end, [True] * arms)) is not None for end in ends]
-    assert np.mean(claims) <= 0.05
+def test_the_shortcuts_for_shapes_equal_the_plain_sums():
+    rng = np.random.default_rng(0)
+    exposure, values, root = rng.random((7, 2)), rng.random((7, 2)), rng.random((7, 7))
+    shapes, matrix = Shapes(exposure), root @ root.T
+    each = np.array([shapes.sums(np.outer(row, [1, 1])) for row in np.eye(7)]) * values[:, None]
+    assert shapes.sums(values) == pytest.approx(each.sum(axis=0))
+    plain = np.einsum("tsa,tu,usa->sa", each, matrix, each)
+    assert shapes.quadratic_forms(values, matrix[None])[0] == pytest.approx(plain)
 
 
-def test_a_clearly_better_ad_is_called_the_winner():
-    assert winner_of(chances_of_best(tally_of([5000, 5000], [100, 200]), [True, True])) == 1
-
-
-def test_the_model_holds_the_paused_ads_shown_last_but_delays_go_by_all_shows(monkeypatch):
-    rows = [[2**20 - 2 ** (arm // 10), arm, 0, 0, 1000, 50] for arm in range(100)]
-    tally, active, expected = tally_from(rows, now=2**20), np.array([98, 99]), []
-    modelled = set(model._modelled_arms(tally, active).tolist())
+def test_the_model_holds_the_paused_ads_shown_last():
+    rows = [[2**20 - 2 ** (arm // 10), arm, 0, 1000, 50] for arm in range(100)]
+    modelled = set(modelled_arms(tally_from(rows, now=2**20), np.array([98, 99])).tolist())
     assert {*range(30), 98, 99} < modelled and len(modelled) == 34
-    monkeypatch.setattr(
-        model, "share_arrived", lambda *a: expected.append(a[2].sum()) or share_arrived(*a)
-    )
-    model.Model(tally, active)
-    assert expected == [pytest.approx(5000, rel=0.01)]

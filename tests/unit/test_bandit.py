@@ -35,7 +35,7 @@ def test_the_manuals_examples(capsys):
     names = {}
     for example in python_in("docs/python.md"):
         exec(example, names)
-    assert capsys.readouterr().out == "1\nlate\n"
+    assert capsys.readouterr().out == "1\n25 to 35\nlate\n"
 
 
 def test_decisions_are_those_of_the_topic():
@@ -44,6 +44,11 @@ def test_decisions_are_those_of_the_topic():
     for decision in (some, none):
         jsonschema.validate(decision, DECISION_SCHEMA)
     assert some.items() >= {"impression_id": "7", "probability": 0.5, "segment": "true"}.items()
+    bandit.set(context={"age": [30]})
+    [rich] = bandit.decide(events(9, context={"age": 20}, eligible_arms=["A"]), at=NOON)
+    jsonschema.validate(rich, DECISION_SCHEMA)
+    assert (rich["context"], rich["rival"]) == ({"age": "under 30"}, "A")
+    assert not {"context", "rival", "weight"} & some.keys()
     assert (some["campaign"], some["decided_at"]) == ("spring", "2026-03-01T12:00:00.000Z")
     assert (none["arm"], none["reason"]) == (None, "no_eligible_arm")
     json.dumps(bandit.stats(), allow_nan=False)
@@ -103,6 +108,7 @@ def test_set_keeps_the_counts_and_pauses_what_is_left_out():
         (lambda b: b.set(policy="ucb", paused=["Z"]), "'Z' is not one of the arms"),
         (lambda b: b.set(window=30), "window: must be a duration"),
         (lambda b: b.set(windw="1h"), "windw: is not a known key"),
+        (lambda b: b.set(context={"age": [25, 18]}), "context.age: needs 1 to 31 edges"),
         (lambda _: Bandit([]), "arms: must list at least 1"),
         (lambda _: Bandit("AB"), "arms: must be a list"),
         (lambda _: Bandit(["A"], seed=-1), "seed"),

@@ -3,6 +3,9 @@ import pytest
 from scipy.stats import binomtest
 
 from adbandit.report import estimates
+from adbandit.report.confidence import critical_z
+from adbandit.report.lift import lift
+from adbandit.report.noise import Noise
 from tests.support.tallies import table_of
 
 
@@ -12,21 +15,51 @@ def test_the_rate_has_wilsons_interval(shown, clicks):
     assert estimates.click_rate(shown, clicks)[1:] == pytest.approx(expected, abs=1e-4)
 
 
+def lift_of(rows):
+    return lift(table_of(rows).summed(), np.zeros(0, int), Noise(of_totals=1))
+
+
 def test_lift_is_covered_by_its_interval_although_rates_and_holdout_both_change():
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(400):
+    rng = np.random.default_rng(0)
+    lifts = [
+        lift_of(
+            [
+                [period, arm, held, shown, rng.binomial(shown, rate * (1.6 if arm else 1))]
+                for period, rate, each in ((0, 0.02, 4500), (1, 0.08, 500), (2, 0.2, 0))
+                for arm, held, shown in ((1, 0, 10_000), (0, 1, each), (1, 1, each))
+            ]
+        )
+        for _ in range(400)
+    ]
+    truth = 1.6 / 1.3 - 1
+    assert np.mean([each.value for each in lifts]) == pytest.approx(truth, abs=0.015)
+    assert np.mean([each.low < truth < each.high for each in lifts]) >= 0.98
+    assert np.mean([each.low > 0 for each in lifts]) > 0.3
+
+
+def test_an_even_split_has_no_lift_however_much_its_ads_differ():
+    rng, claims = np.random.default_rng(0), 0
+    for _ in range(200):
         rows = [
-            [period, 0, 0, held, shown, rng.binomial(shown, rate * (1 if held else 1.3))]
-            for period, rate, held_shown in ((0, 0.02, 9000), (1, 0.08, 1000), (2, 0.2, 0))
-            for held, shown in ((0, 10_000), (1, held_shown))
+            [period, arm, held, shown, rng.binomial(shown, (0.01, 0.5)[arm])]
+            for period in range(10)
+            for held, total in enumerate((9000, 1000))
+            for arm, shown in enumerate(rng.multinomial(total, [0.5, 0.5]))
         ]
-        lift = estimates.lift(table_of(rows))
-        covered += lift.low < 0.3 < lift.high
-    assert 0.92 < covered / 400 < 0.98
+        found = lift_of(rows)
+        claims += not found.low < 0 < found.high
+    assert claims <= 2
+
+
+def test_a_random_walk_seldom_passes_the_critical_z_at_any_look():
+    steps = np.arange(1, 2001)
+    scores = np.random.default_rng(0).standard_normal((1000, 2000)).cumsum(axis=1) / np.sqrt(steps)
+    assert 0.02 < (abs(scores) > critical_z(1 / steps, 0.5)).any(axis=1).mean() < 0.05
+    assert (abs(scores) > 1.96).any(axis=1).mean() > 0.5
 
 
 def test_the_present_share_leaves_old_traffic_out():
-    timeline = table_of([[0, 0, 0, 0, 90_000, 0], [9, 0, 0, 0, 200, 0], [9, 1, 0, 0, 600, 0]])
+    timeline = table_of([[0, 0, 0, 90_000, 0], [9, 0, 0, 200, 0], [9, 1, 0, 600, 0]])
     assert estimates.present_shares(timeline, 2).tolist() == [0.25, 0.75]
 
 

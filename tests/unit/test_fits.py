@@ -3,6 +3,7 @@ import tracemalloc
 import weakref
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,13 +13,13 @@ from schemas.errors import UnavailableError
 from tests.support.aged import aged_tally
 from tests.support.tallies import tally_of
 from tests.support.waiting import eventually
+from worker.core.context import Values
 from worker.core.sampler import Sampler
 from worker.core.state import State
+from worker.core.table import Pairs
 from worker.pipeline import fits as fits_module
 from worker.pipeline import pace
 from worker.pipeline.fits import Fits, Fitted
-from worker.policies import beliefs
-from worker.policies.adaptive.model import Model
 
 FIRST_IS_BEST, SECOND_IS_BEST = ([1000, 1000], [500, 0]), ([1000, 1000], [0, 500])
 
@@ -66,7 +67,7 @@ def fitted(name="spring", arms=("0", "1"), **terms):
 
 def propose(one, count=1):
     """The arm that is shown most, with its probability."""
-    arms, chances, _ = one.sampler.propose([b""] * count, [None] * count, [None] * count)
+    arms, chances, *_ = one.sampler.propose([b""] * count, [None] * count, [(None,)] * count)
     return Counter(zip(arms, chances, strict=True)).most_common(1)[0][0]
 
 
@@ -210,24 +211,26 @@ def test_a_batch_finds_every_segments_chances_ready_and_they_take_little_room(mo
     tally = aged_tally(one.campaign.arms, NOW, seconds=60)
     kept, _ = traced(lambda: refit(one, tally))
     assert kept < 300_000
-    monkeypatch.setattr(beliefs, "_grid", None)
-    one.sampler.propose([b"\xff" * 14] * 64, [None] * 64, tally.segments)
+    monkeypatch.setattr(Sampler, "draw", None)
+    viewers = [(label,) for _, label in tally.values.names]
+    assert len(one.sampler.propose([b"\xff" * 14] * 64, [None] * 64, viewers).arms) == 64
 
 
-def test_beliefs_are_kept_for_eligible_arms_while_there_is_room(monkeypatch):
-    one = fitted(arms=map(str, range(10)))
-    tally, made, make = aged_tally(one.campaign.arms, NOW, seconds=60), [], Model.beliefs
-    monkeypatch.setattr(Model, "beliefs", lambda *a, **k: made.append(1) or make(*a, **k))
+def test_the_threads_fit_tells_viewers_apart():
+    one = fitted(context={"device": "category"})
+    tally = tally_of([2000, 2000], [500, 500])
+    tally.values = Values([("device", "tv"), ("device", "phone")])
+    cells = {"arm": [0, 0, 1, 1], "value": [1, 2, 1, 2], "other": [1, 2, 1, 2]}
+    pairs = Pairs.of(4, **cells, shown=1000, clicks=[450, 50, 50, 450])
 
-    def made_in_batch():
-        refit(one, tally)
-        made.clear()
-        one.sampler.propose([b""] * 64, [["1", "2"]] * 64, tally.segments)
-        return len(made)
+    def read(_campaigns, parts):
+        return [State(replace(tally, recent_pairs=[pairs] * ("pairs" in parts)), 100_000)]
 
-    assert [made_in_batch(), made_in_batch()] == [64, 0]
-    monkeypatch.setattr(beliefs, "_MOST_KEPT_BYTES", 0)
-    assert made_in_batch() == 64
+    with closing(Fits(read)) as fits:
+        fits.refresh([one])
+        settle(one)
+    viewers = [(None, "tv"), (None, "phone")]
+    assert one.sampler.propose([b""] * 2, [None] * 2, viewers).arms == [0, 1]
 
 
 @pytest.mark.parametrize("policy", ["adaptive", "thompson", "ucb", "uniform"])
@@ -238,7 +241,7 @@ def test_paused_ads_take_next_to_no_memory(policy):
 
     def work():
         one.policy.refit(one.sampler, tally, 1000 * NOW)
-        proposals = one.sampler.propose([b""] * 200, [arms[-12:-5]] * 200, ["s-0"] * 200)
+        proposals = one.sampler.propose([b""] * 200, [arms[-12:-5]] * 200, [("s-0",)] * 200)
         assert set(proposals.arms) <= set(range(1990, 1995))
 
     assert traced(work)[1] < 2_000_000

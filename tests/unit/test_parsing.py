@@ -261,6 +261,23 @@ def test_no_segment_costs_a_request_its_answer(sent, read):
     assert parser.impression(encode(segment=sent))["segment"] == read
 
 
+@pytest.mark.parametrize("cut", [rb"\ud83d", b"\xf0\x9f"])
+def test_text_that_was_cut_inside_a_character_costs_no_request_its_answer(cut):
+    sent = encode(segment="CUT", context={"agent": "a CUT", "os": 'a "b"'}).replace(b"CUT", cut)
+    event = parser.impression(sent)
+    assert (event["segment"], event["context"]) == (None, {"agent": {}, "os": 'a "b"'})
+    for field in ({"campaign": "CUT"}, {"eligible_arms": ["CUT"]}):
+        with pytest.raises(BadRecordError):
+            Parser(Settings(default_campaign="a")).impression(encode(**field).replace(b"CUT", cut))
+
+
+def test_context_can_be_mapped_and_is_absent_unless_it_is_an_object():
+    mapped = Parser(Settings(impression_fields={"context": "user.traits"}))
+    assert mapped.impression(encode(user={"traits": {"a.b": 1}}))["context"] == {"a.b": 1}
+    for user in (None, 7, {"traits": "tv"}, {"traits": [{"a": 1}]}):
+        assert mapped.impression(encode(user=user, context={"a": 1}))["context"] is None
+
+
 @pytest.mark.parametrize("sent", [3, 3.0, "3"])
 def test_a_reply_partition_however_it_is_written(sent):
     assert parser.impression(encode(reply_partition=sent))["reply_partition"] == 3
@@ -290,6 +307,7 @@ fields = st.sampled_from(
         "campaign",
         "eligible_arms",
         "segment",
+        "context",
         "reply_partition",
         "type",
         "timestamp",

@@ -10,9 +10,10 @@ from producer.click_file import ClickFile
 from schemas.campaign import POLICY_NAMES, Campaign
 from tests.support.servers import shared_file
 from tests.support.tallies import table_of, tally_of
+from worker.core.context import Values
 from worker.core.model import NO_ARM
 from worker.core.periods import by_period, period_lengths
-from worker.core.sampler import Sampler
+from worker.core.sampler import Chances, Sampler, Scope
 from worker.core.table import Table
 from worker.policies import POLICIES
 from worker.policies.beliefs import Beliefs
@@ -24,7 +25,7 @@ def picks(policy, shown, clicks, count, eligible=None, paused=()):
     campaign = Campaign(name="spring", generation=1, arms=tally.arms, paused=list(paused))
     sampler = Sampler(campaign, np.random.default_rng(0))
     POLICIES[policy].refit(sampler, tally, 100_000)
-    proposals = sampler.propose([b""] * count, [eligible] * count, [None] * count)
+    proposals = sampler.propose([b""] * count, [eligible] * count, [(None,)] * count)
     return np.array(proposals.arms), np.array(proposals.probabilities)
 
 
@@ -108,14 +109,17 @@ def test_a_hopeless_arm_is_chosen_when_it_alone_is_eligible(policy):
 def test_any_counts_give_proper_chances(arms):
     shown, clicks = [n for n, _ in arms], [int(n * rate) for n, rate in arms]
     for policy in ("adaptive", "thompson"):
-        fit = POLICIES[policy].fit(tally_of(shown, clicks), np.arange(len(arms)))
-        chances = fit(np.ones(len(arms), bool), 0, 1)
+        tally = tally_of(shown, clicks)
+        fit = POLICIES[policy].fit(
+            tally, Scope.of(Campaign(name="c", generation=1, arms=tally.arms))
+        )
+        chances = fit(np.ones(len(arms), bool), [(None,)]).probabilities
         assert chances.sum() == pytest.approx(1) and (chances >= 0).all()
 
 
 @given(st.lists(st.integers(0, 10**7), min_size=1), st.integers(0, 10**7), st.integers(0, 10**7))
 def test_folding_in_steps_equals_folding_once(seconds, first, later):
-    rows = table_of([[second, second % 3, 0, 0, 1, 0] for second in seconds])
+    rows = table_of([[second, second % 3, 0, 1, 0] for second in seconds])
     once = by_period(rows, first + later)
     assert by_period(by_period(rows, first), first + later).rows() == once.rows()
     assert once["shown"].sum() == len(seconds)
@@ -135,15 +139,15 @@ def test_ready_chances_are_drawn_by_as_often_as_they_say_in_each_segment(count):
     table = np.array([[0.5, 0, 0.5], [0.1, 0.2, 0.7], [0, 1, 0]])
     campaign = Campaign(name="spring", generation=1, arms=list("abcd"), paused=["b"], holdout=0.5)
     sampler = Sampler(campaign, np.random.default_rng(0))
-    sampler.prepare_and_use(lambda _, segment, __: table[segment], ["x", "y"], lambda: None)
+    sampler.use(lambda *_: Chances(table), Values([("segment", "x"), ("segment", "y")]))
     kept_in, held_out = b"\x80\0\0\0", b"\x7f\xff\xff\xff"
     asked = [(kept_in, "stranger"), (kept_in, "x"), (kept_in, "y"), (held_out, "x")] * 3000
     drawn = []
     for first in range(0, len(asked), count):
         digests, segments = zip(*asked[first : first + count], strict=True)
-        drawn += zip(*sampler.propose(digests, [None] * count, segments), strict=True)
+        drawn += zip(*sampler.propose(digests, [None] * count, list(zip(segments))), strict=True)
     for kind, chances in enumerate([*table, [1 / 3] * 3]):
-        arms, probabilities, holdouts = np.array(drawn[kind::4]).T
+        arms, probabilities, holdouts, _, _ = np.array(drawn[kind::4]).T
         expected, arms = np.insert(chances, 1, 0), arms.astype(int)
         assert probabilities.tolist() == expected.astype(np.float32)[arms].tolist()
         assert np.bincount(arms, minlength=4) / 3000 == pytest.approx(expected, abs=0.03)
@@ -153,3 +157,18 @@ def test_ready_chances_are_drawn_by_as_often_as_they_say_in_each_segment(count):
 @pytest.mark.parametrize("policy", POLICY_NAMES)
 def test_with_every_ad_paused_there_is_no_arm(policy):
     assert picks(policy, [5, 5], [1, 1], 2, paused="01")[0].tolist() == [NO_ARM] * 2
+
+
+def test_a_rival_is_drawn_among_the_other_eligible_ads_by_their_chances():
+    campaign = Campaign(name="spring", generation=1, arms=list("abcd"))
+    sampler, count = Sampler(campaign, np.random.default_rng(0)), 30_000
+    shares = np.array([0.6, 0.3, 0.1, 5])
+    sampler.use(lambda eligible, _: Chances(shares * eligible / (eligible @ shares)[..., None]))
+    lists = [list("abc")] * count + [None, list("abcd"), ["d"], []]
+    proposals = sampler.propose([b""] * len(lists), lists, [(None,)] * len(lists))
+    assert proposals.rivals[count:] == [NO_ARM, NO_ARM, 3, NO_ARM]
+    points = np.zeros((4, 4))
+    drawn = proposals.arms[:count], proposals.rivals[:count]
+    np.add.at(points, drawn, 1 - np.array(proposals.probabilities[:count]))
+    even = np.outer(shares[:3], shares[:3]) * (1 - np.eye(3))
+    assert points[:3, :3] / count == pytest.approx(even, abs=0.005)

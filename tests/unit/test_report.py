@@ -1,12 +1,15 @@
 import csv
 import io
+import json
+import re
 from dataclasses import replace
 
 import pytest
+from rich.console import Console
 
-from adbandit import plots
+from adbandit import Bandit, plots
 from adbandit.report.campaign import campaign_report
-from adbandit.report.render import write_csv
+from adbandit.report.render import as_tables, write_csv
 from adbandit.report.warnings import crossed_campaigns
 from schemas.campaign import Campaign
 from tests.support.tallies import table_of
@@ -19,7 +22,7 @@ CAMPAIGN = Campaign(name="spring", generation=1, arms=["A", "B"], window="1d")
 
 def state(rows, now=NOON, forgotten_through=0, delays=(), **outcomes):
     """Each row is a second, an arm, and its shows and clicks."""
-    table = table_of([[second, arm, 0, 0, shown, clicks] for second, arm, shown, clicks in rows])
+    table = table_of([[second, arm, 0, shown, clicks] for second, arm, shown, clicks in rows])
     tally = Tally(CAMPAIGN.arms, read_to=1000 * now)
     tally.add_rows(table)
     tally.counts.update({("outcome", name): count for name, count in outcomes.items()})
@@ -89,7 +92,7 @@ def test_the_present_share_stays_as_it_was_when_traffic_stopped():
 
 def cell_for(name, capsys):
     report = campaign_report(CAMPAIGN.revised(arms=[name, "B"]), state([(NOON, 1, 1, 0)]))
-    write_csv([report], by_day=False)
+    write_csv([report], "arms")
     return next(csv.DictReader(io.StringIO(capsys.readouterr().out)))["arm"]
 
 
@@ -114,3 +117,101 @@ def test_long_names_can_be_told_apart_in_a_plot(tmp_path):
     plots.save_histogram(tmp_path / "ads.svg", [*names, "夏"], {"ucb": [1, 2, 3]})
     drawn = (tmp_path / "ads.svg").read_text()
     assert all(f"{label}</text>" in drawn for label in ("banner A", "banner B", "夏"))
+
+
+def visited(viewers, likes=lambda viewer, arm: arm == "A", **terms):
+    """Every other viewer who likes the ad clicks it at once."""
+    bandit = Bandit(["A", "B"], policy="uniform", seed=0, **terms)
+    decisions = bandit.decide([{"impression_id": n} | v for n, v in enumerate(viewers)], at=NOON)
+    clicked = [
+        n
+        for n, (viewer, decision) in enumerate(zip(viewers, decisions, strict=True))
+        if n % 10 < (5 if likes(viewer, decision["arm"]) else 1)
+    ]
+    bandit.feedback([{"impression_id": n} for n in clicked], at=NOON)
+    return bandit
+
+
+def shop():
+    devices = ["=phone"] * 700 + ["007"] * 200 + [None] * 100
+    return visited(
+        [{"context": {"device": device, "age": n % 41}} for n, device in enumerate(devices * 2)],
+        lambda viewer, arm: (arm == "B") == (viewer["context"]["device"] == "007"),
+        context={"device": "category", "age": [9, 30]},
+    )
+
+
+def printed(report):
+    pipeline = {"workers": 1, "lag": {"impressions": 0, "feedback": 0}}
+    console = Console(width=80, file=io.StringIO())
+    console.print(as_tables([report], pipeline | {"dead_letters": {}, "dead_letters_error": None}))
+    return console.file.getvalue()
+
+
+def test_a_breakdown_adds_up_and_finds_each_values_best_ad():
+    report = shop().stats(at=NOON, by="device")
+    rows = report["by"]["rows"]
+    assert [sum(row[key] for row in rows) for key in ("shown", "clicks")] == [
+        2000,
+        report["clicks"],
+    ]
+    best = [(row["value"], row["arm"]) for row in rows if row["chance_best"] > 0.95]
+    assert best == [("=phone", "A"), ("007", "B"), (None, "A")]
+    assert "(unknown)" in printed(report) and "B for device 007" in printed(report)
+    assert json.loads(json.dumps(report, allow_nan=False)) == report
+
+
+def test_bins_go_from_low_to_high():
+    rows = shop().stats(at=NOON, by="age")["by"]["rows"]
+    assert [row["value"] for row in rows[::2]] == ["under 9", "9 to 30", "30 or more"]
+
+
+def test_values_stay_text_in_csv(capsys):
+    write_csv([shop().stats(at=NOON, by="device")], "by")
+    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert [row["value"] for row in rows[::2]] == ["'=phone", "'007", ""]
+    assert {row["attribute"] for row in rows} == {"device"}
+
+
+def test_an_unknown_attribute_is_refused_with_the_known_ones():
+    with pytest.raises(ValueError, match=r"no attribute 'devise'\. It has: segment, device, age"):
+        shop().stats(by="devise")
+
+
+@pytest.mark.parametrize(
+    ("viewer", "warning"),
+    [
+        (lambda n: {"context": {"device": n % 3}}, None),
+        (lambda n: {"context": {"Device": n % 3}}, "'device' is unknown for 100% of all shows. Ch"),
+        (lambda n: {"context": {"device": n}}, "'device' is unknown for 98% of all shows: it is"),
+        (lambda n: {"context": {"device": 1}, "segment": f"user-{n}"}, "'segment' is unknown"),
+    ],
+)
+def test_an_attribute_is_not_off_in_silence(viewer, warning):
+    bandit = visited(list(map(viewer, range(1000))), context={"device": "category"})
+    said = bandit.stats(at=NOON)["warnings"]
+    assert [each[: len(warning or "")] for each in said] == ([warning] if warning else [])
+
+
+@pytest.mark.parametrize(("ads", "cost"), [(50, "a new value needs"), (100, "no new value gets")])
+def test_a_full_campaign_does_not_blame_the_sender(ads, cost):
+    names = [f"old-{number}" for number in range(13)]
+    viewers = [{"context": dict.fromkeys(names, n % 16)} for n in range(1000)]
+    bandit = visited(viewers, context=dict.fromkeys(names, "category"))
+    bandit.set(arms=[f"ad-{n}" for n in range(ads)], context={"device": "category"})
+    phones = [{"impression_id": f"p{n}", "context": {"device": "phone"}} for n in range(1000)]
+    bandit.decide(phones, at=NOON)
+    [said] = bandit.stats(at=NOON)["warnings"]
+    assert f"the campaign is so full that {cost}" in said and "Check" not in said
+
+
+def test_no_number_is_cut_short_in_80_columns():
+    names = ["Summer sale, the wide banner with the beach", "B"]
+    rows = [(NOON, 0, 123_456_789, 24_691_357), (NOON, 1, 1_000_000, 100_000)]
+    of = state(rows)
+    of.tally.arms, of.tally.totals = names, Tally(names).totals
+    of.tally.add_rows(of.tally.recent.pop())
+    text = printed(campaign_report(CAMPAIGN.revised(arms=names), of))
+    assert re.search(
+        r"123,456,789 +24,691,357 +20.00% +20.00% +[\d.]+–[\d.]+% +>99.9% +99.2%", text
+    )

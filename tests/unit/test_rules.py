@@ -82,12 +82,6 @@ def test_a_decision_is_forgotten_after_its_grace_and_its_max_age(max_age, kept):
     assert (stats["shown"], stats["repeated"], stats["remembered"]) == (2, 1, 1)
 
 
-def test_segments_past_the_limit_are_counted_under_none():
-    names = [f"segment {number}" for number in range(70)]
-    decisions = Bandit(["A"]).decide([{"impression_id": n, "segment": n} for n in names])
-    assert [decision["segment"] for decision in decisions] == names[:64] + [None] * 6
-
-
 @pytest.mark.parametrize(("policy", "low", "high"), [("thompson", 0, 80), ("adaptive", 160, 400)])
 def test_only_adaptive_does_not_bury_a_new_ad_whose_clicks_are_on_the_way(policy, low, high):
     bandit = Bandit(["old"], policy=policy, seed=1)

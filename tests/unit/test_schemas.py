@@ -64,6 +64,34 @@ def test_bad_terms_name_their_field(terms):
         ({"holdout": "hunter2"}, "holdout: must be a number"),
         ({"window": "31d"}, "window: must be between 1ms and 30d"),
         ({"paused": ["{x}"]}, "paused: '{x}' is not one of the arms"),
+        ({"context": ["device"]}, "context: must be a table of keys and values"),
+        ({"context": dict.fromkeys(range(33), "category")}, "context: must list at most 32"),
+        (
+            {"context": {"age": "hunter2"}},
+            'context.age: must be "category", or the edges of a number, such as [18, 25, 35]',
+        ),
+        (
+            {"context": {"geo": {"country": "category"}}},
+            "context.geo: must not be a table; put a name that has a dot in quotes",
+        ),
+        *(
+            (
+                {"context": {"age": edges}},
+                "context.age: needs 1 to 31 edges, each above the one before",
+            )
+            for edges in ([], [2, 1], [1, 1], range(32))
+        ),
+        *(
+            (
+                {"context": {"os": edges}},
+                'context.os: must list finite numbers. For a category, write "category"',
+            )
+            for edges in (["hunter2"], [True], [float("inf")], [float("nan")])
+        ),
+        (
+            {"context": {"segment": "category"}},
+            "context: segment needs no declaring: send it in the field `segment`",
+        ),
         ({"windw": "hunter2"}, "windw: is not a known key; check its spelling"),
         (
             {"policy": "hunter2"},

@@ -110,6 +110,8 @@ class Housekeeper:
         self.servers_answered = True
         if woken or (self.leads and time.monotonic() >= self._campaigns_due_at):
             self._look_after_campaigns(layout, checkpoint, read_to)
+        elif self.leads:
+            self._upkeep.fold_busy()
         if self.leads:
             self._clocks.look(layout.impressions, layout.feedback)
         else:

@@ -9,7 +9,7 @@ from schemas.campaign import Campaign, Offsets
 from worker.core.model import Watermarks
 from worker.store.connection import Connection
 from worker.store.decisions import forget_some
-from worker.store.states import compact
+from worker.store.folds import compact
 
 # The work goes in slices with pauses, so that no batch waits long for Redis or the interpreter.
 _CAMPAIGNS_PER_SLICE, _PAUSE_SECONDS = 10, 0.002
@@ -22,6 +22,8 @@ class Upkeep:
         self._redis = redis
         self._closed = closed
         self._fold_at: dict[str, float] = {}
+        self._busy: dict[str, Campaign] = {}
+        """Those that had many recent counts at the last run."""
 
     def run(
         self, campaigns: Sequence[Campaign], checkpoint: Offsets, read_to: Watermarks, fold: bool
@@ -29,6 +31,7 @@ class Upkeep:
         """Takes all campaigns. Returns those that are fenced, and so need a repair."""
         for deleted in self._fold_at.keys() - {campaign.name for campaign in campaigns}:
             del self._fold_at[deleted]
+        self._busy = {}
         left, fenced = list(campaigns), []
         while left and not self._closed.wait(_PAUSE_SECONDS if len(left) > 1 else 0):
             some, left = left[:_CAMPAIGNS_PER_SLICE], left[_CAMPAIGNS_PER_SLICE:]
@@ -42,7 +45,15 @@ class Upkeep:
                     self._fold_if_due(campaign, result.unfolded)
         return fenced
 
+    def fold_busy(self) -> None:
+        """With many campaigns, runs are far apart, and a busy one's counts must not pile up."""
+        for campaign in self._busy.values():
+            if not self._closed.wait(_PAUSE_SECONDS):
+                compact(self._redis, campaign)
+
     def _fold_if_due(self, campaign: Campaign, unfolded: int) -> None:
+        if unfolded >= _MOST_UNFOLDED:
+            self._busy[campaign.name] = campaign
         now = time.monotonic()
         # The jitter keeps campaigns that began together from all being folded together.
         later = now + _FOLD_SECONDS * random.uniform(0.5, 1.5)

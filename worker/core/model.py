@@ -1,27 +1,33 @@
 """Impressions, decisions and feedback, as the counting rules see them.
 
-Times are epoch milliseconds. Arms and segments are numbers, and an impression's id is a digest.
+Times are epoch milliseconds. Arms and values are numbers, and an impression's id is a digest.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from hashlib import blake2b
 from operator import itemgetter
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from schemas.campaign import PolicyName
 from schemas.limits import grace_ms
 from schemas.parsing import Fields, Kind, ParsedFeedback, first_appended
 
 NO_ARM = -1
-NO_SEGMENT = 0
+UNIT_WEIGHT = 1000
+"""The weight of a show to an average viewer."""
 
 # Long enough that two ids never collide, and short enough for a 16-byte block of Redis's memory.
 DIGEST_BYTES = 14
 _EMPTY_HASH = blake2b(digest_size=DIGEST_BYTES)
 
 _COLUMNS = itemgetter(
-    "impression_id", "eligible_arms", "segment", "adbandit_first_appended_ms", "reply_partition"
+    "impression_id",
+    "eligible_arms",
+    "segment",
+    "context",
+    "adbandit_first_appended_ms",
+    "reply_partition",
 )
 
 
@@ -39,6 +45,7 @@ class Impressions(NamedTuple):
     digests: Sequence[bytes]
     eligible_arms: Sequence[list[str] | None]
     segments: Sequence[str | None]
+    contexts: Sequence[dict[str, Any] | None]
     partitions: Sequence[int]
     offsets: Sequence[int]
     appended: Sequence[int]
@@ -54,20 +61,10 @@ class Impressions(NamedTuple):
         offsets: Sequence[int],
         appended: Sequence[int],
     ) -> Self:
-        ids, eligible, segments, retried, reply_to = zip(*map(_COLUMNS, events), strict=True)
+        ids, *viewer, retried, reply_to = zip(*map(_COLUMNS, events), strict=True)
         first = list(map(first_appended, retried, appended)) if any(retried) else appended
         digests = list(map(digest_of, ids))
-        return cls(ids, digests, eligible, segments, partitions, offsets, appended, first, reply_to)
-
-
-class Segments:
-    """A campaign's segments, numbered from 1 as they first appeared. It is never changed."""
-
-    __slots__ = ("names", "numbers")
-
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
-        self.numbers = {name: number for number, name in enumerate(names, start=1)}
+        return cls._make((ids, digests, *viewer, partitions, offsets, appended, first, reply_to))
 
 
 class Proposals(NamedTuple):
@@ -76,6 +73,8 @@ class Proposals(NamedTuple):
     arms: Sequence[int]
     probabilities: Sequence[float]
     holdouts: Sequence[bool]
+    rivals: Sequence[int]
+    weights: Sequence[int]
 
 
 class Show(NamedTuple):
@@ -83,15 +82,23 @@ class Show(NamedTuple):
 
     arm: int
     probability: float
-    policy: PolicyName
     holdout: bool
-    segment: int
+    rival: int
+    """NO_ARM if every active ad was eligible. Otherwise a second draw, among the other eligible
+    ads, or the arm itself if none had a chance."""
+    weight: int
+    """How much likelier this viewer seemed to click this ad than the average viewer."""
+    context: tuple[int, ...]
+    """The viewer's values that have a place, in rising order."""
+    policy: PolicyName
     stale: bool
     not_shown: bool
     """The caller had given up before it was decided."""
     decided_at: int
     window: int
     feedback_from: int
+    lineup: int = 0
+    """The campaign's line-up at the time. Zero for a show with a rival, whose duel needs none."""
 
     @property
     def feedback_until(self) -> int:

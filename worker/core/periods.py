@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas.limits import DAYS_KEPT
-from worker.core.table import DIMENSIONS, Ints, Mask, Table
+from worker.core.table import TOTALS, Ints, Mask, Table
 
 DAY_SECONDS = 86_400
 # Two periods merge once the merged one would have ended this many of its own lengths ago.
@@ -43,8 +43,8 @@ def by_period(table: Table, now: int) -> Table:
 
 def by_day(table: Table, now: int) -> Table:
     """Merge rows of one second each, or of whole days, into the UTC days per arm that are kept."""
-    dropped = {name: 0 for name in DIMENSIONS if name not in ("second", "arm")}
-    days = table.replace(second=day_starts(table["second"]), **dropped).summed()
+    kept = {name: table[name] for name in ("arm", *TOTALS)}
+    days = Table.of(len(table), second=day_starts(table["second"]), **kept).summed()
     return days.where(_is_kept(days["second"], now))
 
 

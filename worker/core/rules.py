@@ -5,20 +5,21 @@ is why a recount matches the live counts exactly. docs/guarantees.md gives them 
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
-from schemas.campaign import Campaign
+from schemas.campaign import SEGMENT, Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
 from schemas.parsing import Kind
+from worker.core.context import Value, Values, Viewer
 from worker.core.model import (
     NO_ARM,
-    NO_SEGMENT,
     Decision,
     Feedback,
     Impressions,
     Proposals,
-    Segments,
     Show,
     new_decision,
     new_show,
@@ -37,7 +38,7 @@ class Memory(NamedTuple):
 
     decisions: Mapping[bytes, Decision]
     early: Early
-    segments: Segments
+    values: Values
     applied: Mapping[int, int]
     """Per partition, the last offset that was counted. A record up to there is being read again.
 
@@ -48,8 +49,10 @@ class Memory(NamedTuple):
 class Update:
     """What the rules write. It must be applied whole, and only to the memory that it came from."""
 
-    def __init__(self, segments: Segments) -> None:
-        self.segments = segments
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self.unplaced: dict[Value, int] = {}
+        """How many of its impressions had each value that has no place yet."""
         self.applied: dict[int, int] = {}
         self.decisions: dict[bytes, Decision] = {}
         self.early: Early = {}
@@ -65,17 +68,23 @@ def decide(
     campaign: Campaign,
     memory: Memory,
     impressions: Impressions,
+    viewers: Sequence[Viewer],
+    waiting: Mapping[Value, int],
     proposals: Proposals,
     times: Iterable[int],
 ) -> Update:
-    """Make a decision of each new impression's proposal, and count it."""
-    known, early, segments, applied = memory
-    _, digests, _, names, partitions, offsets, appended, first_appended, _ = impressions
-    update = Update(segments)
+    """Make a decision of each new impression's proposal, and count it.
+
+    `waiting` has the earlier impressions of values that have no place.
+    """
+    known, early, values, applied = memory
+    _, digests, _, _, _, partitions, offsets, appended, first_appended, _ = impressions
+    update = Update(values)
+    contexts = place_values(campaign, update, viewers, waiting)
     fresh, answer, last_offsets = update.decisions, update.answers.append, update.applied
     # A show follows from these facts alone. Many impressions share them, so it is made only once,
     # and kept with the number of its decisions.
-    all_facts = zip(*proposals, names, appended, first_appended, times)  # noqa: B905
+    all_facts = zip(*proposals, contexts, appended, first_appended, times)  # noqa: B905
     shows: dict[object, list[Any]] = {}
 
     for digest, partition, offset, facts in zip(digests, partitions, offsets, all_facts):  # noqa: B905
@@ -98,6 +107,36 @@ def decide(
     return update
 
 
+def place_values(
+    campaign: Campaign, update: Update, viewers: Sequence[Viewer], waiting: Mapping[Value, int]
+) -> Iterable[tuple[int, ...]]:
+    """Each viewer's values by number. A value gets its place here, once it can pay for it."""
+    if viewers.count((None,)) == len(viewers):
+        return repeat(())
+    columns = []
+    for attribute, labels in zip((SEGMENT, *campaign.context), zip(*viewers), strict=True):  # noqa: B905
+        placed = update.values.of(attribute)
+        if any({*labels}.difference(placed)):
+            met = Counter(label for label in labels if label and label not in placed)
+            _place(update, attribute, met, waiting, len(campaign.arms))
+        columns.append(map(update.values.of(attribute).get, labels))
+    return [tuple(sorted(filter(None, numbers))) for numbers in zip(*columns, strict=True)]
+
+
+def _place(
+    update: Update, attribute: str, met: Counter[str], waiting: Mapping[Value, int], arms: int
+) -> None:
+    """The commonest labels go first, since each place makes the next one dearer."""
+    price = update.values.price(attribute, arms)
+    for label, count in met.most_common():
+        value = attribute, label
+        if count + waiting.get(value, 0) >= price:
+            update.values = update.values.plus(value)
+            price = update.values.price(attribute, arms)
+        else:
+            update.unplaced[value] = count
+
+
 def _show(
     campaign: Campaign,
     update: Update,
@@ -105,7 +144,9 @@ def _show(
     arm: int,
     probability: float,
     holdout: bool,
-    segment: str | None,
+    rival: int,
+    weight: int,
+    context: tuple[int, ...],
     appended: int,
     first_appended: int,
     now: int,
@@ -122,21 +163,10 @@ def _show(
     stale = now > fresh_until or appended - first_appended > EARLY_FEEDBACK_MS
     if not stale and fresh_until < update.holds_until:
         update.holds_until = fresh_until
-    number = NO_SEGMENT
-    if segment:
-        number = update.segments.numbers.get(segment) or _add_segment(campaign, update, segment)
-    policy, window = campaign.policy, campaign.window
-    return new_show(
-        (arm, probability, policy, holdout, number, stale, gave_up, now, window, feedback_from)
-    )
-
-
-def _add_segment(campaign: Campaign, update: Update, name: str) -> int:
-    """Its number, if there is room for it."""
-    if len(update.segments.names) >= campaign.segment_limit:
-        return NO_SEGMENT
-    update.segments = Segments([*update.segments.names, name])
-    return len(update.segments.names)
+    lineup = campaign.lineup if rival == NO_ARM and arm != NO_ARM else 0
+    choice = arm, probability, holdout, rival, weight, context, campaign.policy
+    rest = stale, gave_up, now, campaign.window, feedback_from, lineup
+    return new_show(choice + rest)
 
 
 def count_show(changes: Changes, show: Show, times: int = 1) -> None:
@@ -147,12 +177,12 @@ def count_show(changes: Changes, show: Show, times: int = 1) -> None:
     elif show.not_shown:
         changes.add_outcome("not_shown", times)
     else:
-        changes.add("shown", show, times)
+        changes.add_shows(show, times)
 
 
 def take_feedback(memory: Memory, records: Sequence[Feedback], now: int) -> Update:
     """Apply each record that is not being read again to the decision that it names."""
-    update = Update(memory.segments)
+    update = Update(memory.values)
     for feedback in records:
         if feedback.offset <= memory.applied.get(feedback.partition, -1):
             continue
@@ -212,11 +242,11 @@ def _click(decision: Decision, click: Feedback, changes: Changes) -> Decision:
     if earlier_bin is not None and earlier_bin <= new_bin:
         return decision
     if decision.is_counted:
-        changes.add_delay(new_bin)
+        changes.add_delay(show.arm, new_bin)
         if earlier_bin is None:
-            changes.add("clicks", show)
+            changes.add_clicks(show)
         else:
-            changes.add_delay(earlier_bin, -1)
+            changes.add_delay(show.arm, earlier_bin, -1)
     return new_decision((*decision[:-1], new_bin))
 
 
@@ -224,8 +254,8 @@ def _withdraw(decision: Decision, changes: Changes) -> Decision:
     if not decision.is_counted:
         return decision
     changes.add_outcome("not_shown")
-    changes.add("shown", decision.show, -1)
+    changes.add_shows(decision.show, -1)
     if decision.delay_bin is not None:
-        changes.add("clicks", decision.show, -1)
-        changes.add_delay(decision.delay_bin, -1)
+        changes.add_clicks(decision.show, -1)
+        changes.add_delay(decision.show.arm, decision.delay_bin, -1)
     return decision._replace(withdrawn=True)

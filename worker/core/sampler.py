@@ -6,170 +6,183 @@ number that the draw used. So it is true under every policy.
 
 from array import array
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain, compress, repeat
-from typing import NamedTuple
+from itertools import chain, repeat
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from schemas.campaign import Campaign
-from worker.core.model import NO_ARM, NO_SEGMENT, Proposals
+from schemas.campaign import SEGMENT, Campaign
+from worker.core.context import Attributes, Values, Viewer
+from worker.core.model import NO_ARM, UNIT_WEIGHT, Proposals
 from worker.core.table import Floats, Ints, Mask
 
-Fit = Callable[[Mask, int, int], Floats]
-"""A fitted policy: from the eligible arms, a segment and a count of impressions, to their chances.
-
-Its columns are the active arms alone. The eligible arms are one row for all the impressions, or a
-row for each, and no row is empty. The chances too. A fit that answers with one row will not be
-asked the same question again.
-"""
-
-# The holdout is drawn like a segment of its own.
-_HOLDOUT = -1
-# From this many impressions of one segment, NumPy draws them quicker than a loop does.
+# From this many impressions, NumPy draws them quicker than a loop does.
 _FEWEST_FOR_NUMPY = 32
 _DRAWN_AHEAD = 64
 
 
-def even_split(eligible: Mask, segment: int = NO_SEGMENT, count: int = 1) -> Floats:
-    shares: Floats = eligible / eligible.sum(axis=-1, keepdims=True)
-    return shares
+class Scope(NamedTuple):
+    """What a policy is to choose among and by, in one version of a campaign."""
+
+    active: Ints
+    """The numbers of the arms that are not paused."""
+    attributes: Attributes
+    hints: dict[str, Any]
+    """Where the policy's last fit ended its searches, so that the next can start from there."""
+
+    @classmethod
+    def of(cls, campaign: Campaign) -> Self:
+        paused = set(campaign.paused)
+        active = [number for number, arm in enumerate(campaign.arms) if arm not in paused]
+        return cls(np.array(active, np.int64), Attributes(campaign.context), {})
 
 
-class _Chances(NamedTuple):
-    """Per active arm. Plain arrays are small, and quick to read one number from."""
+class Chances(NamedTuple):
+    """A column for each active arm. One row for all the impressions, or a row for each."""
+
+    probabilities: Floats
+    weights: Ints | None = None
+    """Of a show, if the policy tells viewers apart. A row for each impression."""
+
+
+Fit = Callable[[Mask, Sequence[Viewer]], Chances]
+"""A fitted policy: from the eligible arms and the viewers of some impressions, to their chances.
+
+The eligible arms are one row for all the impressions, or a row for each, and no row is empty.
+"""
+
+
+def even_split(eligible: Mask, viewers: Sequence[Viewer] = ()) -> Chances:
+    return Chances(eligible / eligible.sum(axis=-1, keepdims=True))
+
+
+class _Row(NamedTuple):
+    """One viewer's chances. Plain arrays are small, and quick to read one number from."""
 
     probabilities: "array[float]"
     cumulative: "array[float]"
+    weights: "array[int]"
 
-    @classmethod
-    def of(cls, chances: Floats) -> "_Chances":
-        running = chances.cumsum()
-        return cls(
-            array("d", _as_stored(chances).tobytes()), array("d", (running / running[-1]).tobytes())
-        )
+
+def _rows(chances: Chances) -> list[_Row]:
+    probabilities = np.atleast_2d(chances.probabilities)
+    running = probabilities.cumsum(axis=1)
+    weights = np.full(running.shape, UNIT_WEIGHT) if chances.weights is None else chances.weights
+    tables = _as_stored(probabilities), running / running[:, -1:], weights.astype(np.uint16)
+    return [
+        _Row(array("d", p.tobytes()), array("d", c.tobytes()), array("H", w.tobytes()))
+        for p, c, w in zip(*tables, strict=True)
+    ]
 
 
 class _InUse(NamedTuple):
     fit: Fit
-    segment_numbers: dict[str | None, int]
-    chances: dict[int, _Chances]
-    """By segment, for impressions that may get any active arm."""
+    rows: dict[Viewer, _Row]
+    """For impressions that may get any active arm, where there are few kinds of viewer."""
+    other_row: _Row | None
+    """For any other viewer. None if the fit has to be asked each time."""
 
 
 class Sampler:
     """For one version of one campaign. One thread may propose while another gives it a new fit."""
 
     def __init__(self, campaign: Campaign, rng: np.random.Generator) -> None:
-        paused = set(campaign.paused)
-        self._columns = {
-            arm: column for column, arm in enumerate(a for a in campaign.arms if a not in paused)
-        }
-        self._arms = [campaign.arm_index[arm] for arm in self._columns]
-        self.active: Ints = np.array(self._arms, np.int64)
-        """The numbers of the arms that are not paused."""
+        self.scope = Scope.of(campaign)
         self.proposed = 0
         """How many impressions it has been asked about."""
+        self._arms: list[int] = self.scope.active.tolist()
+        self._columns = {campaign.arms[arm]: column for column, arm in enumerate(self._arms)}
         self._all_eligible: Mask = np.ones(len(self._arms), bool)
-        self._has_met_eligible_arms = False
         self._holdout_below = campaign.holdout * 2**32
         self._rng = rng
         # Each call into NumPy lets another thread take the interpreter, so draws are made ahead.
         self._draws = chain.from_iterable(iter(lambda: rng.random(_DRAWN_AHEAD).tolist(), None))
-        self._even = {_HOLDOUT: _Chances.of(even_split(self._all_eligible))} if self._arms else {}
-        self.use(even_split, [])
+        if self._arms:
+            [self._even] = _rows(even_split(self._all_eligible))
+            self._in_use = _InUse(even_split, {}, self._even)
 
-    def use(self, fit: Fit, segments: Sequence[str]) -> None:
-        """`segments` are those that the fit can tell apart. Each is worked out once it is met."""
-        self._in_use = _InUse(fit, _numbered(segments), dict(self._even))
+    def use(self, fit: Fit, values: Values | None = None) -> None:
+        """With `values`, those of the fit's tally, it works out ahead all the chances that it can.
 
-    def prepare_and_use(self, fit: Fit, segments: Sequence[str], rest: Callable[[], None]) -> None:
-        """For a fit that can be reused: work out each segment first, and call `rest` in between."""
-        # Asking as impressions with `eligible_arms` do lets the fit keep what it needs for those.
-        eligible = self._all_eligible[None] if self._has_met_eligible_arms else self._all_eligible
-        chances = dict(self._even)
-        for segment in range(len(segments) + 1):
-            rest()
-            chances[segment] = _Chances.of(fit(eligible, segment, 1).ravel())
-        self._in_use = _InUse(fit, _numbered(segments), chances)
+        Leave them out if the fit changes as it answers.
+        """
+        rows: dict[Viewer, _Row] = {}
+        other_row = None
+        if values is not None:
+            names = self.scope.attributes.names
+            segments = [(label,) for name, label in values.names if (name,) == names == (SEGMENT,)]
+            chances = fit(self._all_eligible, [(None,) * len(names), *segments])
+            if chances.probabilities.ndim == 1 or names == (SEGMENT,):
+                other_row, *by_segment = _rows(chances)
+                rows = dict(zip(segments, by_segment, strict=False))
+        self._in_use = _InUse(fit, rows, other_row)
 
     def propose(
         self,
         digests: Sequence[bytes],
         eligible_arms: Sequence[list[str] | None],
-        segments: Sequence[str | None],
+        viewers: Sequence[Viewer],
     ) -> Proposals:
-        count, in_use = len(digests), self._in_use
+        count, below = len(digests), self._holdout_below
         self.proposed += count
         if not self._arms:
-            return Proposals([NO_ARM] * count, [0.0] * count, [False] * count)
-        groups = self._groups(in_use, digests, segments)
+            none = [NO_ARM] * count
+            return Proposals(none, [0.0] * count, [False] * count, none, [UNIT_WEIGHT] * count)
+        # The id decides the holdout, and not a draw, so an even split is its whole chance.
+        holdouts = [int.from_bytes(d[:4]) < below for d in digests] if below else [False] * count
         if eligible_arms.count(None) < count:
-            self._has_met_eligible_arms = True
-            return self._draw_by_group(in_use, groups, self._eligible(eligible_arms))
-        distinct = set(groups)
-        if len(distinct) == 1 and (count >= _FEWEST_FOR_NUMPY or groups[0] not in in_use.chances):
-            arms, chances = self._draw(in_use, count, self._all_eligible, groups[0])
-            return Proposals(arms.tolist(), chances.tolist(), [groups[0] == _HOLDOUT] * count)
-        if distinct <= in_use.chances.keys():
-            return self._draw_one_by_one(in_use, groups)
-        return self._draw_by_group(in_use, groups, self._all_eligible)
+            return self.draw(self._eligible(eligible_arms), viewers, holdouts)
+        _, rows, other_row = self._in_use
+        if not other_row:
+            return self.draw(self._all_eligible, viewers, holdouts)
+        if count >= _FEWEST_FOR_NUMPY and not (rows or below):
+            columns = np.frombuffer(other_row.cumulative).searchsorted(
+                self._rng.random(count), side="right"
+            )
+            arms = self.scope.active[columns].tolist()
+            probabilities = np.frombuffer(other_row.probabilities)[columns].tolist()
+            weights = np.frombuffer(other_row.weights, np.uint16)[columns].tolist()
+            return Proposals(arms, probabilities, holdouts, [NO_ARM] * count, weights)
 
-    def _groups(
-        self, in_use: _InUse, digests: Sequence[bytes], segments: Sequence[str | None]
-    ) -> list[int]:
-        """For each impression, its segment's number or the holdout's."""
-        number, below = in_use.segment_numbers.get, self._holdout_below
-        if below:
-            # The id decides the holdout, and not a draw, so an even split is its whole chance.
-            return [
-                _HOLDOUT if int.from_bytes(digest[:4]) < below else number(name, NO_SEGMENT)
-                for digest, name in zip(digests, segments, strict=True)
-            ]
-        if in_use.segment_numbers:
-            return list(map(number, segments, repeat(NO_SEGMENT)))
-        return [NO_SEGMENT] * len(digests)
-
-    def _draw_one_by_one(self, in_use: _InUse, groups: list[int]) -> Proposals:
-        arms, probabilities, holdouts = [], [], []
-        for group, draw in zip(groups, self._draws):  # noqa: B905
-            chances, cumulative = in_use.chances[group]
-            column = bisect_right(cumulative, draw)
+        arms, probabilities, weights = [], [], []
+        for viewer, held, draw in zip(viewers, holdouts, self._draws):  # noqa: B905
+            row = self._even if held else rows.get(viewer, other_row)
+            column = bisect_right(row.cumulative, draw)
             arms.append(self._arms[column])
-            probabilities.append(chances[column])
-            holdouts.append(group == _HOLDOUT)
-        return Proposals(arms, probabilities, holdouts)
+            probabilities.append(row.probabilities[column])
+            weights.append(row.weights[column])
+        return Proposals(arms, probabilities, holdouts, [NO_ARM] * count, weights)
 
-    def _draw_by_group(self, in_use: _InUse, groups: list[int], eligible: Mask) -> Proposals:
-        count, restricted = len(groups), eligible.ndim == 2
-        answerable = np.asarray(eligible.any(axis=1)).tolist() if restricted else [True] * count
-        if groups.count(groups[0]) == count and all(answerable):
-            arms, chances = self._draw(in_use, count, eligible, groups[0])
-            return Proposals(arms.tolist(), chances.tolist(), [groups[0] == _HOLDOUT] * count)
+    def draw(self, eligible: Mask, viewers: Sequence[Viewer], holdouts: list[bool]) -> Proposals:
+        """`eligible` has a column for each active arm, and one row or a row for each impression."""
+        count, held = len(viewers), np.array(holdouts)
+        table = np.broadcast_to(eligible, (count, len(self._arms)))
+        answered = table.any(axis=1)
+        chances, weights = np.zeros(table.shape), np.full(table.shape, UNIT_WEIGHT)
+        for fit, chosen in ((self._in_use.fit, answered & ~held), (even_split, answered & held)):
+            if len(rows := chosen.nonzero()[0]):
+                asked = viewers if len(rows) == count else [viewers[row] for row in rows.tolist()]
+                chances[rows], given = fit(table[rows] if eligible.ndim == 2 else eligible, asked)
+                if given is not None:
+                    weights[rows] = given
 
-        rows_of: dict[int, list[int]] = defaultdict(list)
-        for row in compress(range(count), answerable):
-            rows_of[groups[row]].append(row)
-        arms, chances, holdouts = np.full(count, NO_ARM), np.zeros(count), np.zeros(count, bool)
-        for group, rows in rows_of.items():
-            allowed = eligible[rows] if restricted else eligible
-            arms[rows], chances[rows] = self._draw(in_use, len(rows), allowed, group)
-        holdouts[rows_of.get(_HOLDOUT, [])] = True
-        return Proposals(arms.tolist(), chances.tolist(), holdouts.tolist())
+        drawn = np.arange(count), self._draw_columns(chances)
+        arms = np.where(answered, self.scope.active[drawn[1]], NO_ARM)
+        probabilities, rivals = _as_stored(chances[drawn]).tolist(), [NO_ARM] * count
+        if eligible.ndim == 2:
+            chances[drawn] = 0
+            others = self.scope.active[self._draw_columns(chances)]
+            others = np.where(chances.any(axis=1), others, arms)
+            rivals = np.where(table.all(axis=1), NO_ARM, others).tolist()
+        holdouts = (held & answered).tolist()
+        return Proposals(arms.tolist(), probabilities, holdouts, rivals, weights[drawn].tolist())
 
-    def _draw(self, in_use: _InUse, count: int, eligible: Mask, group: int) -> tuple[Ints, Floats]:
-        """The arms and their probabilities."""
-        if eligible.ndim == 2 or group not in in_use.chances:
-            chances = (even_split if group == _HOLDOUT else in_use.fit)(eligible, group, count)
-            if chances.ndim == 2:
-                running = chances.cumsum(axis=1)
-                columns = (running <= self._rng.random((count, 1)) * running[:, -1:]).sum(axis=1)
-                return self.active[columns], _as_stored(chances[np.arange(count), columns])
-            in_use.chances[group] = _Chances.of(chances)
-        chances, cumulative = map(np.frombuffer, in_use.chances[group])
-        columns = cumulative.searchsorted(self._rng.random(count), side="right")
-        return self.active[columns], chances[columns]
+    def _draw_columns(self, chances: Floats) -> Ints:
+        running = chances.cumsum(axis=1)
+        passed = running[:, :-1] <= self._rng.random((len(chances), 1)) * running[:, -1:]
+        columns: Ints = passed.sum(axis=1)
+        return columns
 
     def _eligible(self, eligible_arms: Sequence[list[str] | None]) -> Mask:
         active = len(self._arms)
@@ -181,10 +194,6 @@ class Sampler:
         table[rows, np.fromiter(columns, np.intp, len(rows))] = True
         table[[names is None for names in eligible_arms]] = True
         return table[:, :active]
-
-
-def _numbered(segments: Sequence[str]) -> dict[str | None, int]:
-    return {name: number for number, name in enumerate(segments, start=1)}
 
 
 def _as_stored(chances: Floats) -> Floats:

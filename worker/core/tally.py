@@ -2,14 +2,18 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Literal, Self
 
 import numpy as np
 
-from worker.core.model import Show
+from worker.core.context import Values
+from worker.core.duels import THE_FIELD, is_kept_apart, points_for
+from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import FOLDINGS
-from worker.core.table import MEASURES, Floats, Ints, Table
+from worker.core.table import TOTALS, Floats, Ints, Pairs, Table
 
 CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
 UNCOUNTED_OUTCOMES = ("skipped", "not_shown", "stale", "no_arm")
@@ -22,13 +26,13 @@ DELAY_EDGES: Floats = np.array([0.0, *(m * 2.0**e for e in range(23) for m in (1
 DELAY_BINS = len(DELAY_EDGES) - 1
 _BIN_ENDS_MS = [int(1000 * edge) for edge in DELAY_EDGES[1:]]
 
-Part = Literal["totals", "counts", "recent", "timeline", "days"]
+Part = Literal["totals", "counts", "recent", "timeline", "days", "pairs"]
 """A reader names the parts of a tally that it needs, and the store fetches no others.
 
-The timeline and the days are not whole without the recent rows, so each brings those along.
+The last three are not whole without the recent rows, so each brings those along.
 """
 
-_MEASURE_INDEX = {name: index for index, name in enumerate(MEASURES)}
+_SHOWN, _CLICKS, _EXTRA_WEIGHT, _WINS, _LOSSES = range(len(Table.MEASURES))
 
 
 def delay_bin(ms: int) -> int:
@@ -41,27 +45,61 @@ class Changes:
     def __init__(self) -> None:
         self.cells: dict[tuple[int, ...], int] = defaultdict(int)
         """By the index of a measure, and the value of each dimension."""
+        self.viewers: dict[tuple[int, ...], int] = defaultdict(int)
+        """By the index of a measure, an arm, and each value of a show's context."""
         self.counts: dict[tuple[str, str], int] = defaultdict(int)
         """By the name of a histogram, and its label."""
 
-    def add(self, measure: str, show: Show, amount: int = 1) -> None:
-        second = show.decided_at // 1000
-        self.cells[_MEASURE_INDEX[measure], second, show.arm, show.segment, show.holdout] += amount
+    def add_shows(self, show: Show, amount: int = 1) -> None:
+        arm, _, holdout, rival, weight, context, _, _, _, at, _, _, lineup = show
+        second, restricted = at // 1000, rival != NO_ARM
+        self.cells[_SHOWN, second, arm, holdout, restricted, THE_FIELD, lineup] += amount
+        if weight != UNIT_WEIGHT:
+            extra = amount * (weight - UNIT_WEIGHT)
+            self.cells[_EXTRA_WEIGHT, second, arm, holdout, restricted, THE_FIELD, lineup] += extra
+        if context:
+            self.viewers[_SHOWN, arm, *context] += amount
+
+    def add_clicks(self, show: Show, amount: int = 1) -> None:
+        arm, _, holdout, rival, _, context, _, _, _, at, _, _, lineup = show
+        second, restricted = at // 1000, rival != NO_ARM
+        self.cells[_CLICKS, second, arm, holdout, restricted, THE_FIELD, lineup] += amount
+        if context:
+            self.viewers[_CLICKS, arm, *context] += amount
+        if restricted and (points := amount * points_for(show)):
+            if is_kept_apart(arm, rival):
+                self.cells[_WINS, second, arm, holdout, restricted, rival + 1, lineup] += points
+            else:
+                self.cells[_WINS, second, arm, holdout, restricted, THE_FIELD, lineup] += points
+                self.cells[_LOSSES, second, rival, holdout, restricted, THE_FIELD, lineup] += points
 
     def add_outcome(self, outcome: str, amount: int = 1) -> None:
         self.counts["outcome", outcome] += amount
 
-    def add_delay(self, bin_: int, amount: int = 1) -> None:
-        self.counts["delay", str(bin_)] += amount
+    def add_delay(self, arm: int, bin_: int, amount: int = 1) -> None:
+        self.counts["delay", f"{bin_}/{arm}"] += amount
+
+    def take_back(self, other: "Changes") -> None:
+        for cell, amount in other.cells.items():
+            self.cells[cell] -= amount
+        for viewer, amount in other.viewers.items():
+            self.viewers[viewer] -= amount
+        for count, amount in other.counts.items():
+            self.counts[count] -= amount
+
+
+def viewer_rows(viewers: Mapping[tuple[int, ...], int]) -> Ints:
+    """From `Changes.viewers` to the rows that `Pairs.of_viewers` takes."""
+    measures, *rest = zip_longest(*viewers, fillvalue=0)
+    return np.array([measures, tuple(viewers.values()), *rest], np.int64).T
 
 
 @dataclass
 class Tally:
     arms: list[str]
-    segments: list[str] = field(default_factory=list)
-    """Segment number n is at index n − 1."""
+    values: Values = field(default_factory=Values)
     totals: dict[str, Counter[str]] = field(
-        default_factory=lambda: {measure: Counter() for measure in MEASURES}
+        default_factory=lambda: {measure: Counter() for measure in TOTALS}
     )
     """Per measure and arm, since the campaign began."""
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -69,6 +107,8 @@ class Tally:
     days: Table = field(default_factory=Table.of)
     recent: list[Table] = field(default_factory=list)
     """Rows of one second each, which `fold` has yet to move into the timeline and the days."""
+    pairs: Pairs = field(default_factory=Pairs.of)
+    recent_pairs: list[Pairs] = field(default_factory=list)
     folded_at: int = 0
     """In epoch seconds. It tells how long each period of the timeline is."""
     read_to: int = 0
@@ -78,6 +118,8 @@ class Tally:
         self.counts.update(changes.counts)
         if changes.cells:
             self.add_rows(Table.from_cells(list(changes.cells), list(changes.cells.values())))
+        if changes.viewers:
+            self.recent_pairs.append(Pairs.of_viewers(viewer_rows(changes.viewers)))
 
     def add_rows(self, table: Table) -> None:
         self.recent.append(table)
@@ -90,6 +132,9 @@ class Tally:
         recent, self.recent, self.folded_at = Table.joined(Table.of(), *self.recent), [], second
         self.timeline = FOLDINGS["timeline"].fold(self.timeline, recent, second)
         self.days = FOLDINGS["days"].fold(self.days, recent, second)
+        if self.recent_pairs:
+            self.pairs = Pairs.joined(self.pairs, *self.recent_pairs).summed()
+            self.recent_pairs = []
 
     def as_of(self, second: int) -> Self:
         """A folded view, which leaves this tally as it is."""
@@ -113,8 +158,18 @@ class Tally:
     @property
     def delays(self) -> Ints:
         """Clicks per delay bin."""
-        delays = np.zeros(DELAY_BINS, np.int64)
+        delays: Ints = self.delays_by_arm.sum(axis=0)
+        return delays
+
+    @property
+    def delays_by_arm(self) -> Ints:
+        """Arms × delay bins, and a last row for clicks from format v1, which did not note the arm.
+
+        A count is negative where one of those clicks has been taken back since.
+        """
+        delays = np.zeros((len(self.arms) + 1, DELAY_BINS), np.int64)
         for (name, label), count in self.counts.items():
             if name == "delay":
-                delays[int(label)] = count
+                bin_, _, arm = label.partition("/")
+                delays[min(int(arm or -1), len(self.arms)), int(bin_)] += count
         return delays

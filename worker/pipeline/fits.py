@@ -44,7 +44,7 @@ class Fitted:
         self.campaign = campaign
         self.sampler = sampler
         self.policy = POLICIES[campaign.policy]
-        self.needs_fit = bool(self.policy.reads and len(sampler.active))
+        self.needs_fit = bool(self.policy.reads and len(sampler.scope.active))
         """Whether `refresh` has to give it one. If not, the thread does, or there is no choice."""
         self.has_stand_in = False
         self.wanted_at = self.fitted_at = self.checked_at = -math.inf
@@ -137,8 +137,8 @@ class Fits:
         states = self._read([each.campaign for each in new], ["totals"])
         for each, state in zip(new, states, strict=True):
             sampler, policy = each.sampler, each.policy
-            fit = (policy.stand_in or policy.fit)(state.tally, sampler.active)
-            sampler.prepare_and_use(fit, [], rest=lambda: None)
+            fit = (policy.stand_in or policy.fit)(state.tally, sampler.scope)
+            sampler.use(fit, state.tally.values)
             each.note_fit(state.tally, now, sampler.proposed)
             each.needs_fit, each.has_stand_in = False, policy.stand_in is not None
         with self._lock:

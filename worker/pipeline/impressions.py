@@ -8,6 +8,7 @@ from typing import Any
 from schemas.errors import UnavailableError
 from schemas.parsing import BadRecordError, Parser
 from worker.core import rules
+from worker.core.context import Values
 from worker.core.model import Decision, Impressions, new_impressions
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
@@ -35,31 +36,36 @@ class ImpressionTransaction(Transaction):
     def __init__(self, entry: Entry, topic_id: str, group: list[Row]) -> None:
         columns = zip(*group)  # noqa: B905
         next(columns)
-        self._entry = entry
+        self.entry = entry
         self._asked = asked = new_impressions(columns)
-        _, digests, eligible_arms, segments, partitions, offsets, _, _, _ = asked
-        self._proposals = entry.fitted.sampler.propose(digests, eligible_arms, segments)
+        _, digests, eligible_arms, segments, contexts, partitions, offsets, _, _, _ = asked
+        sampler = entry.fitted.sampler
+        self._viewers = sampler.scope.attributes.viewers(segments, contexts)
+        self._proposals = sampler.propose(digests, eligible_arms, self._viewers)
         Transaction.__init__(self, entry.handle, topic_id, digests, partitions, offsets)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
-        return rules.decide(self._entry.campaign, memory, self._asked, self._proposals, repeat(now))
+        campaign, waiting = self.entry.campaign, self.entry.waiting.counts
+        return rules.decide(
+            campaign, memory, self._asked, self._viewers, waiting, self._proposals, repeat(now)
+        )
 
     def reply(
         self,
         answers: Sequence[Any],
-        segments: Sequence[str],
+        values: Values,
         reason_if_none: str,
         now: int,
         outbox: Outbox,
     ) -> None:
         """Each answer is a decision or None."""
-        ids, _, _, _, partitions, offsets, appended, _, reply_partitions = self._asked
-        writer = self._entry.writer
+        ids, _, _, _, _, partitions, offsets, appended, _, reply_partitions = self._asked
+        writer = self.entry.writer
         if all(answers):
-            values = writer.write(ids, answers, segments)
+            records = writer.write(ids, answers, values)
         else:
-            values = [
-                writer.write([id_], [answer], segments)[0]
+            records = [
+                writer.write([id_], [answer], values)[0]
                 if answer
                 else writer.refuse(id_, reason_if_none, now, (partition, offset))
                 for id_, answer, partition, offset in zip(
@@ -70,7 +76,7 @@ class ImpressionTransaction(Transaction):
                 outbox.in_repair += answers.count(None)
             else:
                 outbox.stale += answers.count(None)
-        outbox.decisions += zip(map(str.encode, ids), values, reply_partitions)  # noqa: B905
+        outbox.decisions += zip(map(str.encode, ids), records, reply_partitions)  # noqa: B905
         outbox.latencies_ms += map(now.__sub__, appended)
 
 
@@ -127,7 +133,9 @@ class Answerer(Step[Row, ImpressionTransaction]):
 
     def _report(self, applied: ImpressionTransaction, outbox: Outbox) -> None:
         update, stored_at = applied.update, applied.handle.last_write
-        applied.reply(update.answers, update.segments.names, "already_answered", stored_at, outbox)
+        applied.reply(update.answers, update.values, "already_answered", stored_at, outbox)
+        if update.unplaced:
+            applied.entry.waiting.note(update.unplaced)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)
 
     def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
@@ -144,15 +152,15 @@ class Answerer(Step[Row, ImpressionTransaction]):
                 for d, (record, *_) in zip(known, group, strict=True)
             ]
 
-        answers, segments = own_decisions(), []
+        answers, values = own_decisions(), Values()
         if any(answers):
             # A recount that has not seen them on the topic must not take effect.
             end_hold(self._redis, name)
-            answers, segments = own_decisions(), self._segments(entry)
-        transaction.reply(answers, segments, "in_repair", redis_now(self._redis), outbox)
+            answers, values = own_decisions(), self._values(entry)
+        transaction.reply(answers, values, "in_repair", redis_now(self._redis), outbox)
 
-    def _segments(self, entry: Entry) -> list[str]:
-        return read_states(self._redis, [entry.campaign], ["counts"])[0].tally.segments
+    def _values(self, entry: Entry) -> Values:
+        return read_states(self._redis, [entry.campaign], ["counts"])[0].tally.values
 
     def answer_stale(self, records: Sequence[Record], outbox: Outbox) -> list[Record]:
         """For a full Redis: answer what has gone stale, storing nothing, and return the rest.
@@ -183,5 +191,5 @@ class Answerer(Step[Row, ImpressionTransaction]):
                 # As in `_pass_over`, since the campaign may be fenced too.
                 end_hold(self._redis, name)
                 known = recall(self._redis, name, transaction.digests)
-            transaction.reply(known, self._segments(entry), "redis_full", now, outbox)
+            transaction.reply(known, self._values(entry), "redis_full", now, outbox)
         return [record for record in records if is_held(record)]

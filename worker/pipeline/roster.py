@@ -8,6 +8,7 @@ import numpy as np
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
 from worker.control.campaigns import Campaigns
+from worker.core.context import Waiting
 from worker.core.records import DecisionWriter
 from worker.core.sampler import Sampler
 from worker.kafka.admin import Admin, Topic
@@ -26,6 +27,7 @@ class Entry(NamedTuple):
     handle: Handle
     fitted: Fitted
     writer: DecisionWriter
+    waiting: Waiting
 
 
 class Roster:
@@ -58,7 +60,8 @@ class Roster:
 
     def _entry(self, campaign: Campaign) -> Entry:
         fitted = Fitted(campaign, Sampler(campaign, self._rng))
-        return Entry(campaign, Handle(self._namespace, campaign), fitted, DecisionWriter(campaign))
+        handle = Handle(self._namespace, campaign)
+        return Entry(campaign, handle, fitted, DecisionWriter(campaign), Waiting())
 
     def forget(self, name: str) -> None:
         self._entries.pop(name, None)

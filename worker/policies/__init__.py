@@ -4,19 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from schemas.campaign import PolicyName
-from worker.core.sampler import Fit, Sampler, even_split
-from worker.core.table import Ints
+from worker.core.sampler import Fit, Sampler, Scope, even_split
 from worker.core.tally import Part, Tally
 from worker.policies import adaptive, kl_ucb, thompson, ucb
 
 
 class Policy(NamedTuple):
-    fit: Callable[[Tally, Ints], Fit]
-    """From a tally and the numbers of the active arms."""
+    fit: Callable[[Tally, Scope], Fit]
     reads: tuple[Part, ...]
     reusable: bool = True
     """False if it draws nothing at random, so that an old fit would repeat the same picks."""
-    stand_in: Callable[[Tally, Ints], Fit] | None = None
+    stand_in: Callable[[Tally, Scope], Fit] | None = None
     """For a policy that reads more than the totals: a quick fit from those alone."""
 
     def refit(
@@ -24,24 +22,20 @@ class Policy(NamedTuple):
     ) -> None:
         """Have the sampler draw by a fit as of now. This may fold the tally.
 
-        With `rest`, all the work is done now, in steps between which that is called.
+        `rest` is called between the steps of the work.
         """
-        if not len(sampler.active):
+        if not len(sampler.scope.active):
             return
-        segments: list[str] = []
         if "timeline" in self.reads:
             tally.fold(now_ms // 1000)
-            segments = tally.segments
         if rest:
             rest()
-            sampler.prepare_and_use(self.fit(tally, sampler.active), segments, rest)
-        else:
-            sampler.use(self.fit(tally, sampler.active), segments)
+        sampler.use(self.fit(tally, sampler.scope), tally.values if self.reusable else None)
 
 
 POLICIES: dict[PolicyName, Policy] = {
     "adaptive": Policy(
-        adaptive.fit, reads=("totals", "counts", "timeline"), stand_in=adaptive.stand_in
+        adaptive.fit, reads=("totals", "counts", "timeline", "pairs"), stand_in=adaptive.stand_in
     ),
     "thompson": Policy(thompson.fit, reads=("totals",)),
     "ucb": Policy(ucb.Ucb, reads=("totals",), reusable=False),

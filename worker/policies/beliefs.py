@@ -4,9 +4,7 @@ Textbook Thompson sampling draws a rate per arm and takes the highest, and so ne
 probability of its own choice. Integrating gives that probability, and the draw is made from it.
 """
 
-import weakref
-from collections.abc import Callable
-from typing import ClassVar
+from typing import Self
 
 import numpy as np
 
@@ -18,11 +16,10 @@ _SPREADS = np.sinh(np.linspace(-1.6, 1.6, 24)) * 2.3
 # With many arms, only this many get grid points of their own.
 _RESOLVED_BELIEFS = 8
 _SHARED_RANKS = 1 - np.linspace(1, 0, 96) ** 2
+_HIGHEST_MEAN = 0.5
 _TINY = 1e-150
 # These keep exp() and the products after it out of subnormal numbers, which are many times slower.
 _LOWEST_LOG_DENSITY, _LOWEST_LOG_CHANCE = -200, -300
-# For the beliefs that all fits in the process keep. One segment's take 46 kB with ten ads.
-_MOST_KEPT_BYTES = 32 << 20
 
 
 class Beliefs:
@@ -33,7 +30,6 @@ class Beliefs:
         middles = (edges[1:] + edges[:-1]) / 2
         exponents = np.empty((alpha.size, 2))
         exponents[:, 0], exponents[:, 1] = alpha.ravel(), beta.ravel()
-        # In place, since a fit does this once for each segment.
         mass = (2 * exponents - 1) @ np.log([np.sin(middles), np.cos(middles)])
         mass -= mass.max(axis=1, keepdims=True)
         np.exp(np.maximum(mass, _LOWEST_LOG_DENSITY, out=mass), out=mass)
@@ -44,7 +40,13 @@ class Beliefs:
         below = mass.cumsum(axis=1) - mass / 2 + _TINY
         self._log_below = np.log(below)
         self._mass_over_below = (mass / below).T
-        self.nbytes = 2 * below.nbytes
+
+    @classmethod
+    def around(cls, rates: Floats, clicks: Floats, weights: Floats) -> Self:
+        """Betas with these means, as sure as so many clicks make them."""
+        # Rates that are estimated on like traffic can pass 1. Only their ratios matter.
+        rates = rates / max(rates.max() / _HIGHEST_MEAN, 1)
+        return cls(clicks, clicks * (1 - rates) / rates, weights)
 
     def chance_of_best(self, eligible: Mask) -> Floats:
         """For each row of `eligible`, the chances among those arms alone."""
@@ -54,29 +56,6 @@ class Beliefs:
         chances: Floats = (all_below @ self._mass_over_below + _TINY) * eligible
         chances /= chances.sum(axis=-1, keepdims=True)
         return chances
-
-
-class ChanceOfBest:
-    """A fit, from a function that gives a segment's beliefs.
-
-    Only impressions with eligible arms of their own ask about a segment twice, so beliefs are kept
-    only for those, and only while there is room.
-    """
-
-    _kept_by_all: ClassVar[weakref.WeakSet[Beliefs]] = weakref.WeakSet()
-
-    def __init__(self, beliefs_of: Callable[[int], Beliefs]) -> None:
-        self._beliefs_of = beliefs_of
-        self._kept: dict[int, Beliefs] = {}
-
-    def __call__(self, eligible: Mask, segment: int, count: int) -> Floats:
-        if not (beliefs := self._kept.get(segment)):
-            beliefs = self._beliefs_of(segment)
-            has_room = len(self._kept_by_all) * beliefs.nbytes < _MOST_KEPT_BYTES
-            if eligible.ndim == 2 and (has_room or not self._kept):
-                self._kept[segment] = beliefs
-                self._kept_by_all.add(beliefs)
-        return beliefs.chance_of_best(eligible)
 
 
 def _grid(alpha: Floats, beta: Floats) -> Floats:

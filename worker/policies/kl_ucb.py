@@ -6,10 +6,13 @@ the batch's first impression. The bound shrinks with the mean, which suits low c
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from worker.core.table import Floats, Ints, Mask
+from worker.core.context import Viewer
+from worker.core.sampler import Chances, Scope
+from worker.core.table import Mask
 from worker.core.tally import Tally
 from worker.policies.ucb import certainly
 
@@ -19,8 +22,8 @@ _UNTRIED_BOUND = 2.0
 
 
 class KlUcb:
-    def __init__(self, tally: Tally, active: Ints) -> None:
-        shown, clicks = tally.shown_and_clicks()
+    def __init__(self, tally: Tally, scope: Scope) -> None:
+        (shown, clicks), active = tally.shown_and_clicks(), scope.active
         self._means = (clicks / np.maximum(shown, 1))[active].tolist()
         self._shown = shown[active].tolist()
         self._log_n = math.log(max(int(shown.sum()) + 1, 2))
@@ -31,7 +34,8 @@ class KlUcb:
             ]
         )
 
-    def __call__(self, eligible: Mask, segment: int, count: int) -> Floats:
+    def __call__(self, eligible: Mask, viewers: Sequence[Viewer]) -> Chances:
+        count = len(viewers)
         bounds, shown = self._bounds, self._shown
         arms = []
         for row in np.broadcast_to(eligible.astype(float), (count, len(shown))):

@@ -3,12 +3,12 @@
 An arm is drawn with the chance that it is best under Beta(1 + clicks, 1 + shown − clicks).
 """
 
-from worker.core.sampler import Fit
-from worker.core.table import Ints
+from worker.core.sampler import Chances, Fit, Scope
 from worker.core.tally import Tally
-from worker.policies.beliefs import Beliefs, ChanceOfBest
+from worker.policies.beliefs import Beliefs
 
 
-def fit(tally: Tally, active: Ints) -> Fit:
-    shown, clicks = (counts[active].astype(float) for counts in tally.shown_and_clicks())
-    return ChanceOfBest(lambda _segment: Beliefs(1 + clicks, 1 + shown - clicks))
+def fit(tally: Tally, scope: Scope) -> Fit:
+    shown, clicks = (counts[scope.active].astype(float) for counts in tally.shown_and_clicks())
+    beliefs = Beliefs(1 + clicks, 1 + shown - clicks)
+    return lambda eligible, _viewers: Chances(beliefs.chance_of_best(eligible))

@@ -6,10 +6,13 @@ at once: one score for a whole batch would send all of it to one arm.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from worker.core.table import Floats, Ints, Mask
+from worker.core.context import Viewer
+from worker.core.sampler import Chances, Scope
+from worker.core.table import Mask
 from worker.core.tally import Tally
 
 _EXPLORATION = 1.5
@@ -18,13 +21,14 @@ _UNTRIED_WIDTH = 1e100
 
 
 class Ucb:
-    def __init__(self, tally: Tally, active: Ints) -> None:
-        shown, clicks = tally.shown_and_clicks()
+    def __init__(self, tally: Tally, scope: Scope) -> None:
+        (shown, clicks), active = tally.shown_and_clicks(), scope.active
         self._means = (clicks / np.maximum(shown, 1))[active]
         self._shown = shown[active].tolist()
         self._shown_of_paused = int(shown.sum()) - sum(self._shown)
 
-    def __call__(self, eligible: Mask, segment: int, count: int) -> Floats:
+    def __call__(self, eligible: Mask, viewers: Sequence[Viewer]) -> Chances:
+        count = len(viewers)
         shown = self._shown
         tried = np.array(shown) > 0
         widths = np.where(tried, np.sqrt(_EXPLORATION / np.maximum(shown, 1)), _UNTRIED_WIDTH)
@@ -38,8 +42,8 @@ class Ucb:
         return certainly(arms, len(shown))
 
 
-def certainly(picks: list[int], arms: int) -> Floats:
+def certainly(picks: list[int], arms: int) -> Chances:
     """A row of chances for each pick, in which that arm has them all."""
     chances = np.zeros((len(picks), arms))
     chances[range(len(picks)), picks] = 1
-    return chances
+    return Chances(chances)

@@ -70,11 +70,12 @@ def audit(
 
     needed = needed_from(layout, campaign)
     ends = admin.ends(layout.decisions) | {layout.feedback.id: due[layout.feedback.id]}
-    recount = Recount(campaign, Tally(campaign.arms, state.tally.segments), state.now)
+    recount = Recount(campaign, Tally(campaign.arms, state.tally.values), state.now)
     with Join(admin, layout, [campaign]) as join:
         join.read(Retained(admin, layout).earliest([needed]), ends, on_progress)
         # What Kafka has is asked again, since records may have expired while it was read.
         whole_since = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
+        recount.whole_since = whole_since
         covered_from = _recount(join, recount, is_in_state, whole_since, report)
         report.differences += _missing_decisions(redis, join, campaign)
 

@@ -44,7 +44,7 @@ def as_counted(
     join.read(join.read_to, admin.readable_ends(layout.decisions, layout.feedback))
     needed, applied = needed_from(layout, campaign), state.applied[layout.feedback.id]
     _, feedback_from = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
-    recount = Recount(campaign, Tally(campaign.arms, state.tally.segments), state.now)
+    recount = Recount(campaign, Tally(campaign.arms, state.tally.values), state.now)
     for digest, decisions, feedback in join.stories(campaign.name):
         counted = [each for each in feedback if each.offset <= applied.get(each.partition, -1)]
         last = recount.add(None, decisions, counted).last

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UnavailableError
 from schemas.limits import CLOCK_SKEW_MS
+from worker.core.context import Value
 from worker.core.model import Decision, Feedback, Show
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
@@ -23,12 +24,13 @@ _RECORDS_PER_REPORT = 5000
 
 
 class Published(NamedTuple):
-    """A decision as the topic has it, with names for its arm and segment, and its place there."""
+    """A decision as the topic has it, with names for its arms and values, and its place there."""
 
     decision: Decision
     impression_id: str
     arm: str | None
-    segment: str | None
+    rival: str | None
+    values: list[Value]
     partition: int
     offset: int
 

@@ -1,13 +1,15 @@
 """Counting all that the topics say about one impression id, by the worker's own rules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from operator import gt
 from typing import NamedTuple
 
 from schemas.campaign import Campaign
 from schemas.errors import UserError
 from worker.core import rules
-from worker.core.model import NO_ARM, NO_SEGMENT, Decision, Feedback, Show
+from worker.core.context import Value
+from worker.core.model import NO_ARM, Decision, Feedback, Show
 from worker.core.tally import Changes, Tally
 from worker.replay.join import Published
 
@@ -30,6 +32,11 @@ class Recount:
         self._tally = tally
         self._second = now // 1000
         self._changes = Changes()
+        self.whole_since: Sequence[int] = 0, 0
+        """For decisions and for feedback, the time since which nothing has expired.
+
+        A show that an expired record may be about is left out of the pairs.
+        """
 
     def tally(self) -> Tally:
         self._tally.add(self._changes)
@@ -48,7 +55,7 @@ class Recount:
 
         `take_back` undoes an earlier call that had the same records.
         """
-        if len(self._changes.cells) > _MOST_UNFOLDED_CELLS:
+        if len(self._changes.cells) + len(self._changes.viewers) > _MOST_UNFOLDED_CELLS:
             self.tally()
         changes = Changes() if take_back else self._changes
         standing = [remembered] if remembered else []
@@ -81,27 +88,36 @@ class Recount:
             else:
                 unmatched.append(each)
         if take_back:
-            for cell, amount in changes.cells.items():
-                self._changes.cells[cell] -= amount
-            for count, amount in changes.counts.items():
-                self._changes.counts[count] -= amount
+            self._changes.take_back(changes)
         return Ending(standing[-1] if standing else None, unmatched, overruled)
 
     def _numbered(self, published: Published) -> Decision:
-        """The decision with its arm and segment as this campaign numbers them."""
-        campaign, tally, (decision, _, arm, segment, _, _) = self._campaign, self._tally, published
-        if arm is not None and arm not in campaign.arm_index:
+        """The decision with its arms and values as this campaign numbers them."""
+        (show, partition, offset, _, _), _, arm, rival, values, _, _ = published
+        context = sorted(map(self._value_number, values))
+        is_whole = all(map(gt, (show.decided_at, show.feedback_from), self.whole_since))
+        show = show._replace(
+            arm=self._arm_number(arm),
+            rival=self._arm_number(rival),
+            context=tuple(context) if is_whole else (),
+        )
+        return Decision(show, partition, offset)
+
+    def _arm_number(self, arm: str | None) -> int:
+        if arm is None:
+            return NO_ARM
+        if arm not in self._campaign.arm_index:
             raise UserError(
                 f"the decisions topic names the arm {arm!r}, "
-                f"which the definition of {campaign.name!r} lacks"
+                f"which the definition of {self._campaign.name!r} lacks"
             )
-        if segment is not None and segment not in tally.segments:
-            tally.segments = [*tally.segments, segment]
-        show = decision.show._replace(
-            arm=NO_ARM if arm is None else campaign.arm_index[arm],
-            segment=NO_SEGMENT if segment is None else tally.segments.index(segment) + 1,
-        )
-        return Decision(show, decision.partition, decision.offset)
+        return self._campaign.arm_index[arm]
+
+    def _value_number(self, value: Value) -> int:
+        """A decision names only values that had a place, so each gets one here at no price."""
+        if value not in self._tally.values.numbers:
+            self._tally.values = self._tally.values.plus(value)
+        return self._tally.values.numbers[value]
 
 
 def _overlap(one: Show, other: Show) -> bool:

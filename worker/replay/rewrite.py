@@ -9,6 +9,7 @@ from typing import NamedTuple
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UserError
 from schemas.limits import EARLY_FEEDBACK_MS
+from worker.core.context import Values
 from worker.core.model import Decision
 from worker.core.rules import Early, note_early
 from worker.core.tally import CLICK_OUTCOMES, Tally
@@ -54,8 +55,8 @@ class Rewrite:
         self._plan = plan
         self._counted_before = plan.state.tally.outcomes if plan.state else Counter[str]()
         self._base = plan.state if plan.adds_to_state else None
-        segments = plan.state.tally.segments if plan.state else []
-        self._state = self._base or StoredState(Tally(plan.campaign.arms, segments))
+        values = plan.state.tally.values if plan.state else Values()
+        self._state = self._base or StoredState(Tally(plan.campaign.arms, values))
         self._forgotten_before = self._state.forgotten_through
         self._early: Early = {}
         self._looked_up: dict[bytes, Decision | None] = {}

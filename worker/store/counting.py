@@ -15,6 +15,7 @@ from msgpack import packb
 
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
+from worker.core.context import Values
 from worker.core.rules import Memory, Update
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
@@ -46,14 +47,13 @@ class Handle:
         """A Redis whose own last write is earlier has been restored from an older copy."""
         self.clock_lead = 0.0
         """At least how far Redis's clock is ahead of this process's, in milliseconds."""
-        self.packed_segments = b""
-        self.guess = Memory({}, {}, layout.unpack_segments(b""), {})
+        self.values_tag = b""
+        self.guess = Memory({}, {}, Values(), {})
         """What the rules read if all the records in hand are new."""
 
-    def note_segments(self, packed: bytes) -> None:
-        if packed != self.packed_segments:
-            self.packed_segments = packed
-            self.guess = self.guess._replace(segments=layout.unpack_segments(packed))
+    def note_values(self, tag: bytes, values: Values) -> None:
+        if tag != self.values_tag:
+            self.values_tag, self.guess = tag, self.guess._replace(values=values)
 
 
 class Transaction(ABC):
@@ -69,6 +69,8 @@ class Transaction(ABC):
     argument: tuple[Any, ...]
     """For include/compare_and_set.lua."""
     _allowance = _FIRST_ALLOWANCE_MS
+    _values_assumed: Values
+    """Those whose tag the last call gave. The handle may have moved on since."""
 
     def __init__(
         self,
@@ -96,6 +98,7 @@ class Transaction(ABC):
 
     def _checks(self, now: int, valid_until: int, read: bytes) -> tuple[Any, ...]:
         handle, firsts = self.handle, self._first_offsets
+        self._values_assumed = handle.guess.values
         return (
             handle.version,
             now,
@@ -103,7 +106,7 @@ class Transaction(ABC):
             [*map(layout.offset_field, repeat(self._topic_id), firsts)],
             [*firsts.values()],
             self.digests,
-            handle.packed_segments,
+            handle.values_tag,
             read,
         )
 
@@ -117,10 +120,11 @@ class Transaction(ABC):
         ledger: list[Argument] = []
         for partition, offset in update.applied.items():
             ledger += layout.offset_field(self._topic_id, partition), b"%d" % offset
-        if update.segments is not memory.segments:
+        if update.values is not memory.values:
+            fields = layout.pack_values(update.values)
+            ledger += chain(*fields.items())
             # The next trip is prepared before this one is back, so take it to succeed.
-            handle.note_segments(layout.pack_segments(update.segments.names))
-            ledger += "segments", handle.packed_segments
+            handle.note_values(fields["values_tag"], update.values)
         decisions, chunk = layout.pack_decisions(update.decisions), b""
         if decisions and self.script == "decide":
             show = update.decisions[decisions[0]].show
@@ -136,9 +140,11 @@ class Transaction(ABC):
             if clock_lead > handle.clock_lead:
                 handle.clock_lead = clock_lead
         elif isinstance(reply, list):
-            segments, offsets, decisions, early = reply
+            tag, values, offsets, decisions, early = reply
             handle.clock_lead = clock_lead
-            handle.note_segments(segments)
+            handle.note_values(
+                tag, layout.unpack_values(values) if values else self._values_assumed
+            )
             if self.script == "decide":
                 handle.ids_were_new = not (decisions or early)
             last = {field.decode(): int(offset) for field, offset in pairs(offsets).items()}
@@ -146,7 +152,7 @@ class Transaction(ABC):
             memory = Memory(
                 {digest: layout.unpack_decision(v) for digest, v in pairs(decisions).items()},
                 layout.unpack_early(early),
-                handle.guess.segments,
+                handle.guess.values,
                 {p: last[field] for p, field in fields.items() if field in last},
             )
             self._allowance *= 2

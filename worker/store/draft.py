@@ -99,7 +99,7 @@ class Draft:
             self._write("HSET", _DRAFT[measure], [(arm, totals[arm]) for arm in tally.arms])
         self._write("HSET", _DRAFT["tables"], list(layout.pack_tables(tally).items()))
         ledger: dict[str, Argument] = {
-            "segments": layout.pack_segments(tally.segments),
+            **layout.pack_values(tally.values),
             "read_to": tally.read_to,
             "forgotten_through": state.forgotten_through,
             "checkpoint": json.dumps(state.checkpoint),

@@ -1,11 +1,11 @@
 """Key names. docs/storage.md describes what each key holds."""
 
-from worker.core.table import MEASURES
+from worker.core.table import TOTALS
 
 FORMAT = "v2"
 
 CAMPAIGN_KEYS = (
-    *MEASURES,
+    *TOTALS,
     "campaign",
     "ledger",
     "recent",
@@ -14,7 +14,7 @@ CAMPAIGN_KEYS = (
     "expiry",
     "early",
 )
-"""The order in which every script takes a campaign's keys. The measures' public hashes lead."""
+"""The order in which every script takes a campaign's keys. The public hashes lead."""
 
 PLACE = {name: place for place, name in enumerate(CAMPAIGN_KEYS, start=1)}
 """Where in a script's KEYS each one is."""
@@ -25,7 +25,7 @@ _ESCAPES = str.maketrans({"%": "%25", "{": "%7B", "}": "%7D"})
 
 def campaign_key(namespace: str, name: str, part: str, format_: str = FORMAT) -> str:
     prefix = f"{namespace}:{{{name.translate(_ESCAPES)}}}"
-    return f"{prefix}:{part}" if part in MEASURES else f"{prefix}:{format_}:{part}"
+    return f"{prefix}:{part}" if part in TOTALS else f"{prefix}:{format_}:{part}"
 
 
 def campaign_keys(namespace: str, name: str) -> list[str]:

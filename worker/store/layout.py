@@ -4,24 +4,35 @@ import json
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from hashlib import blake2b
 from itertools import groupby
 from operator import itemgetter
+from typing import TypeVar
 
 import numpy as np
 
 from schemas.campaign import POLICY_NAMES
+from schemas.limits import MAX_ATTRIBUTES
 from schemas.parsing import Kind
-from worker.core.model import Decision, Segments, new_decision, new_show
-from worker.core.periods import FOLDINGS
+from worker.core.context import Values
+from worker.core.model import NO_ARM, UNIT_WEIGHT, Decision, Show, new_decision, new_show
 from worker.core.rules import Early
-from worker.core.table import COLUMNS, DIMENSIONS, MEASURES, Table
-from worker.core.tally import Changes, Tally
+from worker.core.table import TOTALS, Columns, Pairs, Table
+from worker.core.tally import Changes, Tally, viewer_rows
 from worker.store.keys import PLACE
+
+AnyTable = TypeVar("AnyTable", bound=Columns)
+
+TABLES = ("timeline", "days", "pairs")
+"""Those of a tally, as the tables hash has them: in a slice per period, or for pairs per arm."""
 
 TIME_BYTES = 6
 
 # A decision is these fields, then its source, then one byte for the delay bin once it is clicked.
-# That makes 30 or 31 bytes, which fit a 32-byte block of Redis's memory.
+# That makes 30 or 31 bytes, which fit a 32-byte block of Redis's memory. `value` is the viewer's
+# only value, or zero. A decision that needs more has the long form: `value` is then the number of
+# values, and after the source come the rival, the weight and each value, in two bytes each. A
+# show has a rival or a line-up and never both, so a line-up is held as a rival below NO_ARM.
 _SHOW_FIELDS = {
     "flags": "B",
     "arm": "h",
@@ -29,13 +40,17 @@ _SHOW_FIELDS = {
     "decided_at": f"{TIME_BYTES}s",
     "window": "I",
     "feedback_from_less_decided_at": "i",
-    "segment": "B",
+    "value": "B",
 }
 _SHOW = struct.Struct("<" + "".join(_SHOW_FIELDS.values()))
 # The partition is the low two bytes, and the offset the other six.
 _SOURCE, _PARTITION_BITS = struct.Struct("<Q"), 16
-# The flags' high four bits are the policy's index.
-_STALE, _HOLDOUT, _NOT_SHOWN, _WITHDRAWN, _POLICY_SHIFT = 1, 2, 4, 8, 4
+_SHORT_BYTES = _SHOW.size + _SOURCE.size
+_LONG_PARTS = [struct.Struct(f"<hH{values}H") for values in range(MAX_ATTRIBUTES + 2)]
+_SHORT_CONTEXTS: list[tuple[int, ...]] = [(), *((value,) for value in range(1, 256))]
+_SHORT_VALUES = {context: value for value, context in enumerate(_SHORT_CONTEXTS)}
+# The three bits between the low four flags and the top one are the policy's index.
+_STALE, _HOLDOUT, _NOT_SHOWN, _WITHDRAWN, _POLICY_SHIFT, _LONG = 1, 2, 4, 8, 4, 128
 _FLAGS = {
     (policy, *(low & bit > 0 for bit in (_STALE, _HOLDOUT, _NOT_SHOWN, _WITHDRAWN))): (
         index << _POLICY_SHIFT | low
@@ -47,9 +62,15 @@ _FLAGS = {
 EARLY_KINDS: tuple[Kind, ...] = ("click", "not_shown")
 """A member of the early set is a digest, then one byte: an index into these."""
 
-pack_cell = struct.Struct(f"<{1 + len(DIMENSIONS)}I").pack
+pack_cell = struct.Struct(f"<{1 + len(Table.DIMENSIONS)}I").pack
 """A field of the recent hash: the index of a measure, then each dimension."""
-_ARM = 1 + DIMENSIONS.index("arm")
+_ARM = 1 + Table.DIMENSIONS.index("arm")
+# Nearly every viewer is another combination of values, and a field for each would be slow. So all
+# the viewers of a transaction make one field of the recent hash: this letter, the length of a row,
+# and the rows. Its number tells how many transactions had these very rows.
+_VIEWERS = b"v"
+UNFOLDED_VIEWERS = b"rows"
+"""The field of the recent hash that counts those rows, so that a fold can come early."""
 _RECENT, _LEDGER = PLACE["recent"], PLACE["ledger"]
 
 
@@ -62,28 +83,47 @@ def place_in_decision(field: str) -> int:
 def pack_decisions(decisions: Mapping[bytes, Decision]) -> list[bytes]:
     """Each digest, followed by its decision."""
     # Decisions that share a show share the very object, and its id is quicker to look up.
-    shows: dict[int, bytes] = {}
+    shows: dict[int, tuple[bytes, bytes]] = {}
     flat: list[bytes] = []
     for digest, (show, partition, offset, withdrawn, bin_) in decisions.items():
-        if withdrawn or not (value := shows.get(id(show))):
-            arm, probability, policy, holdout, segment, stale, not_shown, at, window, start = show
-            flags = _FLAGS[policy, stale, holdout, not_shown, withdrawn]
-            time = at.to_bytes(TIME_BYTES, "little")
-            value = _SHOW.pack(flags, arm, probability, time, window, start - at, segment)
-            if not withdrawn:
-                shows[id(show)] = value
-        value += _SOURCE.pack(offset << _PARTITION_BITS | partition)
+        if withdrawn:
+            head, tail = _pack_show(show, withdrawn)
+        else:
+            if not (packed := shows.get(id(show))):
+                packed = shows[id(show)] = _pack_show(show, withdrawn)
+            head, tail = packed
+        value = head + _SOURCE.pack(offset << _PARTITION_BITS | partition) + tail
         flat += digest, value if bin_ is None else value + bytes([bin_])
     return flat
 
 
-def unpack_decision(value: bytes) -> Decision:
-    flags, arm, probability, time, window, lead, segment = _SHOW.unpack_from(value)
-    at = int.from_bytes(time, "little")
-    choice = arm, probability, POLICY_NAMES[flags >> _POLICY_SHIFT], flags & _HOLDOUT > 0, segment
-    show = new_show((*choice, flags & _STALE > 0, flags & _NOT_SHOWN > 0, at, window, at + lead))
-    offset, partition = divmod(_SOURCE.unpack_from(value, _SHOW.size)[0], 1 << _PARTITION_BITS)
-    bin_ = value[-1] if len(value) > _SHOW.size + _SOURCE.size else None
+def _pack_show(show: Show, withdrawn: bool) -> tuple[bytes, bytes]:
+    """What goes before the source, and what goes after it."""
+    arm, chance, held, rival, weight, context, policy, stale, gave_up, at, window, start, _ = show
+    flags, tail = _FLAGS[policy, stale, held, gave_up, withdrawn], b""
+    rival -= show.lineup
+    value = _SHORT_VALUES.get(context)
+    if value is None or rival != NO_ARM or weight != UNIT_WEIGHT:
+        flags, value = flags | _LONG, len(context)
+        tail = _LONG_PARTS[value].pack(rival, weight, *context)
+    time = at.to_bytes(TIME_BYTES, "little")
+    return _SHOW.pack(flags, arm, chance, time, window, start - at, value), tail
+
+
+def unpack_decision(packed: bytes) -> Decision:
+    flags, arm, probability, time, window, lead, value = _SHOW.unpack_from(packed)
+    if flags & _LONG:
+        more = _LONG_PARTS[value].unpack_from(packed, _SHORT_BYTES)
+        rival, lineup = (more[0], 0) if more[0] >= NO_ARM else (NO_ARM, NO_ARM - more[0])
+        viewer, size = (rival, more[1], more[2:]), _SHORT_BYTES + _LONG_PARTS[value].size
+    else:
+        viewer, size, lineup = (NO_ARM, UNIT_WEIGHT, _SHORT_CONTEXTS[value]), _SHORT_BYTES, 0
+    at, policy = int.from_bytes(time, "little"), POLICY_NAMES[(flags & ~_LONG) >> _POLICY_SHIFT]
+    choice = arm, probability, flags & _HOLDOUT > 0, *viewer, policy
+    rest = flags & _STALE > 0, flags & _NOT_SHOWN > 0, at, window, at + lead, lineup
+    show = new_show(choice + rest)
+    offset, partition = divmod(_SOURCE.unpack_from(packed, _SHOW.size)[0], 1 << _PARTITION_BITS)
+    bin_ = packed[-1] if len(packed) > size else None
     return new_decision((show, partition, offset, flags & _WITHDRAWN > 0, bin_))
 
 
@@ -98,11 +138,19 @@ def pack_additions(changes: Changes, arms: Sequence[str]) -> list[bytes | str | 
     flat: list[bytes | str | int] = []
     totals: dict[tuple[int, int], int] = {}
     for cell, amount in changes.cells.items():
-        flat += _RECENT, pack_cell(*cell), amount
-        total = cell[0], cell[_ARM]
-        totals[total] = totals.get(total, 0) + amount
+        if cell[0] < len(TOTALS):
+            flat += _RECENT, pack_cell(*cell), amount
+            total = cell[0], cell[_ARM]
+            totals[total] = totals.get(total, 0) + amount
+        else:
+            # These can be large, and some versions of Redis would write 100000000 as 1e+8.
+            flat += _RECENT, pack_cell(*cell), str(amount)
     for (measure, arm), amount in totals.items():
-        flat += PLACE[MEASURES[measure]], arms[arm], amount
+        flat += PLACE[TOTALS[measure]], arms[arm], amount
+    if changes.viewers:
+        rows = viewer_rows(changes.viewers)
+        flat += _RECENT, _VIEWERS + bytes([rows.shape[1]]) + rows.astype("<i2").tobytes(), 1
+        flat += _RECENT, UNFOLDED_VIEWERS, len(rows)
     for count, amount in changes.counts.items():
         flat += _LEDGER, count_field(*count), amount
     return flat
@@ -124,13 +172,32 @@ def unpack_early(members_and_scores: Sequence[bytes]) -> Early:
     return early
 
 
-def unpack_cells(fields_and_amounts: Sequence[bytes]) -> Table:
-    cells = np.frombuffer(b"".join(fields_and_amounts[::2]), "<u4")
-    return Table.from_cells(cells, list(map(int, fields_and_amounts[1::2])))
+def unpack_cells(recent: Mapping[bytes, bytes]) -> Table:
+    fields = [field for field in recent if field[0] < len(Table.MEASURES)]
+    cells = np.frombuffer(b"".join(fields), "<u4")
+    return Table.from_cells(cells, [int(recent[field]) for field in fields])
 
 
-def period_field(table: str, start: int) -> str:
-    """In the tables hash. The field with the table's bare name lists the starts."""
+def unpack_viewers(recent: Mapping[bytes, bytes]) -> list[Pairs]:
+    by_length: dict[int, list[bytes]] = {}
+    for field in recent:
+        if field.startswith(_VIEWERS):
+            by_length.setdefault(field[1], []).append(field)
+    found = []
+    for length, fields in by_length.items():
+        packed = b"".join([field[2:] for field in fields])
+        rows = np.frombuffer(packed, "<i2").reshape(-1, length).astype(np.int64)
+        sizes = [(len(field) - 2) // (2 * length) for field in fields]
+        rows[:, 1] *= np.repeat([int(recent[field]) for field in fields], sizes)
+        found.append(Pairs.of_viewers(rows))
+    return found
+
+
+def slice_field(table: str, start: int) -> str:
+    """In the tables hash. The field with the table's bare name lists the starts.
+
+    A slice's start is the number that all its rows have in the first dimension.
+    """
     return f"{table}:{start}"
 
 
@@ -138,26 +205,26 @@ def pack_tables(tally: Tally) -> dict[str, bytes]:
     """The whole of the tables hash, for a tally that is folded."""
     return {
         field: value
-        for name in FOLDINGS
+        for name in TABLES
         for field, value in pack_table(name, getattr(tally, name)).items()
     }
 
 
-def pack_table(name: str, table: Table, other_starts: Iterable[int] = ()) -> dict[str, bytes]:
-    """The fields for these periods, and the list of starts, which has the others too."""
-    periods = table.split()
-    fields = {period_field(name, start): _pack_period(rows) for start, rows in periods.items()}
-    starts = sorted({*periods, *other_starts})
+def pack_table(name: str, table: Columns, other_starts: Iterable[int] = ()) -> dict[str, bytes]:
+    """The fields for these slices, and the list of starts, which has the others too."""
+    slices = table.split()
+    fields = {slice_field(name, start): _pack_slice(rows) for start, rows in slices.items()}
+    starts = sorted({*slices, *other_starts})
     return fields | {name: json.dumps(starts, separators=(",", ":")).encode()}
 
 
-def _pack_period(rows: Table) -> bytes:
+def _pack_slice(rows: Columns) -> bytes:
     """A line of column names and types goes first, so that adding a column needs no migration."""
     lowest, highest = rows.columns.min(axis=1).tolist(), rows.columns.max(axis=1).tolist()
     heading = ",".join(
         f"{name}:{_narrowest_type(low, high)}"
-        for name, low, high in zip(COLUMNS, lowest, highest, strict=True)
-        if name != "second" and (low or high)
+        for name, low, high in zip(rows.NAMES[1:], lowest[1:], highest[1:], strict=True)
+        if low or high
     ).encode()
     records = np.empty(len(rows), _record_type(heading))
     for name in records.dtype.names or ():
@@ -166,9 +233,8 @@ def _pack_period(rows: Table) -> bytes:
 
 
 def _narrowest_type(low: int, high: int) -> str:
-    if low < 0 or high >> 32:
-        return "i8"
-    return "u4" if high >> 16 else "u2" if high >> 8 else "u1"
+    kind, bits = ("i", max(~low, high).bit_length() + 1) if low < 0 else ("u", high.bit_length())
+    return f"{kind}{next(size for size in (1, 2, 4, 8) if bits <= 8 * size)}"
 
 
 @lru_cache(maxsize=1024)
@@ -181,14 +247,14 @@ def unpack_starts(packed: bytes) -> list[int]:
     return list(json.loads(packed or b"[]"))
 
 
-def unpack_table(starts: Sequence[int], periods: Sequence[bytes]) -> Table:
-    """A column that a period does not name is zero."""
-    if not periods:
-        return Table.of()
-    parts = [period.split(b"\n", 1) for period in periods]
+def unpack_table(kind: type[AnyTable], starts: Sequence[int], slices: Sequence[bytes]) -> AnyTable:
+    """A column that a slice does not name is zero."""
+    if not slices:
+        return kind.of()
+    parts = [each.split(b"\n", 1) for each in slices]
     sizes = [len(rows) // _record_type(heading).itemsize for heading, rows in parts]
-    table, first = Table.of(sum(sizes)), 0
-    table["second"][:] = np.repeat(starts, sizes)
+    table, first = kind.of(sum(sizes)), 0
+    table.columns[0] = np.repeat(starts, sizes)
     # Neighbours mostly have the same types, and are quicker to read together.
     for heading, alike in groupby(parts, itemgetter(0)):
         records = np.frombuffer(b"".join(map(itemgetter(1), alike)), _record_type(heading))
@@ -198,13 +264,15 @@ def unpack_table(starts: Sequence[int], periods: Sequence[bytes]) -> Table:
     return table
 
 
-def pack_segments(names: Sequence[str]) -> bytes:
-    return json.dumps(names, ensure_ascii=False).encode()
+def pack_values(values: Values) -> dict[str, bytes]:
+    """For the ledger. The tag tells them from any others, so that a check need not send them."""
+    packed = json.dumps(values.names, ensure_ascii=False, separators=(",", ":")).encode()
+    return {"values": packed, "values_tag": blake2b(packed, digest_size=8).hexdigest().encode()}
 
 
 @lru_cache(maxsize=256)
-def unpack_segments(packed: bytes) -> Segments:
-    return Segments(json.loads(packed or b"[]"))
+def unpack_values(packed: bytes) -> Values:
+    return Values(map(tuple, json.loads(packed or b"[]")))
 
 
 def count_field(histogram: str, label: str) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS
 from worker.core.model import DIGEST_BYTES
-from worker.core.table import MEASURES
+from worker.core.table import TOTALS
 from worker.store import layout
 from worker.store.keys import CAMPAIGN_KEYS
 
@@ -22,13 +22,14 @@ _KEY_NAMES = ", ".join(name.upper() for name in CAMPAIGN_KEYS)
 _CONSTANTS = {
     _KEY_NAMES: "unpack(KEYS)",
     "use_keys": f"function(at) {_KEY_NAMES} = unpack(KEYS, at, at + {len(CAMPAIGN_KEYS)}) end",
-    "TOTALS": "{" + ", ".join(measure.upper() for measure in MEASURES) + "}",
+    "TOTALS": "{" + ", ".join(measure.upper() for measure in TOTALS) + "}",
     "CAMPAIGN_KEYS": len(CAMPAIGN_KEYS),
     "DIGEST_BYTES": DIGEST_BYTES,
     "TIME": f"'<I{layout.TIME_BYTES}'",
     "DECIDED_AT_PLACE": layout.place_in_decision("decided_at"),
     "CHUNK_HEAD_BYTES": len(layout.pack_chunk(0, 0, [])),
     "EARLY_KINDS": "{" + ", ".join(f"'\\{n}'" for n in range(len(layout.EARLY_KINDS))) + "}",
+    "UNFOLDED_VIEWERS": f"'{layout.UNFOLDED_VIEWERS.decode()}'",
     "EARLY_FEEDBACK_MS": EARLY_FEEDBACK_MS,
     "CLOCK_SKEW_MS": CLOCK_SKEW_MS,
 }

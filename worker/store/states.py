@@ -1,25 +1,23 @@
-"""Reading a campaign's state at one instant, and storing it again once it is folded."""
+"""Reading a campaign's state at one instant."""
 
 import json
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import partial
 from typing import Any, get_args
 
-import numpy as np
-
 from schemas.campaign import Campaign, Offsets
-from worker.core.periods import FOLDINGS
+from schemas.errors import UnavailableError
 from worker.core.state import State
-from worker.core.table import MEASURES, Table
+from worker.core.table import TOTALS, Pairs, Table
 from worker.core.tally import Part, Tally
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
-from worker.store.definitions import version_tag
-from worker.store.keys import PLACE, campaign_key, campaign_keys
-from worker.store.scripts import Argument, command
+from worker.store.keys import campaign_key, campaign_keys
+from worker.store.layout import AnyTable
+
+_MOST_TRIES = 20
 
 
 @dataclass
@@ -33,9 +31,9 @@ class StoredState(State):
     applied: dict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
     """Per topic id and partition, the last offset that was counted."""
     fold_id: bytes = b""
-    recent_fields: Sequence[bytes] = ()
+    recent_fields: dict[bytes, bytes] = field(default_factory=dict)
     starts: dict[str, list[int]] = field(default_factory=dict)
-    """Per table, the starts of its stored periods. They come with the part `recent`."""
+    """Per table, the starts of its stored slices. They come with the part `recent`."""
 
 
 def read_states(
@@ -44,34 +42,61 @@ def read_states(
     """All that is not in the tally comes with its part `counts`."""
     calls = [Call("state", campaign_keys(redis.namespace, c.name), parts) for c in campaigns]
     replies = redis.call_all(calls)
-    return [_state(campaign, *reply) for campaign, reply in zip(campaigns, replies, strict=True)]
+    if "pairs" in parts:
+        replies = list(map(partial(_with_all_pairs, redis), campaigns, calls, replies))
+    return [
+        _state(campaign, "pairs" in parts, *reply)
+        for campaign, reply in zip(campaigns, replies, strict=True)
+    ]
+
+
+def _with_all_pairs(
+    redis: Connection, campaign: Campaign, call: Call, reply: list[Any]
+) -> list[Any]:
+    """Fetch the slices that the script left out. Only a fold or a repair can change them."""
+    ledger, tables = (campaign_key(redis.namespace, campaign.name, k) for k in ("ledger", "tables"))
+    for _ in range(_MOST_TRIES):
+        _, _, _, flat_ledger, *_, (starts, *slices) = reply
+        step = len(slices)
+        fields = [layout.slice_field("pairs", arm) for arm in layout.unpack_starts(starts)[step:]]
+        if not fields:
+            return reply
+        for first in range(0, len(fields), step):
+            slices += redis.command("HMGET", tables, *fields[first : first + step])
+        fold_id = redis.command("HGET", ledger, "fold")
+        if None not in slices and fold_id == pairs(flat_ledger).get(b"fold"):
+            return [*reply[:-1], [starts, *slices]]
+        [reply] = redis.call_all([call])
+    raise UnavailableError("the counts by attribute are folded faster than they can be read")
 
 
 def _state(
     campaign: Campaign,
+    with_pairs: bool,
     now: int,
     remembered: int,
     totals: list[Any],
     flat_ledger: list[bytes],
-    recent: list[bytes],
+    flat_recent: list[bytes],
     *tables: list[bytes],
 ) -> StoredState:
     ledger = {name.decode(): value for name, value in pairs(flat_ledger).items()}
+    recent, arms = pairs(flat_recent), len(campaign.arms)
     starts = [layout.unpack_starts(table[0]) for table in tables]
-    folded = map(layout.unpack_table, starts, (table[1:] for table in tables))
-    timeline, days, seconds = (
-        _of_known_arms(table, campaign) for table in (*folded, layout.unpack_cells(recent))
-    )
+    timeline, days, folded_pairs = zip(starts, (table[1:] for table in tables), strict=True)
+    recent_pairs = layout.unpack_viewers(recent) if with_pairs else []
     tally = Tally(
         campaign.arms,
-        layout.unpack_segments(ledger.get("segments", b"")).names,
+        layout.unpack_values(ledger.get("values", b"")),
         {
             measure: Counter({arm.decode(): int(n) for arm, n in pairs(flat).items()})
-            for measure, flat in zip(MEASURES, totals, strict=True)
+            for measure, flat in zip(TOTALS, totals, strict=True)
         },
-        timeline=timeline,
-        days=days,
-        recent=[seconds],
+        timeline=_of_known_arms(layout.unpack_table(Table, *timeline), arms),
+        days=_of_known_arms(layout.unpack_table(Table, *days), arms),
+        recent=[_of_known_arms(layout.unpack_cells(recent), arms)],
+        pairs=_of_known_arms(layout.unpack_table(Pairs, *folded_pairs), arms),
+        recent_pairs=[_of_known_arms(each, arms) for each in recent_pairs],
         read_to=int(ledger.get("read_to", 0)),
     )
     state = StoredState(
@@ -86,7 +111,7 @@ def _state(
         checkpoint=json.loads(ledger.get("checkpoint", b"null")),
         fold_id=ledger.get("fold", b""),
         recent_fields=recent,
-        starts=dict(zip(FOLDINGS, starts, strict=True)),
+        starts=dict(zip(layout.TABLES, starts, strict=True)),
     )
     for name, value in ledger.items():
         match name.split(":"):
@@ -97,48 +122,18 @@ def _state(
     return state
 
 
-def _of_known_arms(table: Table, campaign: Campaign) -> Table:
+def _of_known_arms(table: AnyTable, arms: int) -> AnyTable:
     """An arm may have been added since the definition was read."""
-    if len(table) and table["arm"].max() >= len(campaign.arms):
-        return table.where(table["arm"] < len(campaign.arms))
-    return table
+    if not len(table):
+        return table
+    known = table["arm"] < arms
+    if isinstance(table, Table):
+        known &= table["rival"] <= arms
+    return table if known.all() else table.where(known)
 
 
 def read_totals(redis: Connection, campaigns: Sequence[Campaign]) -> list[dict[str, int]]:
     """Each measure over all arms: cheap enough for a thousand campaigns at a time."""
-    keys = [campaign_key(redis.namespace, c.name, m) for c in campaigns for m in MEASURES]
+    keys = [campaign_key(redis.namespace, c.name, m) for c in campaigns for m in TOTALS]
     replies = iter(redis.command_all([("HVALS", key) for key in keys]))
-    return [{m: sum(map(int, next(replies))) for m in MEASURES} for _ in campaigns]
-
-
-def compact(redis: Connection, campaign: Campaign, state: StoredState | None = None) -> None:
-    """Fold the recent counts, or those that `state` has read. Nothing happens if it is out of date.
-
-    Only the periods that merge or gain rows are read and written.
-    """
-    state = state or read_states(redis, [campaign], ["totals", "counts", "recent"])[0]
-    tables, now = campaign_key(redis.namespace, campaign.name, "tables"), state.written_at // 1000
-    recent, commands = Table.joined(*state.tally.recent), list[Argument]()
-    for name, folding in FOLDINGS.items():
-        changing = folding.changing(np.array(state.starts[name], np.int64), recent, now)
-        old = [layout.period_field(name, start) for start in changing]
-        periods = redis.command("HMGET", tables, *old) if old else []
-        if None in periods:
-            # Another fold or a repair came first.
-            return
-        merged = folding.merge(Table.joined(layout.unpack_table(changing, periods), recent), now)
-        new = layout.pack_table(name, merged, {*state.starts[name]}.difference(changing))
-        commands += command("HSET", PLACE["tables"], list(chain(*new.items())))
-        commands += command("HDEL", PLACE["tables"], [field for field in old if field not in new])
-    state.move_baselines()
-    redis.call(
-        "fold",
-        campaign_keys(redis.namespace, campaign.name),
-        version_tag(campaign),
-        state.fold_id,
-        uuid.uuid4().hex,
-        json.dumps(state.baselines, separators=(",", ":")),
-        len(state.recent_fields),
-        *state.recent_fields,
-        *commands,
-    )
+    return [{m: sum(map(int, next(replies))) for m in TOTALS} for _ in campaigns]

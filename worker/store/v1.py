@@ -1,14 +1,18 @@
 """Moving campaigns out of format v1, which version 0.1.0 wrote.
 
 The public hashes stay where they are. Decisions, their expiry list and early feedback have the
-same bytes in both formats, so those keys are only renamed, however large they are.
+same bytes in both formats, so those keys are only renamed, however large they are. For that, each
+segment becomes the value with the same number.
 """
 
+import json
 import zlib
 
 import numpy as np
 
-from worker.core.table import Table
+from schemas.campaign import SEGMENT
+from worker.core.context import Values
+from worker.core.table import TOTALS, Columns, Pairs, Table
 from worker.core.tally import Tally
 from worker.store import layout
 from worker.store.connection import Connection, pairs
@@ -16,12 +20,25 @@ from worker.store.keys import PLACE, campaign_key, campaign_keys, names_key, wor
 from worker.store.presence import Presence
 from worker.store.scripts import Argument, command
 
-_TABLE_COLUMNS = ("second", "arm", "segment", "holdout", "shown", "clicks")
 _RECENT_FIELD = np.dtype(
     [("second", "<u4"), ("arm", "<u2"), ("segment", "u1"), ("holdout", "u1"), ("is_click", "u1")]
 )
 _RENAMED = ("decisions", "expiry", "early")
 _DRAFTS = [f"campaign:draft:{part}" for part in ("shown", "clicks", "ledger", "recent", *_RENAMED)]
+
+
+class _OldTable(Columns):
+    DIMENSIONS = ("second", "arm", "segment", "holdout")
+    MEASURES = TOTALS
+
+    def without_segments(self) -> Table:
+        kept = {name: self[name] for name in self.NAMES if name != "segment"}
+        return Table.of(len(self), **kept).summed()
+
+    def as_pairs(self) -> Pairs:
+        rows = self.where(self["segment"] > 0)
+        kept = {name: rows[name] for name in ("arm", *TOTALS)}
+        return Pairs.of(len(rows), value=rows["segment"], other=rows["segment"], **kept)
 
 
 def any_left(redis: Connection) -> bool:
@@ -66,13 +83,22 @@ def _converted(
     campaign: dict[bytes, bytes], ledger: dict[bytes, bytes], recent: list[bytes]
 ) -> list[Argument]:
     timeline, days = (_table(ledger.pop(name, b"")) for name in (b"timeline", b"days"))
-    tally = Tally([], timeline=timeline, days=days, recent=[_recent(recent)])
+    seconds, segments = _recent(recent), json.loads(ledger.pop(b"segments", b"") or b"[]")
+    tally = Tally(
+        [],
+        Values((SEGMENT, segment) for segment in segments),
+        timeline=timeline.without_segments(),
+        days=days.without_segments(),
+        recent=[seconds.without_segments()],
+        recent_pairs=[timeline.as_pairs(), seconds.as_pairs()],
+    )
     tally.fold(int(ledger.get(b"written_at", 0)) // 1000)
     hashes: dict[str, dict[Argument, Argument]] = {
         "campaign": {f: value for f, value in campaign.items() if not f.startswith(b"arm:")},
         "ledger": {_ledger_field(field.decode()): value for field, value in ledger.items()},
         "tables": dict(layout.pack_tables(tally).items()),
     }
+    hashes["ledger"].update(layout.pack_values(tally.values).items())
     return [
         argument
         for key, fields in hashes.items()
@@ -90,15 +116,14 @@ def _ledger_field(old: str) -> str:
     return "baselines" if old == "notes" else old
 
 
-def _table(packed: bytes) -> Table:
+def _table(packed: bytes) -> _OldTable:
     numbers = np.frombuffer(packed and zlib.decompress(packed), "<i8")
-    columns = numbers.reshape(len(_TABLE_COLUMNS), -1)
-    return Table.of(columns.shape[1], **dict(zip(_TABLE_COLUMNS, columns, strict=True))).summed()
+    return _OldTable(numbers.reshape(len(_OldTable.NAMES), -1))
 
 
-def _recent(fields_and_amounts: list[bytes]) -> Table:
+def _recent(fields_and_amounts: list[bytes]) -> _OldTable:
     fields = np.frombuffer(b"".join(fields_and_amounts[::2]), _RECENT_FIELD)
     amounts = np.array(list(map(int, fields_and_amounts[1::2])), np.int64)
     clicks = amounts * fields["is_click"]
-    dimensions = {name: fields[name] for name in ("second", "arm", "segment", "holdout")}
-    return Table.of(len(fields), **dimensions, shown=amounts - clicks, clicks=clicks)
+    dimensions = {name: fields[name] for name in _OldTable.DIMENSIONS}
+    return _OldTable.of(len(fields), **dimensions, shown=amounts - clicks, clicks=clicks)

@@ -82,7 +82,7 @@ function table(headings, rows) {
   return html("table", {}, html("thead", {}, row("th", headings)), html("tbody", {}, rows.map((cells) => row("td", cells))));
 }
 
-function adsTable({ arms, traffic, winner }) {
+function adsTable({ arms, traffic, winner, verdict }) {
   const rates = arms.map((arm) => arm.rate ?? 0);
   // An ad with three shows has an interval that would squeeze all the others flat.
   const highest = Math.min(Math.max(...arms.map((arm) => arm.rate_high ?? 0)), 1.6 * Math.max(...rates) || 1);
@@ -99,14 +99,16 @@ function adsTable({ arms, traffic, winner }) {
         count(arm.clicks),
         percent(arm.rate, 2),
         intervalChart(arm, highest, series),
+        percent(arm.like_for_like, 2),
         arm.paused ? "–" : percent(arm.chance_best),
         percent(arm.share),
       ];
     });
   const more = arms.length - MOST_ROWS;
   return [
-    table(["Ad", "Shown", "Clicks", "Rate", "95% interval", "Chance best", "Share now"], rows),
+    table(["Ad", "Shown", "Clicks", "Rate", "95% interval", "Like for like", "Chance best", "Share now"], rows),
     more > 0 && html("p", { class: "quiet" }, `and ${count(more)} ads with less traffic`),
+    html("p", {}, verdict),
   ];
 }
 
@@ -123,7 +125,7 @@ function showDetail(report) {
     card("Share of traffic", traffic.starts.length ? trafficChart(traffic, names) : html("p", { class: "quiet" }, "No impressions yet.")),
     card("Ads", ...adsTable(report)),
     segments.length > 0 &&
-      card("Segments", table(["Segment", "Shown", "Clicks", "Most shown now"], segments.map((s) => [s.segment, count(s.shown), count(s.clicks), s.most_shown]))),
+      card("Segments", table(["Segment", "Shown", "Clicks", "Most shown", "Best ad"], segments.map((s) => [s.segment, count(s.shown), count(s.clicks), s.most_shown, s.best ?? "–"]))),
   );
 }
 

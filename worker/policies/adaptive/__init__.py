@@ -1,29 +1,48 @@
-"""The default policy: Thompson sampling for late clicks, daily tides and ads that wear out."""
+"""The default policy: one model of delays, tides, changes, eligibility and audiences.
 
-from functools import partial
+docs/policies.md has the model on a page.
+"""
 
-from worker.core.sampler import Fit, even_split
-from worker.core.table import Floats, Ints, Mask
+from collections.abc import Sequence
+
+import numpy as np
+
+from worker.core.context import Viewer
+from worker.core.sampler import Chances, Fit, Scope, even_split
+from worker.core.table import Mask
 from worker.core.tally import Tally
 from worker.policies import thompson
-from worker.policies.adaptive.model import Model
-from worker.policies.beliefs import ChanceOfBest
+from worker.policies.adaptive.audiences import Audiences
+from worker.policies.adaptive.by_viewer import ByViewer
+from worker.policies.adaptive.evidence import modelled_arms
+from worker.policies.adaptive.exploration import Exploration
+from worker.policies.adaptive.levels import Levels
+from worker.policies.adaptive.model import Qualities
 
 # Split evenly whatever the evidence says, so that no ad is shut out for good.
 _EVEN_SHARE = 0.001
 
 
-def fit(tally: Tally, active: Ints) -> Fit:
-    return _with_even_share(ChanceOfBest(partial(Model(tally, active).beliefs, sharpened=True)))
+def fit(tally: Tally, scope: Scope) -> Fit:
+    exploration = Exploration(Qualities(tally, scope.active))
+    arms = modelled_arms(tally, scope.active)
+    if len(tally.pairs) and (levels := Levels(tally, arms, scope.attributes)).factors:
+        # The evidence seeds the draws, so that each new fit has others, and a seeded run repeats.
+        rng = np.random.default_rng(int(levels.arm_shows @ (arms + 1) + levels.arm_clicks.sum()))
+        columns = arms.searchsorted(scope.active)
+        return _with_even_share(ByViewer(exploration, Audiences(levels, scope), columns, rng))
+    beliefs = exploration.beliefs()
+    return _with_even_share(lambda eligible, _viewers: Chances(beliefs.chance_of_best(eligible)))
 
 
-def stand_in(tally: Tally, active: Ints) -> Fit:
-    return _with_even_share(thompson.fit(tally, active))
+def stand_in(tally: Tally, scope: Scope) -> Fit:
+    return _with_even_share(thompson.fit(tally, scope))
 
 
 def _with_even_share(best: Fit) -> Fit:
-    def chances(eligible: Mask, segment: int, count: int) -> Floats:
-        even = _EVEN_SHARE * even_split(eligible)
-        return (1 - _EVEN_SHARE) * best(eligible, segment, count) + even
+    def chances(eligible: Mask, viewers: Sequence[Viewer]) -> Chances:
+        probabilities, weights = best(eligible, viewers)
+        even = _EVEN_SHARE * even_split(eligible).probabilities
+        return Chances((1 - _EVEN_SHARE) * probabilities + even, weights)
 
     return chances

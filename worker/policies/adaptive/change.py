@@ -1,146 +1,151 @@
 """Noticing that an ad's rate has changed.
 
-Arrays are periods × arms. Row t stands for a split of history just before period t.
+A change is a step or a ramp in the log rate of one ad, or a step in that of all. Each possible one
+gets a posterior chance, from who got the clicks and from how many there were in all. Arrays have a
+column for each arm, and a last one for all of them.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, gammaln
 
 from worker.core.table import Floats
+from worker.policies.adaptive.evidence import Evidence
+from worker.policies.adaptive.quality import Comparison, compare
+from worker.policies.adaptive.shapes import RAMP_STARTS, Shapes
 from worker.policies.adaptive.tide import Tide
 
-# In standard deviations. They are high because every arm is tested at every split on every fit.
-_PROOF = 4.5
-_SUSPICION = 4.0
-# An ad is expected to change once in this many of the campaign's clicks.
-_CLICKS_PER_CHANGE = 1_000_000
-# What changed one ad, such as a new audience, may well have changed others.
-_ODDS_OF_JOINT_CHANGE = 0.5
-# The prior odds that a fall in an ad's rate is wear, and not a tide that lowers all ads.
-_ODDS_OF_WEAR = 0.5
-# The rate before a split is taken from this many periods, which last about as long as all after it.
-_BASELINE_PERIODS = 6
-# With fewer clicks before a split, the rate there is too uncertain to have fallen.
-_FEWEST_BASELINE_CLICKS = 10
+# In the log rate, the best ad's change is a fall as a rule. That of an ad that is behind it is
+# less sure, and closes the gap. So does that of an ad whose lead is too good to last.
+_USUAL_FALL, _VARIANCE, _VARIANCE_PER_GAP, _USUAL_LEAD = 0.2, 0.1, 0.5, 0.5
+_LEVEL_STEP_VARIANCE = 1.0
+# Some ad changes once in this many of the campaign's clicks, and the level once in this many.
+_CLICKS_PER_CHANGE, _CLICKS_PER_LEVEL_STEP = 450_000, 50_000
+# An ad also wears, at once or slowly, once in this many of its own clicks.
+_CLICKS_PER_WEAR = 50_000
+# However many clicks there are, the prior odds of any one change stay under this.
+_HIGHEST_ODDS = 0.05
+# What changed one ad, such as a new audience, may well have changed others at the same time. And a
+# step in the level, such as an outage, often takes a few periods.
+_ODDS_OF_JOINT_CHANGE, _PERIODS_AROUND = 0.5, 4
+# Taking a change for proven costs an ad only its record, but a step in the level would hide wear.
+_PROOF, _PROOF_FOR_LEVEL = 0.9, 0.99
+_MOST_CHANGES = 8
+# An ad needs about this many clicks before it can be taken for the best.
+_CLICKS_TO_LEAD = 10
 _NEAR_ZERO = 1e-9
 
 
-class Prior(NamedTuple):
-    clicks: float
-    exposure: float
-
-
 class Doubt(NamedTuple):
-    """Per arm, the chance that it has changed, and the evidence that would then be left."""
+    """Per arm, the chance of a change that is not proven, and how it would move the log quality."""
 
     chance: Floats
-    clicks: Floats
-    exposure: Floats
+    shift: Floats
+    variance: Floats
 
 
-class Splits:
-    """Each arm's clicks and exposure since each split."""
-
-    def __init__(self, exposure: Floats, clicks: Floats, tide: Tide) -> None:
-        self._qualities = tide.qualities
-        self._period_clicks = clicks.sum(axis=1)
-        self._period_exposure = exposure
-        self._clicks = _since(clicks)
-        self._raw_exposure = _since(exposure)
-        self._exposure = _since(exposure * tide.levels[:, None])
-
-    def proven_change(self) -> tuple[int, int] | None:
-        """The period and arm of the clearest change, if it is beyond chance.
-
-        Only an arm's share of each period's clicks counts, which no tide or stall can move. So an
-        arm that has a period to itself proves nothing in it.
-        """
-        expected = self._period_exposure * self._qualities
-        share = expected / (expected.sum(axis=1, keepdims=True) + _NEAR_ZERO)
-        due = share * self._period_clicks[:, None]
-        information = _since(due * (1 - share)) + _NEAR_ZERO
-        part_after = information / information[0]
-        surplus = self._clicks - _since(due)
-        surplus = np.abs(surplus - surplus[0] * part_after)
-        variance = information * (1 - part_after) + 0.5
-        surprise = _deviance(variance + surplus, variance)
-        period, arm = np.unravel_index(surprise.argmax(), surprise.shape)
-        return (int(period), int(arm)) if surprise[period, arm] > _PROOF**2 else None
-
-    def unseen_change(self, prior: Prior, proven_at: list[int]) -> Doubt:
-        """An arm that is seldom shown can change unnoticed. The longer unseen, the likelier."""
-        clicks, exposure = self._clicks, self._exposure
-        log_factor = _log_evidence(clicks, exposure, prior) + _log_evidence(
-            clicks[0] - clicks, exposure[0] - exposure, prior
-        )
-        odds = self._period_clicks / _CLICKS_PER_CHANGE
-        odds[proven_at] += _ODDS_OF_JOINT_CHANGE
-        # Row 0 splits nothing off, so it is the case of no change.
-        weights = np.exp((log_factor - log_factor[0]).clip(-30, 30)) * odds[:, None] + 1e-30
-        total = weights.sum(axis=0)
-        return Doubt(
-            total / (1 + total),
-            (weights * clicks).sum(axis=0) / total + prior.clicks,
-            (weights * exposure).sum(axis=0) / total + prior.exposure,
-        )
-
-    def suspected_fall(self) -> Doubt | None:
-        """When the leading ad's rate falls, either it wore out or the tide went down.
-
-        Only the other ads can tell which. Until they have, both get a fair chance, and that sends
-        the others the traffic that settles it.
-        """
-        earlier = np.maximum(np.arange(len(self._clicks)) - _BASELINE_PERIODS, 0)
-
-        def baseline(since: Floats) -> Floats:
-            just_before: Floats = since[earlier] - since + _NEAR_ZERO
-            return just_before
-
-        clicks, exposure = self._clicks + 0.5, self._raw_exposure + _NEAR_ZERO
-        old_clicks, old_exposure = baseline(self._clicks) + 0.5, baseline(self._raw_exposure)
-        rate = (clicks + old_clicks) / (exposure + old_exposure)
-        surprise = _deviance(clicks, rate * exposure) + _deviance(old_clicks, rate * old_exposure)
-        kept = np.minimum(clicks / exposure * old_exposure / old_clicks, 1)
-        fell = (kept < 1) & (surprise > _SUSPICION**2) & (old_clicks > _FEWEST_BASELINE_CLICKS)
-        if not fell.any():
-            return None
-
-        chance = fell * expit(self._log_odds_of_wear(baseline(self._exposure) / old_exposure))
-        worst = (chance * (1 - kept)).argmax(axis=0), np.arange(len(self._qualities))
-        return Doubt(chance[worst], clicks[worst], clicks[worst] / (self._qualities * kept[worst]))
-
-    def _log_odds_of_wear(self, old_level: Floats) -> Floats:
-        """Have the other arms' clicks stayed at the old level, or gone down with the tide?"""
-        seen = _others(self._clicks)
-        if_stayed = old_level * _others(self._raw_exposure * self._qualities) + _NEAR_ZERO
-        if_sank = np.minimum(_others(self._exposure * self._qualities) + _NEAR_ZERO, if_stayed)
-        before = _others((self._exposure[0] - self._exposure) * self._qualities) + 1
-        log_odds: Floats = (
-            np.log(_ODDS_OF_WEAR)
-            + seen * np.log(if_stayed / if_sank)
-            - (seen[0] + 1) * np.log((before + if_stayed) / (before + if_sank))
-        )
-        return log_odds
+class _Change(NamedTuple):
+    period: int
+    column: int
 
 
-def _since(values: Floats) -> Floats:
-    return values[::-1].cumsum(axis=0)[::-1]
+def follow_changes(evidence: Evidence) -> tuple[Comparison, Doubt]:
+    """The comparison of each ad since its last proven change, and the doubt that is left."""
+    comparison, arms = compare(evidence), evidence.clicks.shape[1]
+    if evidence.settled < 2:
+        return comparison, Doubt(*np.zeros((3, arms)))
+    tide, proven = Tide(evidence), list[_Change]()
+    while True:
+        change, doubt = _weigh(evidence, comparison, tide, proven)
+        if not change or len(proven) == _MOST_CHANGES:
+            return comparison, doubt
+        proven.append(change)
+        if change.column == arms:
+            tide.allow_step(change.period)
+        else:
+            evidence = evidence.without(change.column, before=change.period)
+            comparison = compare(evidence)
 
 
-def _others(values: Floats) -> Floats:
-    others: Floats = np.maximum(values.sum(axis=1, keepdims=True) - values, 0)
-    return others
+def _weigh(
+    evidence: Evidence, comparison: Comparison, tide: Tide, proven: list[_Change]
+) -> tuple[_Change | None, Doubt]:
+    """A further change, if one is proven. Arrays are kinds of tide × shapes × columns."""
+    due = evidence.exposure[: evidence.settled] * comparison.qualities
+    due = np.column_stack([due, due.sum(axis=1)])
+    shapes = Shapes(due)
+    log_chances, score, information = tide.weigh(evidence.clicks[: len(due)], due, shapes)
+    own_score, own_information, part_left = _in_share(comparison, len(due), shapes)
+
+    # The prior and the likelihood of a change's size are both normal, so its posterior is too.
+    means, variances = _prior_of_sizes(comparison)
+    score += own_score + means / variances
+    spread = 1 / (np.maximum(information + own_information, 0) + 1 / variances)
+    sizes = score * spread
+    log_weights = (score * sizes - means**2 / variances + np.log(spread / variances)) / 2
+    log_weights += log_chances[:, None, None]
+    highest = max(log_weights.max(), log_chances.max())
+    weights = np.exp(np.maximum(log_weights - highest, -100)) * _odds(due, proven) + 1e-60
+
+    # Changes do not exclude each other, so each is held against none and its strongest rival.
+    by_column = weights.sum(axis=(0, 1))
+    runner_up, first = by_column.argsort()[-2:]
+    rivals = np.full(len(by_column), by_column[first])
+    rivals[first] = by_column[runner_up]
+    chances = by_column / (by_column + rivals + np.exp(log_chances - highest).sum())
+    # A ramp too is cut where a step fits it best. What is left of it is weighed again.
+    change = _Change(int(weights[:, : len(due), first].sum(axis=0).argmax()), int(first))
+
+    weights /= by_column
+    shift = (weights * sizes * part_left).sum(axis=(0, 1))
+    square = (weights * (sizes**2 + spread) * part_left**2).sum(axis=(0, 1))
+    doubt = Doubt(chances[:-1], shift[:-1], (square - shift**2)[:-1])
+    proof = _PROOF if first < len(doubt.chance) else _PROOF_FOR_LEVEL
+    return change if chances[first] > proof else None, doubt
 
 
-def _deviance(observed: Floats, expected: Floats) -> Floats:
-    """The square of a z-score, in a form that stays honest for small counts."""
-    deviance: Floats = 2 * (observed * np.log(observed / expected) - observed + expected)
-    return deviance
+def _in_share(
+    comparison: Comparison, periods: int, shapes: Shapes
+) -> tuple[Floats, Floats, Floats]:
+    """Each change's score and information, and the part of it that the arm's quality lacks."""
+    _, clicks, due, told = comparison
+    # The last column stays zero, since a step in all ads moves no ad's share.
+    arrays = np.zeros((3, periods, due.shape[1] + 1))
+    arrays[..., :-1] = (clicks - due)[:periods], due[:periods], told[:periods]
+    (surplus, due, told), totals = shapes.sums(arrays), arrays.sum(axis=1) + _NEAR_ZERO
+    surplus -= totals[0] * told / totals[2]
+    information = np.maximum(shapes.sums(arrays[2], power=2) - told**2 / totals[2], 0)
+    # The root of the deviance is a z-score that stays honest for small counts.
+    expected, size = information + 0.5, abs(surplus)
+    deviance = np.maximum(2 * ((expected + size) * np.log1p(size / expected) - size), 0)
+    return np.sign(surplus) * np.sqrt(deviance * expected), information, 1 - due / totals[1]
 
 
-def _log_evidence(clicks: Floats, exposure: Floats, prior: Prior) -> Floats:
-    clicks = clicks + prior.clicks
-    evidence: Floats = gammaln(clicks) - clicks * np.log(exposure + prior.exposure)
-    return evidence
+def _prior_of_sizes(comparison: Comparison) -> tuple[Floats, Floats]:
+    """Per column, a mean and a variance."""
+    clicks, qualities = comparison.clicks.sum(axis=0), comparison.qualities
+    order = (qualities * clicks / (clicks + _CLICKS_TO_LEAD)).argsort()
+    gaps = np.maximum(np.log(qualities[order[-1]] / qualities), 0)
+    lead = np.log(qualities[order[-1]] / qualities[order[-2:][0]])
+    gaps[order[-1]] = -max(lead - _USUAL_LEAD, 0)
+    variances = _VARIANCE + _VARIANCE_PER_GAP * abs(gaps)
+    return np.append(gaps - _USUAL_FALL, 0), np.append(variances, _LEVEL_STEP_VARIANCE)
+
+
+def _odds(due: Floats, proven: list[_Change]) -> Floats:
+    """Of each change, as shapes × columns, before the evidence."""
+    total, arms = due[:, -1:], due.shape[1] - 1
+    steps = due / _CLICKS_PER_WEAR + total / _CLICKS_PER_CHANGE / arms
+    steps[:, -1:] = total / _CLICKS_PER_LEVEL_STEP
+    np.minimum(steps, _HIGHEST_ODDS, out=steps)
+    for period, column in proven:
+        if column < arms:
+            steps[period, :-1] += _ODDS_OF_JOINT_CHANGE
+        else:
+            around = slice(max(period - _PERIODS_AROUND, 0), period + _PERIODS_AROUND + 1)
+            steps[around, -1] += _ODDS_OF_JOINT_CHANGE
+    # A step needs something before it.
+    steps *= due.cumsum(axis=0) > due
+    ramp = np.minimum(due.sum(axis=0) / _CLICKS_PER_WEAR / len(RAMP_STARTS), _HIGHEST_ODDS)
+    ramp[-1] = 0
+    return np.vstack([steps, *[ramp] * len(RAMP_STARTS)])

@@ -1,75 +1,82 @@
-"""Telling an ad's own quality from what lifts or sinks all ads at once.
+"""What the campaign's total of clicks says about a change.
 
-The model is clicks ≈ exposure × the period's level × the arm's quality. Levels are held near 1 as
-firmly as the data allow: a steady campaign pools all its periods, and one with a daily tide or a
-stalled click feed compares ads only within each period.
+When the leading ad wears out, the total falls. It also falls in the evening, and when the click
+feed is down. So the level is a Gaussian process, and how much it moves by itself is learned.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from worker.core.periods import DAY_SECONDS
 from worker.core.table import Floats
+from worker.policies.adaptive.evidence import Evidence
+from worker.policies.adaptive.shapes import Shapes
 
-# The prior strength, in clicks, of a level that does not move.
-_STEADY = 1e5
-# Beyond this many expected clicks, a period gains little more say in how much levels vary.
-_CLICKS_FOR_HALF_WEIGHT = 100
-# Levels are taken to vary only by what exceeds this many standard errors.
-_NOISE_ALLOWED = 1.5
-# A period is an outlier at three standard deviations, if it expects enough clicks to tell.
-_OUTLIER_Z_SQUARED, _OUTLIER_MIN_CLICKS = 9, 5
-_OUTLIER_LOOSENING, _LARGEST_VARIANCE = 10, 2
-_NEWTON_STEPS = 3
-
-
-class Tide(NamedTuple):
-    levels: Floats
-    qualities: Floats
+# The kinds of campaign: steady, with a daily tide, restless and erratic. Each has a prior chance,
+# and the variances of its daily cycle, its slow drift and its quick drift.
+_KINDS = np.array(
+    [[0.97, 0, 0, 0], [0.024, 0.1, 0.002, 0], [0.004, 0.1, 0.05, 0], [0.002, 0.1, 0.05, 0.3]]
+)
+_DRIFT_SECONDS = (3 * 3600, 600)
+# Beyond this many of its time scales a drift is forgotten. Smaller numbers would be slow to use.
+_FORGOTTEN = 30
+# No total is trusted beyond this variance, however many clicks it has.
+_LEAST_NOISE = 4e-4
 
 
-def fit_tide(exposure: Floats, clicks: Floats) -> Tide:
-    """Both arguments are periods × arms."""
-    period_clicks = clicks.sum(axis=1)
-    # Each arm gets one made-up click at the campaign's rate, so that every quality is above 0.
-    arm_clicks = clicks.sum(axis=0) + 1
-    one_click = (exposure.sum() + 1) / (period_clicks.sum() + 1)
+class Weighed(NamedTuple):
+    """The evidence for each change in log rate, as kinds of campaign × shapes × columns."""
 
-    levels = np.ones(len(exposure))
-    qualities = arm_clicks / (exposure.sum(axis=0) + one_click)
-    prior_strength = _prior_strength(period_clicks, exposure @ qualities)
-    if prior_strength.min() > _STEADY / 2:
-        return Tide(levels, qualities)
+    log_chances: Floats
+    """Per kind, if nothing has changed. They need not add up."""
+    score: Floats
+    information: Floats
 
-    # Newton's method, since fitting levels and qualities in turn is slow when one ad dominates.
-    levels = (period_clicks + prior_strength) / (exposure @ qualities + prior_strength)
-    for _ in range(_NEWTON_STEPS):
-        qualities = arm_clicks / (levels @ exposure + one_click)
-        expected = exposure * qualities * levels[:, None]
-        total = expected.sum(axis=1) + prior_strength * levels
-        curvature = np.diag(total) - (expected / arm_clicks) @ expected.T
-        levels *= np.exp(
-            np.linalg.solve(curvature, period_clicks + prior_strength - total).clip(-1, 1)
+
+class Tide:
+    def __init__(self, evidence: Evidence) -> None:
+        starts, ends = evidence.starts[: evidence.settled], evidence.ends[: evidence.settled]
+        starts, ends = starts - starts[0], ends - starts[0]
+        drifts = (_drift(starts / seconds, ends / seconds) for seconds in _DRIFT_SECONDS)
+        processes = np.array([_daily_cycle(starts, ends), *drifts])
+        self._covariances = 1 + np.tensordot(_KINDS[:, 1:], processes, 1)
+
+    def allow_step(self, period: int) -> None:
+        """A step seldom falls between two periods, so its neighbours may have a part of it."""
+        for start in range(max(period - 1, 0), period + 2):
+            self._covariances[:, start:, start:] += 1
+
+    def weigh(self, clicks: Floats, due: Floats, shapes: Shapes) -> Weighed:
+        """`due` has the clicks that each arm's quality expects, and in a last column their sum."""
+        clicks, shares = clicks.sum(axis=1), due / (due[:, -1:] + 1e-9)
+        totals = due[:, -1] * (clicks.sum() + 1) / (due[:, -1].sum() + 1) + 1e-3
+        # Square roots give counts an even noise, and near 1 they move as logarithms do.
+        levels = 2 * (np.sqrt(clicks + 3 / 8) - np.sqrt(totals + 3 / 8)) / np.sqrt(totals)
+        covariances = self._covariances + np.diag(1 / totals + _LEAST_NOISE)
+        precisions = np.linalg.inv(covariances)
+        surprises = precisions @ levels
+        fit = -(surprises @ levels + np.linalg.slogdet(covariances)[1]) / 2
+        score = shapes.sums(surprises[:, :, None] * shares)
+        return Weighed(
+            fit + np.log(_KINDS[:, 0]), score, shapes.quadratic_forms(shares, precisions)
         )
-    return Tide(levels, arm_clicks / (levels @ exposure + one_click))
 
 
-def _prior_strength(clicks: Floats, expected: Floats) -> Floats:
-    """Per period, the weight in clicks with which its level is held at 1.
+def _daily_cycle(starts: Floats, ends: Floats) -> Floats:
+    """The covariance of a sine wave's means over the periods."""
+    damping = np.sinc((ends - starts) / DAY_SECONDS)
+    phases = np.pi * (starts + ends) / DAY_SECONDS
+    waves = damping * np.array([np.cos(phases), np.sin(phases)])
+    covariance: Floats = waves.T @ waves
+    return covariance
 
-    That is one over the levels' variance: how much more periods differ than chance allows.
-    """
-    expected = expected + 1e-9
-    # Capped weights let a short stall show beside long, calm periods.
-    weights = expected / (expected + _CLICKS_FOR_HALF_WEIGHT)
-    weights *= weights
-    excess = ((clicks - expected) ** 2 - expected) / expected**2
-    noise = np.sqrt(2 * ((weights / expected) ** 2).sum())
-    variance = (weights @ excess - _NOISE_ALLOWED * noise) / weights.sum()
-    # An outlier, such as a stall, gets a weak prior of its own. The other periods keep theirs.
-    far_out = (excess * expected > _OUTLIER_Z_SQUARED) & (expected > _OUTLIER_MIN_CLICKS)
-    variances = np.where(far_out, _OUTLIER_LOOSENING * excess, 0).clip(
-        max(variance, 1 / _STEADY), None
-    )
-    prior_strength: Floats = 1 / np.minimum(variances, _LARGEST_VARIANCE)
-    return prior_strength
+
+def _drift(starts: Floats, ends: Floats) -> Floats:
+    """The covariance of an Ornstein-Uhlenbeck process's means over the periods."""
+    lengths = ends - starts
+    at_edge = -np.expm1(-lengths) / lengths
+    gaps = np.maximum(starts[:, None] - ends, starts - ends[:, None]).clip(0, _FORGOTTEN)
+    covariance: Floats = np.outer(at_edge, at_edge) * np.exp(-gaps)
+    np.fill_diagonal(covariance, 2 * (1 - at_edge) / lengths)
+    return covariance

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Stores the periods that a fold has changed, and takes what they gained out of the recent counts.
+-- Stores the slices that a fold has changed, and takes what they gained out of the recent counts.
 -- Includes:  clock, guard, commands
 -- Keys:      the campaign's
 -- Arguments: version, the fold id that was read, a new fold id, baselines; a count, and as many

@@ -4,7 +4,7 @@
 -- Keys:      the campaign's
 -- Arguments: version, checkpoint, max age, window with its grace, the times up to which impressions
 --            and feedback are surely read, and the time up to which policies may take feedback as read
--- Result:    {'changed'}, {'fenced'}, or {'ok', 1 if more can be forgotten, fields that await a fold}
+-- Result:    {'changed'}, {'fenced'}, or {'ok', 1 if more can be forgotten, counts that await a fold}
 
 local now = now_ms()
 local refusal = why_not_writable(ARGV[1], 0, now, server_id())
@@ -64,4 +64,5 @@ redis.call('HSET', LEDGER, 'checkpoint', ARGV[2], 'forgotten_through', whole(for
   'moves_left', moves_left, 'moves_until', whole(moves_until),
   'read_to', whole(math.max(tonumber(ARGV[7]), tonumber(ledger[2] or 0))))
 
-return {'ok', (work >= STEP or early == STEP) and 1 or 0, redis.call('HLEN', RECENT)}
+local unfolded = redis.call('HLEN', RECENT) + (redis.call('HGET', RECENT, UNFOLDED_VIEWERS) or 0)
+return {'ok', (work >= STEP or early == STEP) and 1 or 0, unfolded}

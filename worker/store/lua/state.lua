@@ -3,12 +3,15 @@
 -- Includes:  clock
 -- Keys:      the campaign's
 -- Arguments: the names of the parts
--- Result:    {now, remembered decisions, {each measure's totals…}, ledger, recent, timeline, days},
---            where each of the last two is {the list of starts, each period…}
+-- Result:    {now, remembered decisions, {each measure's totals…}, ledger, recent, timeline, days,
+--            pairs}, where each of the last three is {the list of starts, each slice…}. Large
+--            pairs have only their first slices.
 
 local wanted = {}
 for _, part in ipairs(ARGV) do wanted[part] = true end
-wanted.recent = wanted.recent or wanted.timeline or wanted.days
+wanted.recent = wanted.recent or wanted.timeline or wanted.days or wanted.pairs
+-- Pairs mean nothing without the values, which are in the ledger.
+wanted.counts = wanted.counts or wanted.pairs
 
 local totals = {}
 for i, key in ipairs(TOTALS) do totals[i] = wanted.totals and redis.call('HGETALL', key) or {} end
@@ -21,6 +24,18 @@ local function read_table(name)
   return redis.call('HMGET', TABLES, unpack(fields))
 end
 
+-- Pairs can take many megabytes, and other clients would wait while all of that is copied.
+local function read_some_pairs()
+  local MOST_BYTES = 1000000
+  local found, bytes = {wanted.recent and redis.call('HGET', TABLES, 'pairs') or ''}, 0
+  for arm in string.gmatch(wanted.pairs and found[1] or '', '%d+') do
+    found[#found + 1] = redis.call('HGET', TABLES, 'pairs:' .. arm)
+    bytes = bytes + #found[#found]
+    if bytes > MOST_BYTES then break end
+  end
+  return found
+end
+
 return {
   now_ms(),
   redis.call('HLEN', DECISIONS),
@@ -29,4 +44,5 @@ return {
   wanted.recent and redis.call('HGETALL', RECENT) or {},
   read_table('timeline'),
   read_table('days'),
+  read_some_pairs(),
 }

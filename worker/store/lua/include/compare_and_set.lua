@@ -4,8 +4,8 @@
 -- Arguments: two lists in MessagePack, with an entry per campaign: the latest write that the caller
 --            knows of, and its checks followed by its writes, as named below
 -- Result:    {now, then for each campaign the time of the write; or 'changed', 'fenced' or 'held'; or
---            what was found: {segments, {offset field, offset…}, {digest, decision…}, {early member,
---            time…}}}
+--            what was found: {the values' tag, the values or '' if the caller has that tag, {offset
+--            field, offset…}, {digest, decision…}, {early member, time…}}}
 
 local call, concat, NOTHING = redis.call, table.concat, {}
 
@@ -50,12 +50,12 @@ local function compare_and_set(reads_early)
   local results, now_as_text = {now}, whole(now)
 
   local function apply(keys_before, seen, version, time_used, valid_until, offset_fields, first_offsets,
-      digests, segments_read, read, ...)
-    local refusal, written_at, ledger = why_not_writable(version, seen, now, server, 'segments', unpack(offset_fields))
+      digests, tag_read, read, ...)
+    local refusal, written_at, ledger = why_not_writable(version, seen, now, server, 'values_tag', unpack(offset_fields))
     if refusal == 'fenced' and now < tonumber(call('HGET', CAMPAIGN, 'hold_until') or 0) then return 'held' end
     if refusal then return refusal end
 
-    local segments, offsets = ledger[3] or '', {}
+    local tag, offsets = ledger[3] or '', {}
     for i = 1, #offset_fields do
       -- An offset from before the records in hand tells the rules nothing, so it need not be guessed.
       local last = ledger[3 + i]
@@ -66,8 +66,9 @@ local function compare_and_set(reads_early)
     local early = reads_early and find_early(digests) or NOTHING
     local found = #offsets + #decisions + #early == 0 and ''
       or concat(offsets, '|') .. concat(decisions, '|') .. concat(early, '|')
-    if found ~= read or segments ~= segments_read or now < time_used or now > valid_until then
-      return {segments, offsets, decisions, early}
+    if found ~= read or tag ~= tag_read or now < time_used or now > valid_until then
+      local values = tag ~= tag_read and (call('HGET', LEDGER, 'values') or '[]') or ''
+      return {tag, values, offsets, decisions, early}
     end
     write(keys_before, now >= written_at and now_as_text or ledger[2], ...)
     return math.max(now, written_at)

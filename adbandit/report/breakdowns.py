@@ -1,0 +1,132 @@
+"""Each ad's counts, and its chance of being best, among the viewers who had one value."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from adbandit.report.attributes import that_matter
+from adbandit.report.verdict import Verdict
+from schemas.campaign import SEGMENT, Campaign
+from worker.core.context import Attributes
+from worker.core.table import TOTALS, Floats, Ints
+from worker.core.tally import Tally
+from worker.policies.beliefs import Beliefs
+
+# Many audiences are looked at, so one is said to have a best ad of its own only when that is clear.
+_SURE = 0.99
+_DRAWS = 500
+
+
+class Audience(NamedTuple):
+    """Arrays have an entry for each of the campaign's arms."""
+
+    label: str | None
+    """None for the viewers whose value is unknown or has no place."""
+    shown: Ints
+    clicks: Ints
+    chances: Floats
+    """NaN for an ad that is paused, that these viewers never saw, or that cannot be ranked."""
+
+    @property
+    def best(self) -> int | None:
+        return None if np.isnan(self.chances).all() else int(np.nanargmax(self.chances))
+
+
+def why_no_breakdown(campaign: Campaign, attribute: str) -> str | None:
+    if attribute in (names := (SEGMENT, *campaign.context)):
+        return None
+    return f"{campaign.name!r} has no attribute {attribute!r}. It has: {', '.join(names)}"
+
+
+class Breakdowns:
+    def __init__(self, campaign: Campaign, tally: Tally, verdict: Verdict) -> None:
+        self._bins, self._tally, self._verdict = Attributes(campaign.context).bins, tally, verdict
+        self._own = tally.pairs.where(tally.pairs["value"] == tally.pairs["other"])
+        self._made: dict[str, list[Audience]] = {}
+        ranked = verdict.active[verdict.ranking.compared[verdict.active]]
+        self._arms = np.intersect1d(ranked, verdict.tastes.arms) if verdict.tastes else ranked
+
+    def by(self, attribute: str) -> list[Audience]:
+        """A number's bins from low to high, or a category's values with the busiest first."""
+        if attribute not in self._made:
+            self._made[attribute] = list(self._audiences(attribute))
+        return self._made[attribute]
+
+    def with_another_best_ad(self) -> Iterator[tuple[str, Audience]]:
+        """Those for which the leader was on offer, and one other ad is surely better."""
+        leader, tastes = self._verdict.leader, self._verdict.tastes
+        if leader is None or not tastes:
+            return
+        for (name, *crossed), _, has_tastes in that_matter(tastes):
+            for audience in self.by(name) if has_tastes and not crossed else ():
+                if tastes.is_current(name, audience.label) and audience.chances[leader] < 1 - _SURE:
+                    yield name, audience
+
+    def _audiences(self, attribute: str) -> Iterator[Audience]:
+        places, arms = self._tally.values.of(attribute), len(self._tally.arms)
+        row = np.full(len(self._tally.values.names) + 1, -1)
+        row[list(places.values())] = np.arange(len(places))
+        own = self._own.where(row[self._own["value"]] >= 0)
+        shown, clicks = counts = np.zeros((2, len(places) + 1, arms), np.int64)
+        for table, measure in zip(counts, TOTALS, strict=True):
+            table[row[own["value"]], own["arm"]] = own[measure]
+            timeline = self._tally.timeline
+            table[-1] = np.bincount(timeline["arm"], timeline[measure], arms) - table.sum(axis=0)
+
+        labels, order = [*places, None], np.argsort(-shown[:-1].sum(axis=1), kind="stable").tolist()
+        position = {label: n for n, label in enumerate(self._bins.get(attribute, ()))}
+        order.sort(key=lambda n: position.get(labels[n] or "", len(position)))
+        for n in (*order, len(places)):
+            if shown[n].any():
+                chances = self._chances(attribute, labels[n], shown[n], clicks[n])
+                yield Audience(labels[n], shown[n], clicks[n], chances)
+
+    def _chances(self, attribute: str, label: str | None, shown: Ints, clicks: Ints) -> Floats:
+        chances, tastes = np.full(len(shown), np.nan), self._verdict.tastes
+        if not self._is_modelled(attribute, label, shown):
+            return self._raw_chances(shown, clicks)
+        if not (seen := shown[self._arms] > 0).any():
+            return chances
+        rates = self._rates[seen]
+        if tastes:
+            rows = tastes.arms.searchsorted(self._arms[seen])
+            weights, spreads = (each[rows, None] for each in tastes.weights_for(attribute, label))
+            rates = rates * weights * np.exp(spreads * self._normals[seen])
+        # The made-up draw keeps a chance from being 0 or 1 merely because the draws are few.
+        wins = np.bincount(rates.argmax(axis=0), minlength=len(rates)) + 1 / len(rates)
+        chances[self._arms[seen]] = wins / wins.sum()
+        return chances
+
+    def _raw_chances(self, shown: Ints, clicks: Ints) -> Floats:
+        chances, rows = np.full(len(shown), np.nan), self._tally.timeline
+        if len(arms := self._verdict.active[shown[self._verdict.active] > 0]):
+            # Each ad starts from one click at the campaign's rate, so that one show proves nothing.
+            misses = max(rows["shown"].sum() / (rows["clicks"].sum() + 1) - 1, 1)
+            raw = Beliefs(*np.array([1 + clicks, misses + shown - clicks], float)[:, arms])
+            chances[arms] = raw.chance_of_best(np.ones(len(arms), bool))
+        return chances
+
+    def _is_modelled(self, attribute: str, label: str | None, shown: Ints) -> bool:
+        """Whether the ranking and the tastes speak for these viewers. If not, their counts do."""
+        tastes = self._verdict.tastes
+        if tastes and (self._verdict.obstacle or not tastes.fits):
+            return False
+        if label is None or shown.sum() == self._tally.timeline["shown"].sum():
+            return True
+        return tastes is not None and tastes.has_level(attribute, label)
+
+    @cached_property
+    def _normals(self) -> Floats:
+        return np.random.default_rng(0).standard_normal((len(self._arms), _DRAWS))
+
+    @cached_property
+    def _rates(self) -> Floats:
+        """Ranked arms × draws. The weights' spreads bring the doubt about other viewers."""
+        ranking = self._verdict.ranking
+        variances = 1 / ranking.clicks - self._verdict.extrapolation
+        clicks = 1 / np.maximum(variances, 0.1 / ranking.clicks)[self._arms, None]
+        draws = np.random.default_rng(1).gamma(clicks, size=(len(clicks), _DRAWS))
+        rates: Floats = ranking.rates[self._arms, None] * draws / clicks
+        return rates

@@ -1,0 +1,50 @@
+"""Leaving out what came before an ad's rate changed, so that the new best ad can win."""
+
+import numpy as np
+from scipy.special import chdtri
+
+from adbandit.report.comparison import Comparison
+from worker.core.table import Floats
+from worker.policies.adaptive.change import follow_changes
+from worker.policies.adaptive.evidence import Evidence
+
+# The chance of a false step at one look, which is shared among all the periods and ads tried.
+_RISK = 0.001
+# A side of a step with less information than this tells too little to be worth a test.
+_LEAST_INFORMATION = 5
+_MOST_STEPS = 3
+# The policy suspects changes freely, so as to explore. A report heeds those with this chance.
+_LIKELY = 0.8
+
+
+def since_changes(evidence: Evidence) -> tuple[Evidence, Floats]:
+    """After the changes that the policy has proven, and the variance that a likely one adds."""
+    kept, doubt = follow_changes(evidence)
+    dropped = evidence.by_period(evidence.open_exposure) > 0
+    duels = evidence.duels.where(evidence.duels.winner < dropped.shape[1])
+    dropped[duels.period, duels.winner] = True
+    dropped &= kept.due.cumsum(axis=0) == 0
+    for arm in np.flatnonzero(dropped.any(axis=0)).tolist():
+        evidence = evidence.without(arm, before=int(np.flatnonzero(dropped[:, arm])[-1]) + 1)
+    return evidence, np.where(doubt.chance > _LIKELY, doubt.shift**2, 0)
+
+
+def since_steps(comparison: Comparison, dispersion: float) -> Comparison:
+    """After any clear step in an ad's share of the clicks.
+
+    The policy waits to learn whether one ad fell or another rose. A ranking need not.
+    """
+    for _ in range(_MOST_STEPS):
+        before = comparison.information.cumsum(axis=0)
+        total = before[-1] + 1e-9
+        surplus = comparison.residuals.cumsum(axis=0)
+        surplus -= surplus[-1] * before / total
+        information = before * (1 - before / total)
+        tried, size, due = information >= _LEAST_INFORMATION, abs(surplus), information.clip(1)
+        # Unlike a squared z-score, the Poisson deviance allows for the long tail of small counts.
+        squares = tried * 2 * ((due + size) * np.log1p(size / due) - size)
+        if squares.max() < chdtri(1, _RISK / (tried.sum() + 1)) * max(dispersion, 1):
+            break
+        period, arm = divmod(int(squares.argmax()), squares.shape[1])
+        comparison = Comparison(comparison.evidence.without(arm, before=period + 1))
+    return comparison

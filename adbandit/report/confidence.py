@@ -1,0 +1,19 @@
+"""Confidence that holds however often one looks."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from worker.core.table import Floats
+
+RISK = 0.05
+"""The chance of a false claim, over all the looks at one campaign."""
+
+
+def critical_z(variance: ArrayLike, effect: float, risk: float = RISK) -> Floats:
+    """Robbins's normal mixture: a z-score of no effect passes this, at any look, with this risk.
+
+    It is lowest where an `effect` of that size is about to be proven.
+    """
+    ratio = effect**2 / np.asarray(variance)
+    z: Floats = np.sqrt((1 + 1 / ratio) * (np.log1p(ratio) - 2 * np.log(risk)))
+    return z

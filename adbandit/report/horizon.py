@@ -1,0 +1,34 @@
+"""Which shows are old enough to judge.
+
+An ad whose clicks are slow looks just like a bad one, until its clicks have been seen to stop.
+"""
+
+import numpy as np
+
+from worker.core.periods import period_lengths
+from worker.core.table import Ints, Table
+from worker.core.tally import DELAY_EDGES, Tally
+
+# Waiting for the very last straggler would hold up every verdict, and change none.
+_SHARE_AWAITED = 0.995
+# If clicks can take up to a time T, all of n clicks come within T / 100^(1/n) once in 100 tries.
+_ODDS_AGAINST_SLOWER = 100.0
+
+
+def horizon_seconds(tally: Tally, active: Ints, window_ms: int) -> float:
+    """How long the slowest ad's clicks may take. Delays under a second count as none."""
+    if np.count_nonzero(tally.shown_and_clicks()[1][active]) < 2:
+        return window_ms / 1000
+    arrived = tally.delays_by_arm.clip(0).cumsum(axis=1)
+    clicks = arrived[:, -1]
+    last_bin = (arrived >= _SHARE_AWAITED * clicks[:, None]).argmax(axis=1)
+    longest = np.where(last_bin > 0, DELAY_EDGES[last_bin + 1], 0)
+    margin = _ODDS_AGAINST_SLOWER ** (1 / np.maximum(clicks, 1))
+    return min(float((longest * margin).max()), window_ms / 1000)
+
+
+def old_enough(tally: Tally, horizon: float) -> Table:
+    """The periods of a folded tally whose clicks are all in."""
+    starts = tally.timeline["second"]
+    due = starts + period_lengths(starts, tally.folded_at) + horizon if horizon else starts
+    return tally.timeline.where(due <= tally.read_to / 1000)

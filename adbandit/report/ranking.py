@@ -1,0 +1,142 @@
+"""Each ad's like-for-like rate, its chance of being best, and whether the leader has won."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from adbandit.report import confidence
+from adbandit.report.changes import since_changes, since_steps
+from adbandit.report.comparison import MADE_UP_CLICKS, Comparison
+from adbandit.report.estimates import Estimate
+from adbandit.report.noise import Noise
+from worker.core.table import Floats, Ints, Mask, Table
+from worker.core.tally import Tally
+from worker.policies.adaptive.evidence import Evidence, modelled_arms
+from worker.policies.beliefs import Beliefs
+
+# The test is most sensitive to rates that differ by about this, in logarithms.
+_EFFECT = 0.5
+# The start of a change is picked from among many periods and ads, for looking the most like one.
+_RISK_AFTER_CHANGE = confidence.RISK / 100
+_LEAST_DISPERSION = 0.1
+# Rates are scaled to at most this for `Beliefs`, since a Beta with so low a mean is a Gamma.
+_SMALL_RATE = 1e-3
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Arrays have an entry for each of the campaign's arms.
+
+    An ad's rate is as uncertain as if it had been counted from `clicks` clicks.
+    """
+
+    rates: Floats
+    clicks: Floats
+    compared: Mask
+    """Which ads have met the leader on like traffic, directly or through others."""
+    leader: int | None = None
+    has_won: bool = False
+    noise: Noise = field(default_factory=Noise)
+
+    def estimates(self) -> list[Estimate | None]:
+        ends = gammaincinv(self.clicks, [[0.025], [0.975]]) * self.rates / self.clicks
+        table = np.vstack([self.rates, ends]).clip(0, 1).T.tolist()
+        return [
+            Estimate(*row) if met else None for row, met in zip(table, self.compared, strict=True)
+        ]
+
+    def chances_of_best(self, active: Ints) -> Floats:
+        chances = np.zeros(len(self.rates))
+        if len(active):
+            rates, clicks = self.rates[active], self.clicks[active]
+            beliefs = Beliefs(clicks, clicks * rates.max() / rates / _SMALL_RATE)
+            chances[active] = beliefs.chance_of_best(np.ones(len(active), bool))
+        return chances
+
+
+def rank(tally: Tally, rows: Table, active: Ints, extrapolation: Floats) -> Ranking:
+    """From some rows of a folded tally's timeline, whose clicks must all be in.
+
+    `extrapolation` is a further variance of each arm's log rate.
+    """
+    count = len(tally.arms)
+    rates, clicks, compared = np.ones(count), np.ones(count), np.zeros(count, bool)
+    if not len(active) or not rows["clicks"].any():
+        return Ranking(rates, clicks, compared)
+    arms = modelled_arms(tally, active)
+    # With no delays in the tally, every show counts in full.
+    evidence = Evidence.of(replace(tally, timeline=rows, counts=Counter()), arms)
+    if not evidence.clicks.any():
+        # All the clicks belong to ads that were paused too long ago to be modelled.
+        return Ranking(rates, clicks, compared)
+    found = _rank_columns(evidence, np.isin(arms, active), extrapolation[arms])
+    rates[arms], clicks[arms], compared[arms] = found.rates, found.clicks, found.compared
+    leader = None if found.leader is None else int(arms[found.leader])
+    return Ranking(rates, clicks, compared, leader, found.has_won, found.noise)
+
+
+def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ranking:
+    """With an entry for each column of the evidence."""
+    comparison, noise, doubt = _compare_since_changes(whole)
+    evidence, qualities = comparison.evidence, comparison.qualities
+    information = comparison.information.sum(axis=0)
+    compared = comparison.linked_to(int(np.where(is_active, information, -1).argmax()))
+    if compared.sum() < 2:
+        ones = np.ones(len(compared))
+        return Ranking(ones, ones, np.zeros_like(compared), noise=noise)
+
+    level = (evidence.clicks / qualities)[:, compared].sum() / evidence.exposure[:, compared].sum()
+    rates = level * np.where(compared, qualities, 1)
+    lower_bounds = np.log(qualities) - 2 / np.sqrt(information + MADE_UP_CLICKS)
+    leader = int(np.where(compared & is_active, lower_bounds, -np.inf).argmax())
+
+    dispersion = noise.dispersion(whole.starts, comparison.residuals, comparison.information)
+    # A show is clicked at most once, so high rates vary less than Poisson counts do.
+    dispersion = dispersion.clip(max(1 - min(rates[leader], level), _LEAST_DISPERSION))
+    variances = _own_variances(comparison, evidence.clicks.sum(axis=0), leader)
+    variances = variances * dispersion + doubt + extrapolation
+    clicks = np.where(compared, np.maximum(1 / variances, MADE_UP_CLICKS), 1)
+
+    rivals = is_active & (np.arange(len(rates)) != leader)
+    risk = confidence.RISK if evidence is whole else _RISK_AFTER_CHANGE
+    beaten = compared & _is_beaten(rates, 1 / variances, leader, risk)
+    has_won = bool(rivals.any() and beaten[rivals].all())
+    return Ranking(rates, clicks, compared, leader, has_won, noise)
+
+
+def _compare_since_changes(whole: Evidence) -> tuple[Comparison, Noise, Floats]:
+    """The last is the variance that a likely but unproven change adds to each ad's log rate."""
+    followed, doubt = since_changes(whole)
+    comparison = Comparison(followed)
+    stepped = since_steps(comparison, _noise_of(comparison).of_totals)
+    return stepped, _noise_of(stepped), doubt if stepped is comparison else 0 * doubt
+
+
+def _noise_of(comparison: Comparison) -> Noise:
+    evidence = comparison.evidence
+    seconds, due = evidence.ends[-1] - evidence.starts[0], evidence.exposure @ comparison.qualities
+    return Noise.of(evidence.starts, seconds, evidence.clicks.sum(axis=1), due)
+
+
+def _own_variances(comparison: Comparison, clicks: Floats, leader: int) -> Floats:
+    """Quasi-variances: the leader's plus another ad's is the variance of their log ratio."""
+    pairs, clicks = comparison.variances_against(leader), clicks + MADE_UP_CLICKS
+    own = np.delete(pairs * clicks / (clicks + clicks[leader]), leader).min()
+    variances: Floats = pairs - own
+    variances[leader] = own
+    return variances
+
+
+def _is_beaten(rates: Floats, clicks: Floats, leader: int, risk: float) -> Mask:
+    """By the likelihood ratio of two Poisson counts, which stays honest at few clicks or none."""
+    exposure = clicks / rates
+    pooled = (clicks + clicks[leader]) / (exposure + exposure[leader])
+    deviance = 2 * (
+        clicks * np.log(rates / pooled) + clicks[leader] * np.log(rates[leader] / pooled)
+    )
+    variance = (1 / exposure + 1 / exposure[leader]) / pooled
+    is_proven = deviance > confidence.critical_z(variance, _EFFECT, risk) ** 2
+    beaten: Mask = is_proven & (rates < rates[leader])
+    return beaten

@@ -1,0 +1,58 @@
+"""A verdict in words, which are the same in the terminal, the JSON and the dashboard."""
+
+from adbandit.report.verdict import Verdict
+from schemas.campaign import Campaign
+from worker.core.tally import Tally
+from worker.policies import POLICIES
+
+_MOST_NAMES = 3
+
+
+def in_words(campaign: Campaign, tally: Tally, verdict: Verdict) -> str:
+    if verdict.winner is not None:
+        return f"Winner: {campaign.arms[verdict.winner]}, with 95% confidence"
+    if len(verdict.active) < 2:
+        return "No winner: fewer than two ads are running."
+    if not verdict.judged["clicks"].any():
+        if not tally.timeline["clicks"].any():
+            return "No winner yet: there are no clicks."
+        return "No winner yet: an ad may only seem worse because its clicks are on the way."
+    sentences = ["No winner yet."]
+    if verdict.leader is not None:
+        name, chance = campaign.arms[verdict.leader], as_chance(verdict.chances[verdict.leader])
+        sentences.append(f"{name} leads, and its chance of being best is {chance}.")
+    if len(verdict.uncompared):
+        sentences.append(_why_uncompared(campaign, verdict))
+    if verdict.tastes and not verdict.tastes.fits and campaign.policy == "adaptive":
+        sentences.append("With attributes this entangled, only a holdout can compare ads.")
+    if verdict.obstacle == "drifted":
+        sentences.append("The targeting has shifted with time, so only the holdout compares ads.")
+    return " ".join(sentences)
+
+
+def _why_uncompared(campaign: Campaign, verdict: Verdict) -> str:
+    names = [campaign.arms[arm] for arm in verdict.uncompared[:_MOST_NAMES]]
+    if (more := len(verdict.uncompared) - len(names)) > 0:
+        names.append(f"{more:,} more")
+    if verdict.leader is None:
+        why = "The ads cannot be ranked, since they have not competed for a click on like traffic."
+    else:
+        why = f"Not yet compared with it on like traffic: {', '.join(names)}."
+    is_certain = not POLICIES[campaign.policy].reusable
+    if is_certain and verdict.judged["restricted"].any() and not campaign.holdout:
+        why += (
+            f" Since {campaign.policy} draws nothing at random, impressions with eligible_arms"
+            " compare no ads. A holdout would."
+        )
+    return why
+
+
+def as_chance(chance: float | None) -> str:
+    """Nothing is certain, so rounding must not make it look so."""
+    return "" if chance is None else ">99.9%" if chance > 0.999 else f"{chance:.1%}"
+
+
+def as_span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:.0f} h"

@@ -1,0 +1,151 @@
+"""How each ad's rate differs between viewers.
+
+A viewer's weight for an ad is a sum over the viewer's levels, of an effect that all ads share and
+the ad's own taste. The ad's rate for that viewer is its quality times that weight.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from worker.core.context import Attributes, Viewer
+from worker.core.sampler import Scope
+from worker.core.table import Floats, Ints
+from worker.policies.adaptive.crosses import Cross, find_crosses, with_cells
+from worker.policies.adaptive.levels import Factor, Levels
+from worker.policies.adaptive.regression import Posterior, first_variances, regress
+
+# Crosses are sought anew, and variances given several rounds, once the shows have grown so much.
+_GROWTH, _ROUNDS = 1.25, 5
+# In scaling an ad's effects, its rate starts from this many clicks at the campaign's rate.
+_CLICKS_MADE_UP = 10
+# An ad that is always clicked would seem to have no noise, and so to tell infinitely much.
+_FEWEST_MISSES = 1e-3
+
+_Group = tuple[str, ...]
+"""The name of some effects that have one prior variance."""
+
+
+class Audiences:
+    """Effects are arms × levels, where each cross's cells follow the attributes' own levels."""
+
+    def __init__(self, levels: Levels, scope: Scope) -> None:
+        total, hints = levels.arm_shows.sum(), scope.hints
+        if has_grown := not hints.get("shows", 0) <= total < _GROWTH * hints.get("shows", 0):
+            hints.update(shows=total, crosses=find_crosses(levels))
+        named = {factor.name: factor for factor in levels.factors}
+        self._levels = levels
+        self._crosses = [(named[a], named[b]) for a, b in hints["crosses"] if {a, b} <= {*named}]
+        shows, clicks = levels.shows, np.einsum("aii->ai", levels.clicks)
+        for cross in self._crosses:
+            shows, clicks = with_cells(shows, clicks, levels, cross)
+
+        # Each level's share of all viewers, and of each ad's own. A sliver of an average viewer
+        # stands in for those of an ad that has not been shown.
+        each = np.einsum("aii->ai", shows)
+        self._everyone = each.sum(axis=0) / total
+        self._own = (each + 1e-6 * self._everyone) / (levels.arm_shows + 1e-6)[:, None]
+        # Effects count from each ad's own viewers, since its quality is known from elsewhere.
+        shows = shows - each[:, :, None] * self._own[:, None, :]
+        clicks = clicks - self._own * levels.arm_clicks[:, None]
+
+        groups, self._coding = _coding(levels, self._crosses, scope.attributes)
+        posterior = self._regress(shows, clicks, groups, hints, _ROUNDS if has_grown else 1)
+        self._roots, self._effects = posterior.roots, posterior.effects @ self._coding.T
+
+    def _regress(
+        self,
+        shows: Floats,
+        clicks: Floats,
+        groups: dict[_Group, int],
+        hints: dict[str, Any],
+        rounds: int,
+    ) -> Posterior:
+        """Of clicks over the ad's rate, so that one shared effect fits good and poor ads alike."""
+        levels, coding = self._levels, self._coding
+        shows_per_click = (levels.arm_shows.sum() + 2) / (levels.arm_clicks.sum() + 1)
+        rates = levels.arm_clicks + _CLICKS_MADE_UP
+        rates /= levels.arm_shows + _CLICKS_MADE_UP * shows_per_click
+        scale, noise = rates / levels.mean_weights, rates * np.maximum(1 - rates, _FEWEST_MISSES)
+        information = coding.T @ shows @ coding * (scale**2 / noise)[:, None, None]
+        scores = clicks @ coding * (scale / noise)[:, None]
+
+        known, first = hints.get("variances", {}), first_variances(len(groups))
+        variances = np.array([known.get(group, first) for group in groups]).T
+        members = np.arange(len(groups)).repeat(list(groups.values()))
+        for _ in range(rounds):
+            posterior = regress(information, scores, members, variances)
+            variances = posterior.variances
+        hints["variances"] = dict(zip(groups, variances.T, strict=True))
+        return posterior
+
+    def weights(self) -> Floats:
+        """Arms × levels. The sum over a viewer's levels is the weight, which averages 1."""
+        return self._as_weights(np.zeros_like(self._effects[:, None]))[:, 0]
+
+    def draw(self, rng: np.random.Generator, count: int, sharpness: float) -> Floats:
+        """Arms × draws × levels. Draws come in opposite pairs, which evens out their luck."""
+        noise = rng.standard_normal((len(self._roots), count // 2, self._roots.shape[1]))
+        noise = noise @ self._roots @ self._coding.T / np.sqrt(sharpness)
+        return self._as_weights(np.concatenate([noise, -noise], axis=1))
+
+    def _as_weights(self, noise: Floats) -> Floats:
+        # An ad is best known among its own viewers, so the noise averages zero over those.
+        shift = 1 - (self._effects @ self._everyone)[:, None, None] - noise @ self._own[:, :, None]
+        terms = len(self._levels.factors) + len(self._crosses)
+        weights: Floats = self._effects[:, None] + noise + shift / terms
+        return weights
+
+    def finder(self) -> "LevelFinder":
+        return LevelFinder(self._levels.factors, self._crosses)
+
+
+class LevelFinder:
+    """It is apart from the sums, so that a fit in use holds little memory."""
+
+    def __init__(self, factors: list[Factor], crosses: list[Cross]) -> None:
+        self._factors = [(f.position, f.levels, f.span.stop - 1) for f in factors]
+        self._crosses, first = [], factors[-1].span.stop
+        for one, other in crosses:
+            offset = first - one.first * other.size - other.first
+            self._crosses.append((factors.index(one), factors.index(other), other.size, offset))
+            first += one.size * other.size
+
+    def __call__(self, viewers: Sequence[Viewer]) -> Ints:
+        """A row for each factor and cross, and a column for each viewer."""
+        labels = list(zip(*viewers, strict=True))
+        rows = [[index.get(x, rest) for x in labels[at]] for at, index, rest in self._factors]
+        for one, other, size, offset in self._crosses:
+            rows.append(
+                [offset + a * size + b for a, b in zip(rows[one], rows[other], strict=True)]
+            )
+        return np.array(rows, np.int64)
+
+
+def _coding(
+    levels: Levels, crosses: list[Cross], attributes: Attributes
+) -> tuple[dict[_Group, int], Floats]:
+    """How many effects each group has, and a matrix of levels × effects."""
+    blocks: list[dict[_Group, Floats]] = [
+        _ordered(factor, attributes.bins[factor.name])
+        if factor.name in attributes.bins
+        else {("values", factor.name): np.eye(factor.size)}
+        for factor in levels.factors
+    ]
+    blocks += [{("cells", a.name, b.name): np.eye(a.size * b.size)} for a, b in crosses]
+    groups = {group: matrix.shape[1] for block in blocks for group, matrix in block.items()}
+    return groups, block_diag(*(np.hstack([*block.values()]) for block in blocks))
+
+
+def _ordered(factor: Factor, bins: list[str]) -> dict[_Group, Floats]:
+    """A number's bins follow a line and a random walk, so that neighbours learn from each other.
+
+    The last level is the rest, which has no place in that order.
+    """
+    places = np.array([bins.index(label) for label in factor.labels], float)
+    line = np.append((places - places.mean()) / (places.std() or 1), 0)
+    steps = np.tri(len(places))[:, 1:]
+    walk = block_diag((steps - steps.mean(axis=0)) / np.sqrt(len(places)), 1)
+    return {("line", factor.name): line[:, None], ("walk", factor.name): walk}

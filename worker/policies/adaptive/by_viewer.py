@@ -1,0 +1,51 @@
+"""Chances for each viewer: an ad's share of some draws from the posterior, in which it is best."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from worker.core.context import Viewer
+from worker.core.model import UNIT_WEIGHT
+from worker.core.sampler import Chances
+from worker.core.table import Ints, Mask
+from worker.policies.adaptive.audiences import Audiences
+from worker.policies.adaptive.exploration import Exploration
+
+_DRAWS = 64
+# Each click counts this many times in the width of a draw of tastes, which get no bonus.
+_SHARPNESS = 5.0
+# A sum of effects can come out at zero or less, which no rate is. A decision has two bytes for it.
+_LOWEST_WEIGHT, _HIGHEST_WEIGHT = 0.2 * UNIT_WEIGHT, 60 * UNIT_WEIGHT
+# Viewers are scored a few at a time, so that the scores stay in the processor's cache.
+_SCORES_AT_ONCE = 200_000
+
+
+class ByViewer:
+    """A fit. `columns` are those of the active arms in `audiences`."""
+
+    def __init__(
+        self,
+        exploration: Exploration,
+        audiences: Audiences,
+        columns: Ints,
+        rng: np.random.Generator,
+    ) -> None:
+        self._levels_of = audiences.finder()
+        rates = audiences.draw(rng, _DRAWS, _SHARPNESS)[columns]
+        rates *= exploration.draw(rng, _DRAWS)[:, :, None]
+        self._rates = np.ascontiguousarray(rates.transpose(2, 0, 1), np.float32)
+        self._weights = np.ascontiguousarray(UNIT_WEIGHT * audiences.weights()[columns].T)
+
+    def __call__(self, eligible: Mask, viewers: Sequence[Viewer]) -> Chances:
+        levels = self._levels_of(viewers)
+        step = _SCORES_AT_ONCE // (len(levels) * self._rates[0].size) + 1
+        wins = np.empty((len(viewers), self._rates.shape[1]))
+        for first in range(0, len(viewers), step):
+            some = slice(first, first + step)
+            rates = self._rates.take(levels[:, some], axis=0).sum(axis=0)
+            if eligible.ndim == 2:
+                rates[~eligible[some]] = -np.inf
+            wins[some] = (rates == rates.max(axis=1, keepdims=True)).sum(axis=2, dtype=np.uint8)
+        weights = self._weights.take(levels, axis=0).sum(axis=0)
+        weights = np.minimum(np.maximum(weights, _LOWEST_WEIGHT), _HIGHEST_WEIGHT).astype(np.int64)
+        return Chances(wins / wins.sum(axis=1, keepdims=True), weights)

@@ -1,0 +1,106 @@
+"""A tally's pairs of values, as the sums that a regression reads.
+
+A level is a value with enough traffic to learn from, or the rest of its attribute: the values that
+are rare, and the viewers for whom it is unknown. So each viewer has one level of each attribute.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from worker.core.context import Attributes
+from worker.core.model import UNIT_WEIGHT
+from worker.core.table import Floats, Ints
+from worker.core.tally import Tally
+
+# A value is told apart once it should have had this many clicks. A fit's time goes by the cube of
+# the levels, so only the busiest are.
+_FEWEST_CLICKS, _MOST_VALUES = 2, 160
+# With hundreds of ads there are fewer, so that arms × levels × levels stays near this.
+_MOST_SUMS = 4_000_000
+
+
+class Factor(NamedTuple):
+    """An attribute that has more than one level."""
+
+    name: str
+    position: int
+    """In a viewer."""
+    labels: list[str]
+    """Of its levels, apart from the last, which is the rest."""
+    first: int
+
+    @property
+    def size(self) -> int:
+        return len(self.labels) + 1
+
+    @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + self.size)
+
+    @property
+    def levels(self) -> dict[str | None, int]:
+        return {label: level for level, label in enumerate(self.labels, self.first)}
+
+
+class Levels:
+    """`shows` and `clicks` are arms × levels × levels, of the viewers who had both levels."""
+
+    def __init__(self, tally: Tally, arms: Ints, attributes: Attributes) -> None:
+        column = np.full(len(tally.arms), -1)
+        column[arms] = np.arange(len(arms))
+        rows = tally.timeline
+        self.arm_shows, self.arm_clicks, extra_weights = (
+            np.bincount(rows["arm"], rows[measure], len(tally.arms))[arms].astype(float)
+            for measure in ("shown", "clicks", "extra_weight")
+        )
+        self.mean_weights = 1 + extra_weights / UNIT_WEIGHT / np.maximum(self.arm_shows, 1)
+        room = min(_MOST_VALUES, math.isqrt(_MOST_SUMS // len(arms)))
+        self.factors = _factors(tally, attributes, room)
+        self.count = sum(factor.size for factor in self.factors)
+        level = np.full(len(tally.values.names) + 1, -1)
+        for factor in self.factors:
+            numbers = [tally.values.numbers[factor.name, label] for label in factor.labels]
+            level[numbers] = range(factor.first, factor.first + len(numbers))
+        pairs = tally.pairs
+        places = np.array([column[pairs["arm"]], level[pairs["value"]], level[pairs["other"]]])
+        kept = (places >= 0).all(axis=0)
+        self.shows = self._both(places[:, kept], pairs["shown"][kept], self.arm_shows)
+        self.clicks = self._both(places[:, kept], pairs["clicks"][kept], self.arm_clicks)
+
+    def _both(self, places: Ints, counts: Ints, totals: Floats) -> Floats:
+        both = np.zeros((len(totals), self.count, self.count))
+        arm, one, other = places
+        both[arm, one, other] = both[arm, other, one] = counts
+        # The rest of an attribute has whatever its other levels leave.
+        each = np.einsum("aii->ai", both).copy()
+        rests = [factor.span.stop - 1 for factor in self.factors]
+        firsts = [factor.first for factor in self.factors]
+        if rests:
+            both[:, rests] = each[:, None] - np.add.reduceat(both, firsts, axis=1)
+            each[:, rests] = totals[:, None] - np.add.reduceat(each, firsts, axis=1)
+            both[:, :, rests] = each[:, :, None] - np.add.reduceat(both, firsts, axis=2)
+        return both
+
+
+def _factors(tally: Tally, attributes: Attributes, room: int) -> list[Factor]:
+    shows, clicks = (float(tally.timeline[measure].sum()) for measure in ("shown", "clicks"))
+    own = tally.pairs.where(tally.pairs["value"] == tally.pairs["other"])
+    traffic = np.bincount(own["value"], own["shown"])
+    enough = np.flatnonzero((traffic * clicks > _FEWEST_CLICKS * shows) & (traffic < shows))
+    labels: dict[str, list[str]] = {name: [] for name in attributes.names}
+    for number in enough[np.argsort(-traffic[enough], kind="stable")].tolist():
+        name, label = tally.values.names[number - 1]
+        if room and name in labels and label in attributes.bins.get(name, [label]):
+            labels[name].append(label)
+            room -= 1
+    factors, first = [], 0
+    for position, (name, found) in enumerate(labels.items()):
+        if found:
+            in_order = sorted(
+                found, key=attributes.bins[name].index if name in attributes.bins else None
+            )
+            factors.append(Factor(name, position, in_order, first))
+            first += len(found) + 1
+    return factors

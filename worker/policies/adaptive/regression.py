@@ -1,0 +1,65 @@
+"""Bayesian linear regression for several ads at once.
+
+An ad's effects are shared ones plus its own tastes. Effects come in groups, and each group has one
+prior variance for the shared effects and one for the tastes, which are learned.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from worker.core.table import Floats, Ints
+
+# Before there is evidence, in units of an ad's rate: the variance of a shared effect, and that of
+# tastes over all groups together. More attributes do not make viewers more different.
+_SHARED_VARIANCE, _VARIANCE_OF_ALL_TASTES = 0.05, 0.05
+# Those first variances count as this many effects that were measured exactly.
+_EFFECTS_MADE_UP = 0.4
+
+
+class Posterior(NamedTuple):
+    effects: Floats
+    """Arms × effects, with the shared ones included."""
+    roots: Floats
+    """Per arm, R such that its effects have the covariance RᵀR, given the shared ones."""
+    variances: Floats
+    """Better prior variances than those that it was given, as 2 × groups."""
+
+
+def first_variances(groups: int) -> Floats:
+    """Of a group's shared effects, and of its tastes."""
+    return np.array([_SHARED_VARIANCE, _VARIANCE_OF_ALL_TASTES / groups])
+
+
+def regress(information: Floats, scores: Floats, groups: Ints, variances: Floats) -> Posterior:
+    """`information` is XᵀX and `scores` is Xᵀy per arm, both over the noise's variance."""
+    shared_precision, precision = 1 / variances[:, groups]
+    roots = np.array([_inverse_root(each) for each in information + np.diag(precision)])
+    covariances = roots.swapaxes(1, 2) @ roots
+    alone = (covariances @ scores[:, :, None])[:, :, 0]
+    # With the tastes integrated out, what is left is a regression for the shared effects.
+    pull = covariances * precision
+    left = np.diag(shared_precision + len(scores) * precision) - precision[:, None] * pull.sum(
+        axis=0
+    )
+    shared_covariance = np.linalg.inv(left)
+    shared = shared_covariance @ (precision * alone.sum(axis=0))
+    effects = alone + pull @ shared
+
+    # MacKay's update: a group's squared effects, over how many of them the data have pinned down.
+    pull -= np.eye(len(groups))
+    unsure = np.einsum("aii->i", covariances) + ((pull @ shared_covariance) * pull).sum(axis=(0, 2))
+    pinned = 1 - np.diag(shared_covariance) * shared_precision, len(scores) - unsure * precision
+    squares = shared**2, ((effects - shared) ** 2).sum(axis=0)
+    squared, counted = (
+        np.array([np.bincount(groups, x) for x in each]) for each in (squares, pinned)
+    )
+    made_up = _EFFECTS_MADE_UP * first_variances(variances.shape[1])[:, None]
+    return Posterior(effects, roots, (squared + made_up) / (counted.clip(0) + _EFFECTS_MADE_UP))
+
+
+def _inverse_root(precision: Floats) -> Floats:
+    lower, _ = dpotrf(precision, lower=True)
+    root: Floats = dtrtri(lower, lower=True, overwrite_c=True)[0]
+    return root

@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
     @classmethod
     def of(cls, campaign: Campaign, tally: Tally) -> Self:
         """The tally must be folded."""
-        active, attributes, _ = Scope.of(campaign)
+        active, attributes, *_ = Scope.of(campaign)
         horizon = horizon_seconds(tally, active, campaign.window)
         judged = old_enough(tally, horizon)
         tastes = Tastes.of(tally, modelled_arms(tally, active), attributes)

@@ -114,11 +114,11 @@ class _ViewerWriter:
 
     def write(self, context: Sequence[int]) -> str:
         members, segment = self._members, _NO_SEGMENT
+        if len(context) == 1 and context[0] in self._segments:
+            return members[context[0]]
         if found := self._segments.intersection(context):
             [number] = found
             segment, context = members[number], [other for other in context if other != number]
-        if not context:
-            return segment
         return f'{segment},"context":{{{",".join([members[number] for number in context])}}}'
 
 

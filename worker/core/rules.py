@@ -115,11 +115,16 @@ def place_values(
         return repeat(())
     columns = []
     for attribute, labels in zip((SEGMENT, *campaign.context), zip(*viewers), strict=True):  # noqa: B905
-        placed = update.values.of(attribute)
-        if any({*labels}.difference(placed)):
-            met = Counter(label for label in labels if label and label not in placed)
+        numbers = list(map(update.values.of(attribute).get, labels))
+        if None in numbers and numbers.count(None) > labels.count(None):
+            met = Counter(
+                label for label, n in zip(labels, numbers, strict=True) if label and not n
+            )
             _place(update, attribute, met, waiting, len(campaign.arms))
-        columns.append(map(update.values.of(attribute).get, labels))
+            numbers = list(map(update.values.of(attribute).get, labels))
+        columns.append(numbers)
+    if len(columns) == 1:
+        return [(number,) if number else () for number in columns[0]]
     return [tuple(sorted(filter(None, numbers))) for numbers in zip(*columns, strict=True)]
 
 

@@ -30,6 +30,8 @@ class Scope(NamedTuple):
     attributes: Attributes
     hints: dict[str, Any]
     """Where the policy's last fit ended its searches, so that the next can start from there."""
+    rest: Callable[[], None] = lambda: None
+    """A long fit calls this between its steps, so that decisions can have the processor."""
 
     @classmethod
     def of(cls, campaign: Campaign) -> Self:

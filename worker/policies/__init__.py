@@ -28,9 +28,11 @@ class Policy(NamedTuple):
             return
         if "timeline" in self.reads:
             tally.fold(now_ms // 1000)
-        if rest:
-            rest()
-        sampler.use(self.fit(tally, sampler.scope), tally.values if self.reusable else None)
+        scope = sampler.scope._replace(rest=rest) if rest else sampler.scope
+        scope.rest()
+        fit = self.fit(tally, scope)
+        scope.rest()
+        sampler.use(fit, tally.values if self.reusable else None)
 
 
 POLICIES: dict[PolicyName, Policy] = {

@@ -70,7 +70,7 @@ _ARM = 1 + Table.DIMENSIONS.index("arm")
 # and the rows. Its number tells how many transactions had these very rows.
 _VIEWERS = b"v"
 UNFOLDED_VIEWERS = b"rows"
-"""The field of the recent hash that counts those rows, so that a fold can come early."""
+"""The field of the recent hash that counts their rows after the first, for an early fold."""
 _RECENT, _LEDGER = PLACE["recent"], PLACE["ledger"]
 
 
@@ -148,12 +148,22 @@ def pack_additions(changes: Changes, arms: Sequence[str]) -> list[bytes | str | 
     for (measure, arm), amount in totals.items():
         flat += PLACE[TOTALS[measure]], arms[arm], amount
     if changes.viewers:
-        rows = viewer_rows(changes.viewers)
-        flat += _RECENT, _VIEWERS + bytes([rows.shape[1]]) + rows.astype("<i2").tobytes(), 1
-        flat += _RECENT, UNFOLDED_VIEWERS, len(rows)
+        flat += _RECENT, _pack_viewers(changes.viewers), 1
+        if more := len(changes.viewers) - 1:
+            flat += _RECENT, UNFOLDED_VIEWERS, more
     for count, amount in changes.counts.items():
         flat += _LEDGER, count_field(*count), amount
     return flat
+
+
+def _pack_viewers(viewers: Mapping[tuple[int, ...], int]) -> bytes:
+    if len(viewers) == 1:
+        # The usual case with many campaigns, for which NumPy takes several times as long.
+        [((measure, *rest), amount)] = viewers.items()
+        length = len(rest) + 2
+        return _VIEWERS + struct.pack(f"<B{length}h", length, measure, amount, *rest)
+    rows = viewer_rows(viewers)
+    return _VIEWERS + bytes([rows.shape[1]]) + rows.astype("<i2").tobytes()
 
 
 def pack_early(early: Early) -> list[tuple[int | bytes, ...]]:

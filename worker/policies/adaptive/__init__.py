@@ -26,6 +26,7 @@ _EVEN_SHARE = 0.001
 def fit(tally: Tally, scope: Scope) -> Fit:
     exploration = Exploration(Qualities(tally, scope.active))
     arms = modelled_arms(tally, scope.active)
+    scope.rest()
     if len(tally.pairs) and (levels := Levels(tally, arms, scope.attributes)).factors:
         # The evidence seeds the draws, so that each new fit has others, and a seeded run repeats.
         rng = np.random.default_rng(int(levels.arm_shows @ (arms + 1) + levels.arm_clicks.sum()))

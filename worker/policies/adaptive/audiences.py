@@ -5,7 +5,6 @@ the ad's own taste. The ad's rate for that viewer is its quality times that weig
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -35,6 +34,7 @@ class Audiences:
         total, hints = levels.arm_shows.sum(), scope.hints
         if has_grown := not hints.get("shows", 0) <= total < _GROWTH * hints.get("shows", 0):
             hints.update(shows=total, crosses=find_crosses(levels))
+        scope.rest()
         named = {factor.name: factor for factor in levels.factors}
         self._levels = levels
         self._crosses = [(named[a], named[b]) for a, b in hints["crosses"] if {a, b} <= {*named}]
@@ -52,7 +52,7 @@ class Audiences:
         clicks = clicks - self._own * levels.arm_clicks[:, None]
 
         groups, self._coding = _coding(levels, self._crosses, scope.attributes)
-        posterior = self._regress(shows, clicks, groups, hints, _ROUNDS if has_grown else 1)
+        posterior = self._regress(shows, clicks, groups, scope, _ROUNDS if has_grown else 1)
         self._roots, self._effects = posterior.roots, posterior.effects @ self._coding.T
 
     def _regress(
@@ -60,11 +60,11 @@ class Audiences:
         shows: Floats,
         clicks: Floats,
         groups: dict[_Group, int],
-        hints: dict[str, Any],
+        scope: Scope,
         rounds: int,
     ) -> Posterior:
         """Of clicks over the ad's rate, so that one shared effect fits good and poor ads alike."""
-        levels, coding = self._levels, self._coding
+        levels, coding, hints = self._levels, self._coding, scope.hints
         shows_per_click = (levels.arm_shows.sum() + 2) / (levels.arm_clicks.sum() + 1)
         rates = levels.arm_clicks + _CLICKS_MADE_UP
         rates /= levels.arm_shows + _CLICKS_MADE_UP * shows_per_click
@@ -76,8 +76,10 @@ class Audiences:
         variances = np.array([known.get(group, first) for group in groups]).T
         members = np.arange(len(groups)).repeat(list(groups.values()))
         for _ in range(rounds):
+            scope.rest()
             posterior = regress(information, scores, members, variances)
             variances = posterior.variances
+        scope.rest()
         hints["variances"] = dict(zip(groups, variances.T, strict=True))
         return posterior
 

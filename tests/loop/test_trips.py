@@ -1,5 +1,6 @@
 """A batch that takes several trips to Redis, disturbed between two of them."""
 
+import gc
 import json
 import weakref
 from collections import Counter
@@ -167,4 +168,10 @@ def test_a_deleted_campaign_is_freed(world):
         assert campaign()
         world.campaigns().delete("spring")
         roster.forget_deleted()
-        eventually(campaign, equals=None)
+
+        def is_freed():
+            # A caught error can leave a cycle behind, and this idle process seldom collects.
+            gc.collect()
+            return campaign() is None
+
+        eventually(is_freed)

@@ -187,6 +187,9 @@ def test_work_beyond_a_burst_is_paid_for_by_resting_but_a_stall_is_not(monkeypat
         clock.now, clock.computed = clock.now + 0.001, clock.computed + 0.001
         paced.rest(0.05)
     assert clock.now - 100 == pytest.approx(20, rel=0.02)
+    before, clock.computed = clock.now, clock.computed + 3
+    paced.rest(0.05)
+    assert clock.now - before == pytest.approx(5, rel=0.02)
 
 
 NOW = 1_800_000_000

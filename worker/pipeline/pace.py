@@ -7,6 +7,8 @@ import time
 _BURST_SECONDS = 0.01
 # Work after a rest starts with cold caches, so shorter slices make it up to twice as costly.
 _SLICE_SECONDS = 0.002
+# A longer slice is the garbage collector's doing. Paying for it all would stop fits for a minute.
+_LONGEST_SLICE_SECONDS = 0.25
 
 
 class Pace:
@@ -22,6 +24,7 @@ class Pace:
         now, computed = time.monotonic(), time.thread_time()
         earned, spent = (now - self._counted_at) * self._share, computed - self._computed
         self._counted_at, self._computed, self._share = now, computed, share
-        self._credit = min(self._credit + earned, _BURST_SECONDS) - spent
+        self._credit = min(self._credit + earned, _BURST_SECONDS)
+        self._credit -= min(spent, _LONGEST_SLICE_SECONDS)
         if (owed := to_spare - self._credit) > _SLICE_SECONDS:
             self._closed.wait(owed / share)

@@ -5,7 +5,7 @@ from scipy.special import chdtri
 
 from adbandit.report.comparison import Comparison
 from worker.core.table import Floats
-from worker.policies.adaptive.change import follow_changes
+from worker.policies.adaptive.change import deviance, follow_changes
 from worker.policies.adaptive.evidence import Evidence
 
 # The chance of a false step at one look, which is shared among all the periods and ads tried.
@@ -40,9 +40,9 @@ def since_steps(comparison: Comparison, dispersion: float) -> Comparison:
         surplus = comparison.residuals.cumsum(axis=0)
         surplus -= surplus[-1] * before / total
         information = before * (1 - before / total)
-        tried, size, due = information >= _LEAST_INFORMATION, abs(surplus), information.clip(1)
+        tried = information >= _LEAST_INFORMATION
         # Unlike a squared z-score, the Poisson deviance allows for the long tail of small counts.
-        squares = tried * 2 * ((due + size) * np.log1p(size / due) - size)
+        squares = tried * deviance(surplus, information.clip(1))
         if squares.max() < chdtri(1, _RISK / (tried.sum() + 1)) * max(dispersion, 1):
             break
         period, arm = divmod(int(squares.argmax()), squares.shape[1])

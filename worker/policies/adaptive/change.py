@@ -116,9 +116,15 @@ def _in_share(
     surplus -= totals[0] * told / totals[2]
     information = np.maximum(shapes.sums(arrays[2], power=2) - told**2 / totals[2], 0)
     # The root of the deviance is a z-score that stays honest for small counts.
-    expected, size = information + 0.5, abs(surplus)
-    deviance = np.maximum(2 * ((expected + size) * np.log1p(size / expected) - size), 0)
-    return np.sign(surplus) * np.sqrt(deviance * expected), information, 1 - due / totals[1]
+    expected = information + 0.5
+    score = np.sign(surplus) * np.sqrt(deviance(surplus, expected) * expected)
+    return score, information, 1 - due / totals[1]
+
+
+def deviance(surplus: Floats, expected: Floats) -> Floats:
+    """Of a Poisson count that is out by this much. A shortfall is judged as the same excess."""
+    size = abs(surplus)
+    return np.maximum(2 * ((expected + size) * np.log1p(size / expected) - size), 0)
 
 
 def _prior_of_sizes(comparison: Comparison) -> tuple[Floats, Floats]:

@@ -1,7 +1,9 @@
 """The worker's core for one campaign, in one process."""
 
 import gc
+import math
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -15,7 +17,8 @@ from adbandit.report.campaign import campaign_report
 from schemas.campaign import Campaign, Terms
 from schemas.errors import explain
 from schemas.event_format import EventFormat
-from schemas.parsing import BadRecordError, Parser
+from schemas.flights import unchanged_around
+from schemas.parsing import BadRecordError, Fields, ParsedFeedback, Parser
 from worker.core import rules
 from worker.core.context import Waiting
 from worker.core.model import Feedback, Impressions
@@ -54,10 +57,9 @@ class Bandit:
     >>> bandit.stats()["clicks"]
     1
 
-    `terms` are those of a campaign: `paused`, `policy`, `window`, `max_age`, `holdout` and
-    `context`. With a `name`, an event that names another campaign is refused. `at` is in epoch
-    seconds, and is the present by default. Bad input raises ValueError and changes nothing. Use it
-    from one thread.
+    `terms` are those of a campaign, such as `policy`, `goal`, `window`, `context` and `flights`.
+    With a `name`, an event that names another campaign is refused. `at` is in epoch seconds, and is
+    the present by default. Bad input raises ValueError and changes nothing. Use it from one thread.
     """
 
     def __init__(
@@ -94,30 +96,44 @@ class Bandit:
 
     def _define(self, wanted: Terms, campaign: Campaign) -> None:
         self._terms, self._campaign = wanted, campaign
-        self._sampler, self._writer = Sampler(campaign, self._rng), DecisionWriter(campaign)
+        self._writer, self._runs_until = DecisionWriter(campaign), -math.inf
         self._store.tally.arms = campaign.arms
+
+    def _follow_flights(self, now: int) -> None:
+        if now >= self._runs_until:
+            self._running = self._campaign.at(now)
+            self._sampler = Sampler(self._running, self._rng)
+            _, self._runs_until = unchanged_around(self._campaign.flights.values(), now)
 
     @_no_cycle_search()
     def decide(self, impressions: Events, at: Times = None) -> list[dict[str, Any]]:
         """One decision per impression, as on the decisions topic.
 
-        The policy is fitted once, as of the first time. All feedback from before then is taken to
-        have been given, so decisions whose window and grace have passed are forgotten.
+        The policy is fitted as of the first time, and again only if a flight starts or ends. All
+        feedback from before then is taken to have been given, so decisions whose window and grace
+        have passed are forgotten.
         """
         values = _as_json(impressions, "impressions")
         times = self._times("decide", at, len(values))
         events = _each(self._parser.impression, "impressions", values)
         self._require_own_campaign(event["campaign"] for event in events)
-        if not events:
-            return []
+        decisions: list[dict[str, Any]] = []
+        while (start := len(decisions)) < len(events):
+            self._follow_flights(times[start])
+            end = bisect_left(times, self._runs_until)
+            decisions += self._decide(events[start:end], times[start:end])
+        return decisions
 
-        campaign, store, first = self._campaign, self._store, self._impressions_seen
+    def _decide(self, events: list[Fields], times: list[int]) -> list[dict[str, Any]]:
+        campaign, store, first = self._running, self._store, self._impressions_seen
         self._impressions_seen, self._latest["decide"] = first + len(events), times[-1]
         store.advance(times[0])
         POLICIES[campaign.policy].refit(self._sampler, store.tally, times[0])
         asked = Impressions.of(events, [0] * len(events), range(first, first + len(events)), times)
         viewers = self._sampler.scope.attributes.viewers(asked.segments, asked.contexts)
-        proposals = self._sampler.propose(asked.digests, asked.eligible_arms, viewers)
+        proposals = self._sampler.propose(
+            asked.digests, asked.eligible_arms, viewers, asked.users, asked.slots
+        )
         waiting = self._waiting.counts
         update = rules.decide(campaign, store.memory(), asked, viewers, waiting, proposals, times)
         self._waiting.note(update.unplaced)
@@ -131,11 +147,12 @@ class Bandit:
         return decisions
 
     def feedback(self, events: Events, at: Times = None) -> None:
-        """Count clicks and `not_shown`, which arrive at `at`."""
+        """Count clicks, conversions and `not_shown`, which arrive at `at`."""
         values = _as_json(events, "feedback")
         times = self._times("feedback", at, len(values))
-        parsed = _each(self._parser.feedback, "feedback", values, times)
-        self._require_own_campaign(event.campaign for event in parsed if event.kind != "skipped")
+        parsed = _each(self._read_feedback, "feedback", values, times)
+        skipped = ("skipped",) if self._campaign.conversion_ms else ("skipped", "conversion")
+        self._require_own_campaign(each.campaign for each in parsed if each.kind not in skipped)
         if not parsed:
             return
 
@@ -143,6 +160,12 @@ class Bandit:
         self._feedback_seen, self._latest["feedback"] = offsets.stop, times[-1]
         records = list(map(Feedback.of, parsed, [0] * len(parsed), offsets, times))
         self._store.write(rules.take_feedback(self._store.memory(), records, times[-1]), times[-1])
+
+    def _read_feedback(self, value: bytes, at: int) -> ParsedFeedback:
+        event = self._parser.feedback(value, at)
+        if event.fault and self._campaign.conversion_ms:
+            raise ValueError(event.fault)
+        return event
 
     def stats(self, at: float | None = None, by: str | None = None) -> dict[str, Any]:
         """What `adbandit stats NAME --json` says of a campaign. `by` is as its `--by`."""

@@ -59,7 +59,11 @@ class InMemory:
             _, feedback_until, digests = heapq.heappop(self._expiry)
             self._state.forgotten_through = max(self._state.forgotten_through, feedback_until)
             for digest in digests:
-                del self._decisions[digest]
+                decision = self._decisions[digest]
+                if decision.reactions and decision.needed_until >= read_to:
+                    heapq.heappush(self._expiry, (decision.needed_until, feedback_until, [digest]))
+                else:
+                    del self._decisions[digest]
         if (oldest := read_to - EARLY_FEEDBACK_MS) > self._early_pruned_at:
             self._early = {d: at for d, at in self._early.items() if max(at.values()) >= oldest}
             self._early_pruned_at = read_to

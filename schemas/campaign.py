@@ -9,13 +9,28 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from schemas.limits import MAX_ARM_NAMES_BYTES, MAX_ARMS, MAX_ATTRIBUTES, MAX_EDGES, MAX_WINDOW_MS
-from schemas.values import Duration, Name, as_number
+from schemas.flights import Flight, require_shares_fit
+from schemas.limits import (
+    MAX_ARM_NAMES_BYTES,
+    MAX_ARMS,
+    MAX_ARMS_EVER,
+    MAX_ATTRIBUTES,
+    MAX_EDGES,
+    MAX_TERMS_BYTES,
+    MAX_WINDOW_MS,
+)
+from schemas.values import Duration, Name, as_number, parse_duration
 
 # A stored decision holds an index into this list, so a new policy goes at the end.
 PolicyName = Literal["adaptive", "thompson", "ucb", "kl-ucb", "uniform"]
 POLICY_NAMES: tuple[PolicyName, ...] = get_args(PolicyName)
 DEFAULT_POLICY: PolicyName = "adaptive"
+
+Goal = Literal["clicks", "conversions", "revenue"]
+GOALS: tuple[Goal, ...] = get_args(Goal)
+# The textbook policies count clicks. An even split serves any goal, as a baseline.
+_POLICIES_FOR_ANY_GOAL = ("adaptive", "uniform")
+_USUAL_CONVERSION_WINDOW_MS = parse_duration("24h")
 
 SEGMENT = "segment"
 """The attribute that every campaign has. An impression gives it in a field of its own."""
@@ -61,11 +76,19 @@ class Terms(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     arms: list[Name] = Field(
-        min_length=1, max_length=MAX_ARMS, description="Every ad it ever had, in order of joining."
+        min_length=1,
+        max_length=MAX_ARMS_EVER,
+        description="Every ad it ever had, in order of joining.",
     )
     paused: list[Name] = Field([], description="The arms that get no traffic.")
+    removed: list[Name] = Field([], description="The arms that are retired for good.")
+    flights: dict[Name, Flight] = Field({}, description="Per arm, when it runs and its share.")
     policy: PolicyName = DEFAULT_POLICY
+    goal: Goal = Field("clicks", description="What the policy maximises, and the winner goes by.")
     window: Duration = Field("30m", validate_default=True)
+    conversion_window: Duration | None = Field(
+        None, description="How long a clicked ad earns conversions. 24h if the goal needs one."
+    )
     max_age: Duration = Field("5m", validate_default=True)
     holdout: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.0
     context: Context = Field(
@@ -79,11 +102,25 @@ class Terms(BaseModel):
             raise ValueError(f"arms: {arm!r} is listed twice")
         if len(json.dumps(self.arms, ensure_ascii=False).encode()) > MAX_ARM_NAMES_BYTES:
             raise ValueError(f"arms: the names must fit in {MAX_ARM_NAMES_BYTES} bytes together")
-        if strangers := set(self.paused) - set(self.arms):
-            raise ValueError(f"paused: {min(strangers)!r} is not one of the arms")
-        for field in ("window", "max_age"):
-            if not 0 < getattr(self, field) <= MAX_WINDOW_MS:
+        if len(self.arms) - len(set(self.removed)) > MAX_ARMS:
+            raise ValueError(
+                f"arms: at most {MAX_ARMS}, paused ones included. Remove some for good"
+            )
+        for field in ("paused", "removed", "flights"):
+            if strangers := set(getattr(self, field)) - set(self.arms):
+                raise ValueError(f"{field}: {min(strangers)!r} is not one of the arms")
+        for field in ("window", "conversion_window", "max_age"):
+            if (ms := getattr(self, field)) is not None and not 0 < ms <= MAX_WINDOW_MS:
                 raise ValueError(f"{field}: must be between 1ms and 30d")
+        if self.goal != "clicks" and self.policy not in _POLICIES_FOR_ANY_GOAL:
+            raise ValueError(
+                f"policy: {self.policy} counts only clicks, so the goal {self.goal} needs adaptive"
+            )
+        if self.flights:
+            stopped = {*self.paused, *self.removed}
+            require_shares_fit({a: f for a, f in self.flights.items() if a not in stopped})
+            if len(self.model_dump_json().encode()) > MAX_TERMS_BYTES:
+                raise ValueError(f"flights: the campaign must fit in {MAX_TERMS_BYTES} bytes")
         if SEGMENT in self.context:
             raise ValueError("context: segment needs no declaring: send it in the field `segment`")
         return self
@@ -112,21 +149,51 @@ class Campaign(Terms):
         return {arm: index for index, arm in enumerate(self.arms)}
 
     @cached_property
+    def conversion_ms(self) -> int:
+        """The conversion window in force. Zero if conversions are skipped."""
+        return self.conversion_window or _USUAL_CONVERSION_WINDOW_MS * (self.goal != "clicks")
+
+    @cached_property
+    def active(self) -> list[int]:
+        """The numbers of the arms that get traffic. Use `at` to allow for flights."""
+        stopped = {*self.paused, *self.removed}
+        return [number for number, arm in enumerate(self.arms) if arm not in stopped]
+
+    @cached_property
     def lineup(self) -> int:
-        """A small hash of which arms are active. It is zero if none is paused."""
-        if not (paused := set(self.paused)):
+        """A small hash of which arms are active. It is zero if all are."""
+        if len(self.active) == len(self.arms):
             return 0
-        bits = sum(1 << index for index, arm in enumerate(self.arms) if arm not in paused)
-        return 1 + bits % _LINEUPS
+        return 1 + sum(pow(2, number, _LINEUPS) for number in self.active) % _LINEUPS
+
+    def at(self, ms: int) -> "Campaign":
+        """As it runs at this time, with the arms that are outside their flights paused.
+
+        The result has the same version, and must never be stored.
+        """
+        grounded = [arm for arm, flight in self.flights.items() if not flight.runs_at(ms)]
+        if not grounded:
+            return self
+        # A copy would keep the cached properties.
+        fields = {name: getattr(self, name) for name in Campaign.model_fields}
+        fields["paused"] = [*{*self.paused, *grounded}]
+        return Campaign.model_construct(**fields)
 
     def began_after(self, topic_id: str, partition: int, offset: int) -> bool:
         return offset < offset_in(self.starts or {}, topic_id, partition)
 
     def merged_terms(self, wanted: Terms) -> dict[str, Any]:
-        """An arm that `wanted` leaves out is paused, so that it keeps its counts and its clicks."""
-        active = set(wanted.arms) - set(wanted.paused)
+        """An arm that `wanted` leaves out is paused, so that it keeps its counts and its clicks.
+
+        One that is removed stays so.
+        """
+        removed = dict.fromkeys([*self.removed, *wanted.removed])
+        active = set(wanted.arms) - set(wanted.paused) - set(wanted.removed)
+        if back := active & removed.keys():
+            raise ValueError(f"arms: {min(back)!r} was removed for good, so leave it out")
         arms = list(dict.fromkeys([*self.arms, *wanted.arms]))
-        return wanted.model_dump() | {"arms": arms, "paused": [a for a in arms if a not in active]}
+        paused = [arm for arm in arms if arm not in active and arm not in removed]
+        return wanted.model_dump() | {"arms": arms, "paused": paused, "removed": list(removed)}
 
     def revised(self, **changes: object) -> "Campaign":
         return Campaign.model_validate(

@@ -12,9 +12,26 @@ Words = Annotated[
     BeforeValidator(lambda v: [w.strip() for w in v.split(",")] if isinstance(v, str) else v),
 ]
 ImpressionField = Literal[
-    "impression_id", "campaign", "eligible_arms", "segment", "context", "reply_partition"
+    "impression_id",
+    "campaign",
+    "eligible_arms",
+    "segment",
+    "context",
+    "user_id",
+    "slots",
+    "reply_partition",
 ]
-FeedbackField = Literal["impression_id", "campaign", "type", "timestamp", "reward", "clicked"]
+FeedbackField = Literal[
+    "impression_id",
+    "campaign",
+    "type",
+    "timestamp",
+    "reward",
+    "clicked",
+    "slot",
+    "event_id",
+    "value",
+]
 
 
 class EventFormat(BaseModel):
@@ -23,11 +40,18 @@ class EventFormat(BaseModel):
     default_campaign: Name | None = None
     click_types: Words = ["click"]
     not_shown_types: Words = ["not_shown"]
+    conversion_types: Words = ["conversion"]
 
     @model_validator(mode="after")
     def _one_meaning_per_word(self) -> Self:
         if both := set(folded(self.click_types)) & set(folded(self.not_shown_types)):
             raise ValueError(f"{min(both)!r} is both a click type and a not_shown type")
+        # The default word gives way, so that a sender can have its conversions counted as clicks.
+        own_words = set(folded(self.conversion_types)) - {"conversion"}
+        if both := own_words & set(folded([*self.click_types, *self.not_shown_types])):
+            raise ValueError(
+                f"{min(both)!r} is both a conversion type and a click or not_shown type"
+            )
         return self
 
 

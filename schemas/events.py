@@ -1,13 +1,21 @@
 """The records on the impression, decision, feedback and dead-letter topics."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    model_validator,
+)
 from pydantic_core import core_schema
 
 from schemas.campaign import PolicyName
-from schemas.limits import MAX_ARMS
-from schemas.values import Id, Name, Word
+from schemas.limits import MAX_ARMS, MAX_SLOTS
+from schemas.values import Id, Money, Name, Word
 
 NO_ELIGIBLE_ARM = "no_eligible_arm"
 
@@ -28,6 +36,7 @@ _NONE_IF_INVALID = GetPydanticSchema(
 )
 # Leaves `3`, `3.0` and `"3"` as they were, and keeps `true` from being read as 1.
 _AS_TEXT = BeforeValidator(str)
+_Slot = Annotated[int, Field(ge=1, le=MAX_SLOTS), _AS_TEXT]
 
 
 class Event(BaseModel):
@@ -51,17 +60,30 @@ class Impression(Event):
     context: Annotated[dict[str, Any] | None, _NONE_IF_INVALID] = Field(
         None, description="The viewer's attributes. Those that the campaign lacks are dropped."
     )
+    user_id: Annotated[Id | None, _NONE_IF_INVALID] = Field(
+        None, description="The same user keeps the same ad. It is never stored."
+    )
+    slots: _Slot | None = Field(None, description="How many different ads; 1 by default.")
     reply_partition: Annotated[int, Field(ge=0), _AS_TEXT] | None = Field(
         None, description="The partition of the decisions topic that gets the answer."
     )
 
 
 class Feedback(Event):
-    """A click, or word that the ad was never shown."""
+    """A click, an order, or word that the ad was never shown."""
 
     type: Word | None = Field(
-        None, description="`click` (the default) or `not_shown`. Others are skipped and counted."
+        None,
+        description="`click` (the default), `conversion` or `not_shown`. Others are skipped and "
+        "counted.",
     )
+    slot: _Slot | None = Field(
+        None, description="Which of the ads, from 1. By default the first, or for `not_shown` all."
+    )
+    event_id: Id | None = Field(
+        None, description="Of a conversion. Each counts once per impression, and so does none."
+    )
+    value: Money | None = Field(None, description="Of a conversion, in the campaign's currency.")
     reward: Any = Field(None, description="If false or zero, this is a miss and is skipped.")
     clicked: Any = Field(None, description="If false or zero, this is a miss and is skipped.")
     timestamp: Any = Field(
@@ -85,6 +107,10 @@ class Decision(BaseModel):
     campaign: str
     arm: str | None = Field(description="The ad to show, or null with a `reason`.")
     probability: float | None = Field(description="The chance with which this arm was drawn.")
+    arms: list[str] | None = Field(None, description="With `slots` over 1: the ads, in order.")
+    probabilities: list[float] | None = Field(
+        None, description="With `arms`: the chance of each draw, given the ads before it."
+    )
     policy: PolicyName
     decided_at: AwareDatetime = Field(description="By the clock of Redis.")
     reason: Literal["no_eligible_arm", "already_answered", "redis_full", "in_repair"] | None = None
@@ -100,16 +126,36 @@ class Decision(BaseModel):
         description="If not all ads were eligible: a second draw, among the other eligible ads. "
         "It is the same as `arm` if none had a chance.",
     )
+    weights: list[float] | None = Field(None, description="With `arms`: each slot's `weight`.")
+    rivals: list[str] | None = Field(None, description="With `arms`: each slot's `rival`.")
+    cohort: Annotated[int, Field(ge=0, le=255)] = Field(
+        0,
+        description="With a `user_id`: one of 32 groups of users. How much the groups differ "
+        "tells how far returning users widen the intervals.",
+    )
     lineup: Annotated[int, Field(ge=0, le=255)] = Field(
         0,
         description="If some ads were paused and all the others eligible: a hash of which were "
         "active. Such decisions are compared only with those that have the same number.",
     )
     not_shown: bool = Field(description="The caller had already reported `not_shown`.")
+    not_shown_slots: list[int] = Field([], description="If it had done so for only some slots.")
     generation: int = Field(description="Differs when a campaign is deleted and created again.")
     feedback_from: AwareDatetime = Field(description="Earlier feedback is not about this decision.")
     window_ends_at: AwareDatetime = Field(description="A click after this is late.")
+    conversion_window_ends_at: AwareDatetime | None = Field(
+        None, description="If conversions count: until when, for an ad that was clicked."
+    )
     source: Position = Field(description="Where the impression was first read.")
+
+    @model_validator(mode="after")
+    def _one_of_each_per_slot(self) -> Self:
+        lists = self.arms, self.probabilities or [], self.weights, self.rivals
+        if any(lists) and {len(each) for each in lists if each is not None} != {
+            len(self.arms or ())
+        }:
+            raise ValueError("probabilities, weights and rivals must be as long as arms")
+        return self
 
 
 class Origin(Position):

@@ -17,7 +17,7 @@ from schemas.values import Word, read_time, says_no
 Fields = dict[str, Any]
 """A valid event with every field of its model. The model itself takes twice as long to make."""
 
-Kind = Literal["click", "not_shown", "skipped"]
+Kind = Literal["click", "conversion", "not_shown", "skipped"]
 
 # A schema registry puts a zero and a four-byte schema id before the JSON, and some editors a
 # byte-order mark.
@@ -43,6 +43,12 @@ class ParsedFeedback(NamedTuple):
     happened: int = 0
     first_appended: int = 0
     time_replaced: bool = False
+    slot: int = 0
+    """Zero if it names none."""
+    event_id: str = ""
+    value: int = 0
+    fault: str = ""
+    """Why a conversion is skipped. It is a bad record only to a campaign that counts them."""
 
 
 class _KindFields(BaseModel):
@@ -136,14 +142,18 @@ class Parser:
             Impression, format_.impression_fields, optional, skips_broken_text=True
         ).read
         self.impression = self._with_default_campaign if optional else self._impression
-        self._feedback = _Reader(Feedback, paths, optional, _TYPE_LOOKALIKES).read
+        # A click may have an `event_id` or a `value` of any kind, which mean nothing to it.
+        unchecked = *_TYPE_LOOKALIKES, "event_id", "value"
+        self._feedback = _Reader(Feedback, paths, optional, unchecked).read
+        self._conversion = _Reader(Feedback, paths, optional).read
         self._kind_fields = _Reader(_KindFields, paths).read
 
         click_words = folded(format_.click_types)
         if self._type_path and click_words == ["click"]:
             # The path may lead to a flag, such as `is_click`.
             click_words += ["true", "1"]
-        self._kinds: dict[str, Kind] = dict.fromkeys(click_words, "click")
+        self._kinds: dict[str, Kind] = dict.fromkeys(folded(format_.conversion_types), "conversion")
+        self._kinds |= dict.fromkeys(click_words, "click")
         self._kinds |= dict.fromkeys(folded(format_.not_shown_types), "not_shown")
 
     def _with_default_campaign(self, value: bytes | None) -> Fields:
@@ -154,15 +164,12 @@ class Parser:
     def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:
         try:
             event = self._feedback(value)
+            if (kind := self._stated_kind(event)) == "conversion":
+                event = self._conversion(value)
         except BadRecordError as bad:
-            try:
-                event = self._kind_fields(value)
-            except BadRecordError:
-                raise bad from None
-            if self._stated_kind(event) != "skipped":
-                raise
-        campaign = str(event["campaign"] or self._default_campaign or "")
-        kind = self._stated_kind(event) or self._unstated_kind(event)
+            return self._skipped_despite(bad, value)
+        campaign = str(event["campaign"] or self._default_campaign)
+        kind = kind or self._unstated_kind(event)
         if kind == "skipped":
             return ParsedFeedback(campaign, "", kind)
 
@@ -174,7 +181,20 @@ class Parser:
                 replaced = kind == "click"
             else:
                 happened = stated
-        return ParsedFeedback(campaign, event["impression_id"], kind, happened, arrival, replaced)
+        order = (event["event_id"] or "", event["value"] or 0) if kind == "conversion" else ("", 0)
+        facts = happened, arrival, replaced, event["slot"] or 0, *order
+        return ParsedFeedback(campaign, event["impression_id"], kind, *facts)
+
+    def _skipped_despite(self, bad: BadRecordError, value: bytes | None) -> ParsedFeedback:
+        """Raises the error, unless the record is one that a campaign may have no use for."""
+        try:
+            event = self._kind_fields(value)
+        except BadRecordError:
+            raise bad from None
+        if (kind := self._stated_kind(event)) not in ("skipped", "conversion"):
+            raise bad
+        campaign = str(event["campaign"] or self._default_campaign or "")
+        return ParsedFeedback(campaign, "", "skipped", fault=bad.detail * (kind == "conversion"))
 
     def _stated_kind(self, event: Fields) -> Kind | None:
         word = event["type"] and event["type"].strip().casefold()

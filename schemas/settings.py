@@ -119,6 +119,7 @@ class Settings(BaseSettings, EventFormat):
     # Given as words between commas, which must not be taken for JSON.
     click_types: Annotated[Words, NoDecode] = ["click"]
     not_shown_types: Annotated[Words, NoDecode] = ["not_shown"]
+    conversion_types: Annotated[Words, NoDecode] = ["conversion"]
     unknown_campaigns: Literal["dead-letter", "ignore"] = "dead-letter"
 
     kafka_client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"

@@ -1,9 +1,10 @@
-"""Names, durations and times, as they are read and written everywhere."""
+"""Names, money, durations and times, as they are read and written everywhere."""
 
 import math
 import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from numbers import Integral
 from typing import Annotated, Any
@@ -18,10 +19,14 @@ from pydantic import (
 )
 from pydantic_core import core_schema
 
-from schemas.limits import MAX_ID_LENGTH, MAX_NAME_LENGTH
+from schemas.limits import MAX_ID_LENGTH, MAX_NAME_LENGTH, MAX_ORDER_VALUE
+
+MILLIONTHS = 10**6
+"""In one unit of money."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_END_OF_MOMENTS_MS = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
 _FRACTIONS = [f".{ms:03}Z" for ms in range(1000)]
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DURATION_PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd])"
@@ -110,6 +115,25 @@ def format_number(number: float) -> str:
     return repr(number + 0.0).removesuffix(".0")
 
 
+def _millionths(value: object) -> int:
+    # Going through text keeps 59.90 from becoming 59.899999.
+    try:
+        amount = Decimal(str(value))
+    except InvalidOperation:
+        raise ValueError('must be a plain number, such as 59.9 or "59.90"') from None
+    if not (amount.is_finite() and 0 <= amount <= MAX_ORDER_VALUE):
+        raise ValueError(f"must be a number from 0 to {MAX_ORDER_VALUE:,}")
+    return round(amount * MILLIONTHS)
+
+
+Money = Annotated[
+    int,
+    BeforeValidator(_millionths),
+    WithJsonSchema({"type": ["number", "string"], "minimum": 0, "maximum": MAX_ORDER_VALUE}),
+]
+"""Written in units, held as whole millionths."""
+
+
 def says_no(value: object) -> bool:
     """Whether a flag or a reward is false, zero, negative or NaN, as a JSON value or as text."""
     # Avro's JSON writes an optional value inside an object, such as {"boolean": false}.
@@ -172,6 +196,23 @@ def rfc3339(ms: int) -> str:
 @lru_cache(maxsize=1024)
 def _whole_seconds(seconds: int) -> str:
     return (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")
+
+
+def _moment(value: object) -> int:
+    if (ms := read_time(value)) is None or (isinstance(value, str) and ":" not in value):
+        raise ValueError("must be a time with its zone, such as 2027-03-01T09:00:00+01:00")
+    if not 0 <= ms < _END_OF_MOMENTS_MS:
+        raise ValueError("must be in the years 1970 to 9998")
+    return ms
+
+
+Moment = Annotated[
+    int,
+    BeforeValidator(_moment),
+    PlainSerializer(rfc3339),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+"""Written with a zone or as an epoch number, held as epoch milliseconds."""
 
 
 def printable(text: str) -> str:

@@ -10,7 +10,7 @@ from adbandit.report.attributes import that_matter
 from adbandit.report.verdict import Verdict
 from schemas.campaign import SEGMENT, Campaign
 from worker.core.context import Attributes
-from worker.core.table import TOTALS, Floats, Ints
+from worker.core.table import CLICK_TOTALS, Floats, Ints
 from worker.core.tally import Tally
 from worker.policies.beliefs import Beliefs
 
@@ -70,7 +70,7 @@ class Breakdowns:
         row[list(places.values())] = np.arange(len(places))
         own = self._own.where(row[self._own["value"]] >= 0)
         shown, clicks = counts = np.zeros((2, len(places) + 1, arms), np.int64)
-        for table, measure in zip(counts, TOTALS, strict=True):
+        for table, measure in zip(counts, CLICK_TOTALS, strict=True):
             table[row[own["value"]], own["arm"]] = own[measure]
             timeline = self._tally.timeline
             table[-1] = np.bincount(timeline["arm"], timeline[measure], arms) - table.sum(axis=0)

@@ -183,7 +183,7 @@ def _unweighted(rows: Table) -> Table:
     """The rows of a show's duels follow its own, and their points were divided by its weight."""
     own = np.maximum.accumulate(np.where(rows["shown"] > 0, np.arange(len(rows)), 0))
     weights = _weights(rows) / np.maximum(rows["shown"], 1)
-    return rows.replace(extra_weight=0, wins=rows["wins"] * weights[own])
+    return rows.without("extra_weight").replace(wins=rows["wins"] * weights[own])
 
 
 def _scaled(rows: Table, periods: Ints, scales: Floats) -> Table:

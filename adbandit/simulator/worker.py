@@ -11,6 +11,7 @@ from adbandit.simulator.traffic import Tick
 from schemas.campaign import Campaign
 from worker.core import rules
 from worker.core.context import Viewer, Waiting
+from worker.core.feedback import apply_feedback
 from worker.core.model import NO_ARM, Decision, Feedback, Proposals, Show, new_show
 from worker.core.sampler import Sampler
 from worker.core.table import Ints, Mask
@@ -52,7 +53,7 @@ class Worker:
         seconds = (tick.times // 1000 * 1000).tolist()
         alike = Counter(zip(*proposals, contexts, seconds, strict=True))
         for show, times in zip(self._shows(alike), alike.values(), strict=True):
-            rules.count_show(update.changes, show, times)
+            rules.count_shows(update.changes, [show], times)
         self.tally.values = update.values
         self.tally.add(update.changes)
         return np.fromiter(proposals.arms, np.int64, len(viewers))
@@ -66,7 +67,7 @@ class Worker:
         changes = Changes()
         for show, happened, arrived in clicks:
             click = Feedback(b"", 0, 0, arrived, "click", happened, arrived)
-            rules.apply_feedback(Decision(show, 0, 0), click, changes)
+            apply_feedback(Decision((show,), 0, 0), click, changes)
         self.tally.add(changes)
 
     def tally_at(self, now: int) -> Tally:
@@ -106,8 +107,8 @@ class Worker:
         """Each choice is the fields of a proposal, then a context and a time."""
         policy, window, lineup = self.campaign.policy, self.campaign.window, self.campaign.lineup
         shows = []
-        for arm, chance, held, rival, weight, context, at in choices:
+        for arm, chance, held, rival, weight, _, _, context, at in choices:
             choice = arm, chance, held, rival, weight, context, policy
-            rest = False, False, at, window, at, lineup if rival == NO_ARM else 0
+            rest = False, False, at, window, at, lineup if rival == NO_ARM else 0, 0, 0, 0
             shows.append(new_show(choice + rest))
         return shows

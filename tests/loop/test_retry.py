@@ -69,7 +69,7 @@ def test_a_click_that_arrived_in_time_counts_once_after_a_late_retry(world, twis
 def test_a_recount_gives_a_retried_click_to_its_decision_though_the_id_comes_again():
     def decided(at):
         show = Show(0, 1.0, False, -1, 1000, (), "uniform", False, False, at, 1000, at - 60_000)
-        return Published(Decision(show, 0, at), "a", "A", None, [], 0, at)
+        return Published(Decision((show,), 0, at), "a", [("A", None)], [], 0, at)
 
     def clicks(retried_at):
         click = Feedback(b"a", 0, 0, retried_at, "click", NOON + 10, NOON + 10)

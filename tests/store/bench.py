@@ -65,19 +65,21 @@ class Bench:
         context=None,
         rival=NO_ARM,
         weight=UNIT_WEIGHT,
+        cohort=0,
+        later_slots=(),
     ):
         """A row of Impressions, and then one of Proposals."""
         at, offset = at or self.now(), self._next_offset("impressions", partition)
-        asked = id_, digest_of(id_), None, segment, context, partition, offset, at, at, None
-        return *asked, arm, 0.5, holdout, rival, weight
+        asked = id_, digest_of(id_), None, segment, context, None, None, partition, offset, at, at
+        return *asked, None, arm, 0.5, holdout, rival, weight, cohort, later_slots
 
-    def click(self, id_, kind="click", at=None, happened=None, partition=0):
+    def click(self, id_, kind="click", at=None, happened=None, partition=0, **more):
         at, offset = at or self.now(), self._next_offset("feedback", partition)
-        return Feedback(digest_of(id_), partition, offset, at, kind, happened or at, at)
+        return Feedback(digest_of(id_), partition, offset, at, kind, happened or at, at, **more)
 
     def deciding(self, *impressions, topic="impressions", handle=None):
         columns = list(zip(*impressions, strict=True))
-        asked, proposals = Impressions(*columns[:-5]), Proposals(*columns[-5:])
+        asked, proposals = Impressions(*columns[:-7]), Proposals(*columns[-7:])
         viewers = Attributes(self.campaign.context).viewers(asked.segments, asked.contexts)
         transaction = Given(
             handle or self.handle, topic, asked.digests, asked.partitions, asked.offsets

@@ -79,7 +79,7 @@ def test_large_pairs_are_read_in_steps_and_anew_if_a_fold_comes_between(connecti
     bench, command, folds = Bench(connection, context=attributes_of(1)), connection.command, []
     tally = aged_tally(ARMS, bench.now() // 1000, segments=0, attributes=32)
     write_history(connection, [bench.campaign.name], tally)
-    assert np.array_equal(pairs_of(bench).columns, tally.pairs.columns)
+    assert pairs_of(bench).equals(tally.pairs)
     bench.decide(bench.impression("a", arm=2, context={"a0": "v0"}))
 
     def after_a_fold(*words):

@@ -9,8 +9,7 @@ from tests.store.bench import Bench
 from tests.support.aged import attributes_of
 from tests.support.repairs import fenced_draft
 from tests.support.waiting import eventually
-from worker.core.model import Decision, Show, digest_of
-from worker.store import layout
+from worker.core.model import Decision, Reaction, Show, digest_of
 from worker.store.connection import Call, RedisFullError
 from worker.store.counting import transact
 from worker.store.decisions import revive
@@ -18,6 +17,7 @@ from worker.store.definitions import Definitions
 from worker.store.draft import ClaimLostError, Draft
 from worker.store.health import require_safe_redis
 from worker.store.keys import CAMPAIGN_KEYS
+from worker.store.packed_decisions import pack_decisions, unpack_decision
 from worker.store.scripts import MOST_IDS_PER_CALL
 
 HOUR = 3_600_000
@@ -342,25 +342,28 @@ def test_the_bytes_that_a_remembered_decision_takes(connection, direct, attribut
 def test_the_stored_form_of_a_decision_is_fixed():
     at = 1_772_366_400_123
     show = Show(3, 0.5, True, -1, 1000, (1,), "thompson", False, False, at, 1_800_000, at - 60_123)
-    decision = Decision(show, 2, 2**40, delay_bin=7)
+    decision = Decision((show,), 2, 2**40, (Reaction(delay_bin=7),))
     packed = bytes.fromhex(
         "12 0300 0000003f 7b0a45a99c01 40771b00 2515ffff 01 0200 000000000001 07"
     )
-    assert layout.pack_decisions({b"id": decision}) == [b"id", packed]
-    assert layout.unpack_decision(packed) == decision
+    assert pack_decisions({b"id": decision}) == [b"id", packed]
+    assert unpack_decision(packed) == decision
 
-    long = decision._replace(show=show._replace(rival=5, weight=1500, context=(1, 300)))
+    long = decision._replace(shows=(show._replace(rival=5, weight=1500, context=(1, 300)),))
     packed = b"\x92" + packed[1:21] + bytes.fromhex("02 0200 000000000001 0500 dc05 0100 2c01 07")
-    assert layout.pack_decisions({b"id": long}) == [b"id", packed]
-    assert layout.unpack_decision(packed) == long
+    assert pack_decisions({b"id": long}) == [b"id", packed]
+    assert unpack_decision(packed) == long
 
-    lined_up = decision._replace(show=show._replace(lineup=2))
+    lined_up = decision._replace(shows=(show._replace(lineup=2),))
     packed = packed[:21] + bytes.fromhex("01 0200 000000000001 fdff e803 0100 07")
-    assert layout.pack_decisions({b"id": lined_up}) == [b"id", packed]
-    assert layout.unpack_decision(packed) == lined_up
+    assert pack_decisions({b"id": lined_up}) == [b"id", packed]
+    assert unpack_decision(packed) == lined_up
 
 
 def test_a_failure_while_redis_works_leaves_no_reply_for_the_next_command(bench):
-    with pytest.raises(ZeroDivisionError), bench.redis.calling([Call("state", bench.handle.keys)]):
+    with (
+        pytest.raises(ZeroDivisionError),
+        bench.redis.calling([Call("state", bench.handle.keys["feedback"])]),
+    ):
         raise ZeroDivisionError
     assert bench.redis.command("HLEN", bench.key("shown")) == 3

@@ -5,7 +5,7 @@ import numpy as np
 from schemas.campaign import SEGMENT
 from worker.core.context import Values
 from worker.core.periods import DAY_SECONDS, period_lengths
-from worker.core.table import TOTALS, Pairs, Table
+from worker.core.table import CLICK_TOTALS, Pairs, Table
 from worker.core.tally import Tally, delay_bin
 from worker.store import layout
 from worker.store.keys import campaign_key
@@ -43,7 +43,7 @@ def aged_tally(
         start = end
     sizes = [segments] * bool(segments) + [labels] * attributes
     for number, name in enumerate(arms):
-        shown, clicks = (tally.totals[measure][name] for measure in TOTALS)
+        shown, clicks = (tally.totals[measure][name] for measure in CLICK_TOTALS)
         if clicks:
             tally.counts["delay", f"{delay_bin(0)}/{number}"] = clicks
         if shown and sizes:

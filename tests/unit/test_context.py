@@ -137,5 +137,7 @@ def test_viewers_become_the_pairs_that_a_plain_loop_finds(viewers, at_once):
             expected.setdefault((arm, *pair), [0, 0])[measure] += amount
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(table, "_PAIRS_AT_ONCE", at_once)
-        found = Pairs.of_viewers(viewer_rows(viewers)).rows()
+        found = Pairs.of_viewers(viewer_rows(viewers)).rows(
+            "arm", "value", "other", "shown", "clicks"
+        )
     assert found == sorted([*cell, *sums] for cell, sums in expected.items() if any(sums))

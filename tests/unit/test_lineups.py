@@ -19,7 +19,7 @@ from tests.support.servers import ROOT
 from tests.support.tallies import tally_from
 from worker.core.context import Values
 from worker.core.periods import DAY_SECONDS
-from worker.core.records import read_show
+from worker.core.records import read_shows
 from worker.core.sampler import Scope
 from worker.core.table import Pairs, Table
 from worker.core.tally import Tally
@@ -66,7 +66,9 @@ def test_only_an_open_decision_beside_a_paused_ad_logs_its_line_up():
     asked = [{"impression_id": "2"}, {"impression_id": "3", "eligible_arms": ["A"]}]
     lined_up, restricted = bandit.decide(asked, at=10)
     assert "lineup" not in plain and "lineup" not in restricted
-    assert read_show(events.Decision.model_validate_json(json.dumps(lined_up))).lineup == 1 + 0b011
+    assert (
+        read_shows(events.Decision.model_validate_json(json.dumps(lined_up)))[0].lineup == 1 + 0b011
+    )
 
 
 def test_the_simulator_counts_line_ups():

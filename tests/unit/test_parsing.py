@@ -80,7 +80,7 @@ def test_null_is_an_absent_field_and_unknown_fields_are_ignored():
     ],
 )
 def test_times_in_every_documented_form(timestamp):
-    assert feedback(encode(timestamp=timestamp))[3:] == (NOON, ARRIVAL, False)
+    assert feedback(encode(timestamp=timestamp))[3:6] == (NOON, ARRIVAL, False)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_times_in_every_documented_form(timestamp):
     ids=lambda value: str(value)[:30],
 )
 def test_other_times_give_way_to_the_time_of_arrival(timestamp):
-    assert feedback(encode(timestamp=timestamp))[2:] == ("click", ARRIVAL, ARRIVAL, True)
+    assert feedback(encode(timestamp=timestamp))[2:6] == ("click", ARRIVAL, ARRIVAL, True)
 
 
 def test_their_own_shapes_and_types():

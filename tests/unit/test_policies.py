@@ -145,9 +145,11 @@ def test_ready_chances_are_drawn_by_as_often_as_they_say_in_each_segment(count):
     drawn = []
     for first in range(0, len(asked), count):
         digests, segments = zip(*asked[first : first + count], strict=True)
-        drawn += zip(*sampler.propose(digests, [None] * count, list(zip(segments))), strict=True)
+        drawn += zip(
+            *sampler.propose(digests, [None] * count, list(zip(segments)))[:3], strict=True
+        )
     for kind, chances in enumerate([*table, [1 / 3] * 3]):
-        arms, probabilities, holdouts, _, _ = np.array(drawn[kind::4]).T
+        arms, probabilities, holdouts = np.array(drawn[kind::4]).T
         expected, arms = np.insert(chances, 1, 0), arms.astype(int)
         assert probabilities.tolist() == expected.astype(np.float32)[arms].tolist()
         assert np.bincount(arms, minlength=4) / 3000 == pytest.approx(expected, abs=0.03)

@@ -179,7 +179,7 @@ def test_counting_shows_together_gives_what_counting_each_would():
     worker.show(tick, 0)
     changes, expected, counted = Changes(), Tally(whole.names), worker.tally_at(10_000)
     for show in worker.remember(list(range(1000))):
-        rules.count_show(changes, show)
+        rules.count_shows(changes, [show])
     expected.add(changes)
     expected.fold(10)
     assert {("age", "under 0"), ("x", "2"), ("segment", "side")} < set(counted.values.names)

@@ -26,6 +26,8 @@ _COLUMNS = itemgetter(
     "eligible_arms",
     "segment",
     "context",
+    "user_id",
+    "slots",
     "adbandit_first_appended_ms",
     "reply_partition",
 )
@@ -46,6 +48,8 @@ class Impressions(NamedTuple):
     eligible_arms: Sequence[list[str] | None]
     segments: Sequence[str | None]
     contexts: Sequence[dict[str, Any] | None]
+    users: Sequence[str | None]
+    slots: Sequence[int | None]
     partitions: Sequence[int]
     offsets: Sequence[int]
     appended: Sequence[int]
@@ -67,6 +71,10 @@ class Impressions(NamedTuple):
         return cls._make((ids, digests, *viewer, partitions, offsets, appended, first, reply_to))
 
 
+Pick = tuple[int, float, int, int]
+"""One slot's arm, probability, rival and weight. The arm is NO_ARM if no ad was left for it."""
+
+
 class Proposals(NamedTuple):
     """What the sampler drew for each impression. One whose id is known keeps its old decision."""
 
@@ -75,10 +83,13 @@ class Proposals(NamedTuple):
     holdouts: Sequence[bool]
     rivals: Sequence[int]
     weights: Sequence[int]
+    cohorts: Sequence[int]
+    later_slots: Sequence[tuple[Pick, ...]]
+    """The columns before are the first slot's. This is empty if only one ad was asked for."""
 
 
 class Show(NamedTuple):
-    """What was decided, which never changes. Many decisions of a batch share one."""
+    """What was decided for one slot, which never changes. Many decisions of a batch share one."""
 
     arm: int
     probability: float
@@ -99,31 +110,93 @@ class Show(NamedTuple):
     feedback_from: int
     lineup: int = 0
     """The campaign's line-up at the time. Zero for a show with a rival, whose duel needs none."""
+    slot: int = 0
+    """From 1, or zero if only one ad was asked for. A lone ad has a position of its own."""
+    cohort: int = 0
+    """Of the user, or zero if there is none."""
+    conversion_window: int = 0
+    """Zero if conversions are skipped."""
 
     @property
     def feedback_until(self) -> int:
         return self.decided_at + self.window + grace_ms(self.window)
 
+    @property
+    def conversions_until(self) -> int:
+        return self.decided_at + self.conversion_window + grace_ms(self.conversion_window)
 
-class Decision(NamedTuple):
-    """A show, the place where its impression was first read, and what feedback has said since."""
 
-    show: Show
-    partition: int
-    offset: int
+class Reaction(NamedTuple):
+    """What feedback has said about one show."""
+
     withdrawn: bool = False
     delay_bin: int | None = None
     """Set once it is clicked."""
 
+
+NO_REACTION = Reaction()
+
+
+class Order(NamedTuple):
+    """The conversions of an impression that have the same first three fields."""
+
+    key: bytes
+    """A digest of the event id."""
+    place: int
+    """Of its show among the decision's."""
+    needs_click: bool
+    """It came after the click window."""
+    arrived: int
+    value: int
+    """Of the copy that arrived first."""
+    copies: int
+
+
+class Decision(NamedTuple):
+    """A show for each slot, where the impression was first read, and what feedback has said."""
+
+    shows: tuple[Show, ...]
+    partition: int
+    offset: int
+    reactions: tuple[Reaction, ...] = ()
+    """One for each show, or none while no show has any."""
+    orders: tuple[Order, ...] = ()
+
+    @property
+    def show(self) -> Show:
+        """The first, which has the times and the viewer that all have."""
+        return self.shows[0]
+
     @property
     def identity(self) -> tuple[int, int, int]:
         """The same each time that one decision is published."""
-        return self.show.decided_at, self.partition, self.offset
+        return self.shows[0].decided_at, self.partition, self.offset
 
     @property
-    def is_counted(self) -> bool:
-        show = self.show
-        return not (show.arm == NO_ARM or show.stale or show.not_shown or self.withdrawn)
+    def lingers(self) -> bool:
+        """Whether it was clicked, and so must be remembered through a conversion window."""
+        return bool(self.shows[0].conversion_window) and any(
+            reaction.delay_bin is not None for reaction in self.reactions
+        )
+
+    @property
+    def needed_until(self) -> int:
+        """No feedback that reaches Kafka later can count."""
+        show = self.shows[0]
+        return max(show.feedback_until, self.lingers and show.conversions_until)
+
+    def reaction(self, place: int) -> Reaction:
+        return self.reactions[place] if self.reactions else NO_REACTION
+
+    def with_reaction(self, place: int, reaction: Reaction) -> "Decision":
+        shows, partition, offset, reactions, orders = self
+        reactions = reactions or (NO_REACTION,) * len(shows)
+        reactions = *reactions[:place], reaction, *reactions[place + 1 :]
+        return new_decision((shows, partition, offset, reactions, orders))
+
+    def is_counted(self, place: int) -> bool:
+        show, withdrawn = self.shows[place], self.reaction(place).withdrawn
+        return not (show.arm == NO_ARM or show.stale or show.not_shown or withdrawn)
 
 
 new_show: Callable[[tuple[object, ...]], Show] = partial(tuple.__new__, Show)
@@ -142,6 +215,10 @@ class Feedback(NamedTuple):
     first_appended: int
     """What it is judged by. Earlier than `appended` for a dead letter that was sent back."""
     time_replaced: bool = False
+    slot: int = 0
+    event_id: str = ""
+    value: int = 0
+    fault: str = ""
 
     @property
     def was_retried(self) -> bool:

@@ -38,14 +38,23 @@ def day_starts(seconds: Ints) -> Ints:
 
 def by_period(table: Table, now: int) -> Table:
     """Merge rows into the periods that they belong to at `now`."""
-    return table.replace(second=period_starts(table["second"], now)).summed()
+    return table.without("cohort").replace(second=period_starts(table["second"], now)).summed()
 
 
 def by_day(table: Table, now: int) -> Table:
     """Merge rows of one second each, or of whole days, into the UTC days per arm that are kept."""
-    kept = {name: table[name] for name in ("arm", *TOTALS)}
-    days = Table.of(len(table), second=day_starts(table["second"]), **kept).summed()
+    kept = {name: table[name] for name in ("arm", *TOTALS) if name in table}
+    days = Table(kept | {"second": day_starts(table["second"])}).summed()
     return days.where(_is_kept(days["second"], now))
+
+
+def by_cohort(table: Table, _now: int) -> Table:
+    """Merge the rows that have a cohort into lifetime sums, whose `second` is zero."""
+    if "cohort" not in table:
+        return Table.of()
+    rows = table.where((table["cohort"] > 0) & (table["rival"] == 0))
+    rows = rows.without("restricted", "rival", "lineup", "wins", "losses")
+    return rows.replace(second=0 * rows["second"]).summed()
 
 
 def changing_periods(starts: Ints, recent: Table, now: int) -> list[int]:
@@ -59,6 +68,10 @@ def changing_days(starts: Ints, recent: Table, now: int) -> list[int]:
     """Of the days with these starts, those that are too old by `now` or gain one of the rows."""
     growing = np.isin(starts, day_starts(recent["second"]), kind="sort")
     return list(starts[growing | ~_is_kept(starts, now)].tolist())
+
+
+def changing_cohorts(starts: Ints, recent: Table, _now: int) -> list[int]:
+    return list(starts.tolist()) if "cohort" in recent else []
 
 
 def _is_kept(days: Ints, now: int) -> Mask:
@@ -78,11 +91,12 @@ class Folding(NamedTuple):
         periods = table.split()
         changing = self.changing(np.fromiter(periods, np.int64), recent, now)
         periods |= self.merge(Table.joined(*map(periods.pop, changing), recent), now).split()
-        return Table.joined(Table.of(), *(periods[start] for start in sorted(periods)))
+        return Table.joined(*(periods[start] for start in sorted(periods)))
 
 
 FOLDINGS = {
     "timeline": Folding(by_period, changing_periods),
     "days": Folding(by_day, changing_days),
+    "cohorts": Folding(by_cohort, changing_cohorts),
 }
 """By the name of the table in a tally."""

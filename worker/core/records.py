@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import product, zip_longest
 from json.encoder import encode_basestring as quoted
 from typing import Any
 
@@ -24,6 +24,7 @@ _FLAGS = {
     for stale, holdout, not_shown in product((False, True), repeat=3)
 }
 _NO_SEGMENT = '"segment":null'
+_MUTABLE_FIELDS = ("context", "arms", "probabilities", "weights", "rivals", "not_shown_slots")
 # A batch has few different times, and writing one out is slow.
 _time = lru_cache(maxsize=1024)(rfc3339)
 
@@ -40,12 +41,12 @@ class DecisionWriter:
     def write(
         self, ids: Sequence[str], decisions: Sequence[Decision], values: Values
     ) -> list[bytes]:
-        # Decisions that share a show share the very object, and its id is quicker to look up.
+        # Decisions with the same shows share the very tuple, and its id is quicker to look up.
         written: dict[int, str] = {}
         records = []
-        for impression_id, (show, partition, offset, _, _) in zip(ids, decisions, strict=True):
-            if not (shared := written.get(id(show))):
-                shared = written[id(show)] = self._show(show, values)
+        for impression_id, (shows, partition, offset, _, _) in zip(ids, decisions, strict=True):
+            if not (shared := written.get(id(shows))):
+                shared = written[id(shows)] = self._shows(shows, values)
             records.append(
                 f'{{"impression_id":{quoted(impression_id)},{shared},'
                 f'"source":{{"partition":{partition},"offset":{offset}}}}}'.encode()
@@ -56,52 +57,84 @@ class DecisionWriter:
         self, ids: Sequence[str], decisions: Sequence[Decision], values: Values
     ) -> list[dict[str, Any]]:
         """What `write` gives, as a reader of the topic would parse it."""
-        shows = {id(decision.show): decision.show for decision in decisions}
-        written = "},{".join([self._show(show, values) for show in shows.values()])
-        fields = dict(zip(shows, from_json(f"[{{{written}}}]", cache_strings="keys"), strict=True))
+        distinct = {id(decision.shows): decision.shows for decision in decisions}
+        written = "},{".join([self._shows(shows, values) for shows in distinct.values()])
+        parsed = from_json(f"[{{{written}}}]", cache_strings="keys")
+        fields = dict(zip(distinct, parsed, strict=True))
         records = [
             {
                 "impression_id": impression_id,
-                **fields[id(show)],
+                **fields[id(shows)],
                 "source": {"partition": partition, "offset": offset},
             }
-            for impression_id, (show, partition, offset, _, _) in zip(ids, decisions, strict=True)
+            for impression_id, (shows, partition, offset, _, _) in zip(ids, decisions, strict=True)
         ]
-        if values.names and len(shows) < len(records):
+        if len(distinct) < len(records):
             # The caller may change one record, which must leave the others as they are.
-            for record in records:
-                if "context" in record:
-                    record["context"] = dict(record["context"])
+            for name in _MUTABLE_FIELDS:
+                for record in records if f'"{name}":' in written else ():
+                    if name in record:
+                        record[name] = record[name].copy()
         return records
 
-    def _show(self, show: Show, values: Values) -> str:
-        arm, chance, held, rival, weight, context, policy, stale, gave_up, at, span, start, _ = show
+    def _shows(self, shows: Sequence[Show], values: Values) -> str:
+        arm, chance, held, rival, weight, context, policy, stale, gave_up, *timing = shows[0]
+        at, span, start, lineup, slot, cohort, conversion_window = timing
         if context and values is not self._viewers.values:
             self._viewers = _ViewerWriter(values)
-        viewer = self._viewers.write(context) if context else _NO_SEGMENT
+        more = self._viewers.write(context) if context else _NO_SEGMENT
         if weight != UNIT_WEIGHT:
-            viewer += f',"weight":{weight / UNIT_WEIGHT}'
+            more += f',"weight":{weight / UNIT_WEIGHT}'
         if rival != NO_ARM:
-            viewer += f',"rival":{self._arms[rival]}'
-        if show.lineup:
-            viewer += f',"lineup":{show.lineup}'
+            more += f',"rival":{self._arms[rival]}'
+        if lineup:
+            more += f',"lineup":{lineup}'
+        if cohort:
+            more += f',"cohort":{cohort}'
+        if conversion_window:
+            more += f',"conversion_window_ends_at":"{_time(at + conversion_window)}"'
+        if slot:
+            gave_up = gave_up and all(show.not_shown for show in shows)
+            more += self._slots(shows if arm != NO_ARM else (), gave_up)
         if arm == NO_ARM:
             name, digits = "null", f'null,"reason":"{events.NO_ELIGIBLE_ARM}"'
         else:
-            name, digits = self._arms[arm], f"{chance:.7g}"
+            name, digits = self._arms[arm], _digits(chance)
         return (
-            f'{self._own},"arm":{name},"probability":{"1.0" if digits == "1" else digits},'
-            f"{_FLAGS[policy, stale, held, gave_up]},{viewer},"
+            f'{self._own},"arm":{name},"probability":{digits},'
+            f"{_FLAGS[policy, stale, held, gave_up]},{more},"
             f'"decided_at":"{_time(at)}","feedback_from":"{_time(start)}",'
             f'"window_ends_at":"{_time(at + span)}"'
         )
 
-    def refuse(self, impression_id: str, reason: str, now: int, source: tuple[int, int]) -> bytes:
+    def _slots(self, shows: Sequence[Show], none_shown: bool) -> str:
+        names = self._arms
+        arms, chances, _, rivals, weights, _, _, _, gave_up, *_ = [*zip(*shows)] or [()] * 9  # noqa: B905
+        text = (
+            f',"arms":[{",".join([names[arm] for arm in arms])}]'
+            f',"probabilities":[{",".join(map(_digits, chances))}]'
+        )
+        if weights.count(UNIT_WEIGHT) < len(weights):
+            text += f',"weights":[{",".join([str(weight / UNIT_WEIGHT) for weight in weights])}]'
+        if rivals and rivals[0] != NO_ARM:
+            text += f',"rivals":[{",".join([names[rival] for rival in rivals])}]'
+        if any(gave_up) and not none_shown:
+            text += f',"not_shown_slots":{[show.slot for show in shows if show.not_shown]}'
+        return text
+
+    def refuse(
+        self, impression_id: str, reason: str, now: int, source: tuple[int, int], slots: int = 1
+    ) -> bytes:
         """An answer that is not stored, and so must not name an ad."""
         choice = NO_ARM, 0, False, NO_ARM, UNIT_WEIGHT, ()
-        show = Show(*choice, self._campaign.policy, True, False, now, 0, now)
-        [record] = self.write([impression_id], [Decision(show, *source)], Values())
+        show = Show(*choice, self._campaign.policy, True, False, now, 0, now, slot=int(slots > 1))
+        [record] = self.write([impression_id], [Decision((show,), *source)], Values())
         return to_json(from_json(record) | {"reason": reason})
+
+
+def _digits(chance: float) -> str:
+    digits = f"{chance:.7g}"
+    return "1.0" if digits == "1" else digits
 
 
 class _ViewerWriter:
@@ -128,21 +161,36 @@ def read_values(record: events.Decision) -> list[Value]:
     return [*segment, *record.context.items()]
 
 
-def read_show(record: events.Decision) -> Show:
+def read_arms(record: events.Decision) -> list[tuple[str | None, str | None]]:
+    """Each show's arm and rival."""
+    if not record.arms:
+        return [(record.arm, record.rival)]
+    return list(zip_longest(record.arms, record.rivals or ()))
+
+
+def read_shows(record: events.Decision) -> list[Show]:
     """With no arm, rival or context, whose numbers depend on the campaign."""
-    decided_at = epoch_ms(record.decided_at)
-    return Show(
-        NO_ARM,
-        record.probability or 0,
-        record.holdout,
-        NO_ARM,
-        round(record.weight * UNIT_WEIGHT),
-        (),
-        record.policy,
-        record.stale,
-        record.not_shown,
-        decided_at,
-        epoch_ms(record.window_ends_at) - decided_at,
-        epoch_ms(record.feedback_from),
-        record.lineup,
-    )
+    decided_at, conversions_end = epoch_ms(record.decided_at), record.conversion_window_ends_at
+    chances = record.probabilities or [record.probability or 0]
+    weights = record.weights or [record.weight] * len(chances)
+    return [
+        Show(
+            NO_ARM,
+            chance,
+            record.holdout,
+            NO_ARM,
+            round(weight * UNIT_WEIGHT),
+            (),
+            record.policy,
+            record.stale,
+            record.not_shown or slot in record.not_shown_slots,
+            decided_at,
+            epoch_ms(record.window_ends_at) - decided_at,
+            epoch_ms(record.feedback_from),
+            record.lineup,
+            0 if record.arms is None else slot,
+            record.cohort,
+            epoch_ms(conversions_end) - decided_at if conversions_end else 0,
+        )
+        for slot, (chance, weight) in enumerate(zip(chances, weights, strict=True), start=1)
+    ]

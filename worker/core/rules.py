@@ -6,31 +6,34 @@ is why a recount matches the live counts exactly. docs/guarantees.md gives them 
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
 from schemas.campaign import SEGMENT, Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
-from schemas.parsing import Kind
 from worker.core.context import Value, Values, Viewer
+from worker.core.feedback import apply_feedback
 from worker.core.model import (
     NO_ARM,
     Decision,
     Feedback,
     Impressions,
+    Pick,
     Proposals,
     Show,
     new_decision,
     new_show,
 )
-from worker.core.tally import Changes, delay_bin
+from worker.core.tally import Changes
 
 # A stored decision has four bytes for how long before it feedback counts. That is 23 days.
 _LONGEST_LEAD_MS = 2_000_000_000
 
-Early = dict[bytes, dict[Kind, int]]
+Early = dict[bytes, dict[int, int]]
 """Per id, when feedback of each kind last arrived and found no decision."""
+ANY_FEEDBACK, NOT_SHOWN = 0, 1
+"""The kinds. NOT_SHOWN plus a slot is for that slot alone, and comes with ANY_FEEDBACK."""
 
 
 class Memory(NamedTuple):
@@ -78,14 +81,14 @@ def decide(
     `waiting` has the earlier impressions of values that have no place.
     """
     known, early, values, applied = memory
-    _, digests, _, _, _, partitions, offsets, appended, first_appended, _ = impressions
+    _, digests, _, _, _, _, _, partitions, offsets, appended, first_appended, _ = impressions
     update = Update(values)
     contexts = place_values(campaign, update, viewers, waiting)
     fresh, answer, last_offsets = update.decisions, update.answers.append, update.applied
-    # A show follows from these facts alone. Many impressions share them, so it is made only once,
-    # and kept with the number of its decisions.
+    # A decision's shows follow from these facts alone. Many impressions share them, so the shows
+    # are made only once, and kept with the number of their decisions.
     all_facts = zip(*proposals, contexts, appended, first_appended, times)  # noqa: B905
-    shows: dict[object, list[Any]] = {}
+    alike: dict[object, list[Any]] = {}
 
     for digest, partition, offset, facts in zip(digests, partitions, offsets, all_facts):  # noqa: B905
         decision = known.get(digest) or fresh.get(digest)
@@ -95,15 +98,15 @@ def decide(
                 update.changes.add_outcome("repeated")
             else:
                 key = digest if digest in early else facts
-                if made := shows.get(key):
+                if made := alike.get(key):
                     made[1] += 1
                 else:
-                    made = shows[key] = [_show(campaign, update, early.get(digest), *facts), 1]
-                decision = fresh[digest] = new_decision((made[0], partition, offset, False, None))
+                    made = alike[key] = [_shows(campaign, update, early.get(digest), *facts), 1]
+                decision = fresh[digest] = new_decision((made[0], partition, offset, (), ()))
         answer(decision)
 
-    for show, decisions in shows.values():
-        count_show(update.changes, show, decisions)
+    for shows, decisions in alike.values():
+        count_shows(update.changes, shows, decisions)
     return update
 
 
@@ -142,26 +145,29 @@ def _place(
             update.unplaced[value] = count
 
 
-def _show(
+def _shows(
     campaign: Campaign,
     update: Update,
-    early: Mapping[Kind, int] | None,
+    early: Mapping[int, int] | None,
     arm: int,
     probability: float,
     holdout: bool,
     rival: int,
     weight: int,
+    cohort: int,
+    later_slots: tuple[Pick, ...],
     context: tuple[int, ...],
     appended: int,
     first_appended: int,
     now: int,
-) -> Show:
+) -> tuple[Show, ...]:
     lead = now - appended + EARLY_FEEDBACK_MS if appended < now else EARLY_FEEDBACK_MS
-    feedback_from, gave_up = now - (lead if lead < _LONGEST_LEAD_MS else _LONGEST_LEAD_MS), False
+    feedback_from = now - (lead if lead < _LONGEST_LEAD_MS else _LONGEST_LEAD_MS)
+    in_time: Container[int] = ()
     if early:
         # Feedback that was read before this decision stays outside it, so that a recount need not
         # know what was read when. Only a not_shown takes effect, and the decision says so.
-        gave_up = "not_shown" in early and early["not_shown"] >= feedback_from
+        in_time = [kind for kind, arrived in early.items() if arrived >= feedback_from]
         feedback_from = max(feedback_from, max(early.values()) + 1)
     fresh_until = first_appended + campaign.max_age
     # A dead letter that comes back over a minute later may have missed its not_shown.
@@ -169,20 +175,34 @@ def _show(
     if not stale and fresh_until < update.holds_until:
         update.holds_until = fresh_until
     lineup = campaign.lineup if rival == NO_ARM and arm != NO_ARM else 0
-    choice = arm, probability, holdout, rival, weight, context, campaign.policy
-    rest = stale, gave_up, now, campaign.window, feedback_from, lineup
-    return new_show(choice + rest)
+    viewer, timing = (
+        (context, campaign.policy, stale),
+        (now, campaign.window, feedback_from, lineup),
+    )
+    shows, picks = list[Show](), ((arm, probability, rival, weight), *later_slots)
+    for slot, (arm, probability, rival, weight) in enumerate(picks, start=1):
+        if arm == NO_ARM and shows:
+            break
+        gave_up = NOT_SHOWN in in_time or NOT_SHOWN + slot in in_time
+        rest = slot if later_slots else 0, cohort, campaign.conversion_ms
+        shows.append(
+            new_show((arm, probability, holdout, rival, weight, *viewer, gave_up, *timing, *rest))
+        )
+    return tuple(shows)
 
 
-def count_show(changes: Changes, show: Show, times: int = 1) -> None:
-    if show.stale:
+def count_shows(changes: Changes, shows: Sequence[Show], times: int = 1) -> None:
+    """Those of one decision, or of so many alike."""
+    if shows[0].stale:
         changes.add_outcome("stale", times)
-    elif show.arm == NO_ARM:
+    elif shows[0].arm == NO_ARM:
         changes.add_outcome("no_arm", times)
-    elif show.not_shown:
-        changes.add_outcome("not_shown", times)
     else:
-        changes.add_shows(show, times)
+        for show in shows:
+            if show.not_shown:
+                changes.add_outcome("not_shown", times)
+            else:
+                changes.add_shows(show, times)
 
 
 def take_feedback(memory: Memory, records: Sequence[Feedback], now: int) -> Update:
@@ -207,60 +227,9 @@ def note_early(early: Early, feedback: Feedback, now: int) -> None:
     if feedback.kind != "skipped":
         # Without the cap, a record stamped far in the future would be kept until then.
         arrived = min(feedback.appended, now + EARLY_FEEDBACK_MS)
-        kinds = early.setdefault(feedback.digest, {})
-        kinds[feedback.kind] = max(arrived, kinds.get(feedback.kind, arrived))
-
-
-def apply_feedback(
-    decision: Decision | None, feedback: Feedback, changes: Changes
-) -> Decision | None:
-    """The decision with this feedback applied, or None if the feedback is not about it."""
-    if feedback.kind == "skipped":
-        changes.add_outcome("skipped")
-        return None
-    if feedback.time_replaced:
-        changes.add_outcome("time_replaced")
-    # Past the grace a decision may or may not be forgotten yet, and both must count the same.
-    arrived = feedback.first_appended
-    after_grace = decision is not None and arrived > decision.show.feedback_until
-    if decision and not after_grace and arrived >= decision.show.feedback_from:
-        if feedback.kind == "click":
-            return _click(decision, feedback, changes)
-        return _withdraw(decision, changes)
-    if feedback.kind == "click":
-        changes.add_outcome("unmatched")
-        if after_grace:
-            changes.add_outcome("after_grace")
-    return None
-
-
-def _click(decision: Decision, click: Feedback, changes: Changes) -> Decision:
-    show, earlier_bin = decision.show, decision.delay_bin
-    # A time from before the impression comes from a wrong clock or unit, and says nothing.
-    happened = click.happened if click.happened >= show.feedback_from else click.first_appended
-    if happened > show.decided_at + show.window:
-        changes.add_outcome("late")
-        return decision
-    changes.add_outcome("credited" if earlier_bin is None else "duplicate")
-    # The earliest of a decision's clicks gives its delay, in whatever order they are read.
-    new_bin = delay_bin(click.first_appended - show.decided_at)
-    if earlier_bin is not None and earlier_bin <= new_bin:
-        return decision
-    if decision.is_counted:
-        changes.add_delay(show.arm, new_bin)
-        if earlier_bin is None:
-            changes.add_clicks(show)
-        else:
-            changes.add_delay(show.arm, earlier_bin, -1)
-    return new_decision((*decision[:-1], new_bin))
-
-
-def _withdraw(decision: Decision, changes: Changes) -> Decision:
-    if not decision.is_counted:
-        return decision
-    changes.add_outcome("not_shown")
-    changes.add_shows(decision.show, -1)
-    if decision.delay_bin is not None:
-        changes.add_clicks(decision.show, -1)
-        changes.add_delay(decision.show.arm, decision.delay_bin, -1)
-    return decision._replace(withdrawn=True)
+        kinds = [ANY_FEEDBACK]
+        if feedback.kind == "not_shown":
+            kinds = [ANY_FEEDBACK, NOT_SHOWN + feedback.slot] if feedback.slot else [NOT_SHOWN]
+        latest = early.setdefault(feedback.digest, {})
+        for kind in kinds:
+            latest[kind] = max(arrived, latest.get(kind, arrived))

@@ -1,25 +1,29 @@
 """Drawing ads by a policy's chances.
 
-Pausing, eligibility and the holdout are applied here, and the logged probability is the very
-number that the draw used. So it is true under every policy.
+Pausing, eligibility, the holdout, minimum shares, slots and users are applied here, and the logged
+probability is the very number that the draw used. So it is true under every policy.
 """
 
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import chain, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from schemas.campaign import SEGMENT, Campaign
+from schemas.campaign import SEGMENT, Campaign, Goal
 from worker.core.context import Attributes, Values, Viewer
-from worker.core.model import NO_ARM, UNIT_WEIGHT, Proposals
+from worker.core.model import NO_ARM, UNIT_WEIGHT, Pick, Proposals
+from worker.core.shares import at_least, min_shares
 from worker.core.table import Floats, Ints, Mask
+from worker.core.users import Lottery, Users
 
 # From this many impressions, NumPy draws them quicker than a loop does.
 _FEWEST_FOR_NUMPY = 32
 _DRAWN_AHEAD = 64
+_NO_PICK: Pick = NO_ARM, 0.0, NO_ARM, UNIT_WEIGHT
 
 
 class Scope(NamedTuple):
@@ -30,14 +34,14 @@ class Scope(NamedTuple):
     attributes: Attributes
     hints: dict[str, Any]
     """Where the policy's last fit ended its searches, so that the next can start from there."""
+    goal: Goal = "clicks"
     rest: Callable[[], None] = lambda: None
     """A long fit calls this between its steps, so that decisions can have the processor."""
 
     @classmethod
     def of(cls, campaign: Campaign) -> Self:
-        paused = set(campaign.paused)
-        active = [number for number, arm in enumerate(campaign.arms) if arm not in paused]
-        return cls(np.array(active, np.int64), Attributes(campaign.context), {})
+        active = np.array(campaign.active, np.int64)
+        return cls(active, Attributes(campaign.context), {}, campaign.goal)
 
 
 class Chances(NamedTuple):
@@ -87,7 +91,10 @@ class _InUse(NamedTuple):
 
 
 class Sampler:
-    """For one version of one campaign. One thread may propose while another gives it a new fit."""
+    """For one campaign as it runs at some time, which `Campaign.at` gives.
+
+    One thread may propose while another gives it a new fit.
+    """
 
     def __init__(self, campaign: Campaign, rng: np.random.Generator) -> None:
         self.scope = Scope.of(campaign)
@@ -97,12 +104,28 @@ class Sampler:
         self._columns = {campaign.arms[arm]: column for column, arm in enumerate(self._arms)}
         self._all_eligible: Mask = np.ones(len(self._arms), bool)
         self._holdout_below = campaign.holdout * 2**32
-        self._rng = rng
+        self._campaign, self._rng = campaign, rng
+        self._floors = min_shares(campaign)
+        self._even_split = self._with_min_shares(even_split)
         # Each call into NumPy lets another thread take the interpreter, so draws are made ahead.
         self._draws = chain.from_iterable(iter(lambda: rng.random(_DRAWN_AHEAD).tolist(), None))
         if self._arms:
-            [self._even] = _rows(even_split(self._all_eligible))
-            self._in_use = _InUse(even_split, {}, self._even)
+            [self._even] = _rows(self._even_split(self._all_eligible, ()))
+            self._in_use = _InUse(self._even_split, {}, self._even)
+
+    @cached_property
+    def _lottery(self) -> Lottery:
+        return Lottery(self._campaign, self._rng)
+
+    def _with_min_shares(self, fit: Fit) -> Fit:
+        # Holding the sampler itself would make a cycle, which only a garbage collection frees.
+        floors = self._floors
+
+        def chances(eligible: Mask, viewers: Sequence[Viewer]) -> Chances:
+            probabilities, weights = fit(eligible, viewers)
+            return Chances(at_least(probabilities, floors * eligible), weights)
+
+        return chances if floors.any() else fit
 
     def use(self, fit: Fit, values: Values | None = None) -> None:
         """With `values`, those of the fit's tally, it works out ahead all the chances that it can.
@@ -110,7 +133,7 @@ class Sampler:
         Leave them out if the fit changes as it answers.
         """
         rows: dict[Viewer, _Row] = {}
-        other_row = None
+        fit, other_row = self._with_min_shares(fit), None
         if values is not None:
             names = self.scope.attributes.names
             segments = [(label,) for name, label in values.names if (name,) == names == (SEGMENT,)]
@@ -125,16 +148,21 @@ class Sampler:
         digests: Sequence[bytes],
         eligible_arms: Sequence[list[str] | None],
         viewers: Sequence[Viewer],
+        user_ids: Sequence[str | None] = (),
+        slots: Sequence[int | None] = (),
     ) -> Proposals:
         count, below = len(digests), self._holdout_below
         self.proposed += count
-        if not self._arms:
-            none = [NO_ARM] * count
-            return Proposals(none, [0.0] * count, [False] * count, none, [UNIT_WEIGHT] * count)
-        # The id decides the holdout, and not a draw, so an even split is its whole chance.
+        # A hash decides the holdout, and not a draw, so an even split is its whole chance.
         holdouts = [int.from_bytes(d[:4]) < below for d in digests] if below else [False] * count
+        users = self._lottery.users(user_ids) if any(user_ids) else None
+        if users and below:
+            holdouts = np.where(users.cohorts, users.holdout_ranks < below, holdouts).tolist()
         if eligible_arms.count(None) < count:
-            return self.draw(self._eligible(eligible_arms), viewers, holdouts)
+            return self.draw(self._eligible(eligible_arms), viewers, holdouts, users, slots)
+        if users or not self._arms or max(filter(None, slots), default=1) > 1:
+            return self.draw(self._all_eligible, viewers, holdouts, users, slots)
+        no_rivals, rest = [NO_ARM] * count, ([0] * count, [()] * count)
         _, rows, other_row = self._in_use
         if not other_row:
             return self.draw(self._all_eligible, viewers, holdouts)
@@ -145,7 +173,7 @@ class Sampler:
             arms = self.scope.active[columns].tolist()
             probabilities = np.frombuffer(other_row.probabilities)[columns].tolist()
             weights = np.frombuffer(other_row.weights, np.uint16)[columns].tolist()
-            return Proposals(arms, probabilities, holdouts, [NO_ARM] * count, weights)
+            return Proposals(arms, probabilities, holdouts, no_rivals, weights, *rest)
 
         arms, probabilities, weights = [], [], []
         for viewer, held, draw in zip(viewers, holdouts, self._draws):  # noqa: B905
@@ -154,31 +182,83 @@ class Sampler:
             arms.append(self._arms[column])
             probabilities.append(row.probabilities[column])
             weights.append(row.weights[column])
-        return Proposals(arms, probabilities, holdouts, [NO_ARM] * count, weights)
+        return Proposals(arms, probabilities, holdouts, no_rivals, weights, *rest)
 
-    def draw(self, eligible: Mask, viewers: Sequence[Viewer], holdouts: list[bool]) -> Proposals:
-        """`eligible` has a column for each active arm, and one row or a row for each impression."""
-        count, held = len(viewers), np.array(holdouts)
-        table = np.broadcast_to(eligible, (count, len(self._arms)))
-        answered = table.any(axis=1)
-        chances, weights = np.zeros(table.shape), np.full(table.shape, UNIT_WEIGHT)
-        for fit, chosen in ((self._in_use.fit, answered & ~held), (even_split, answered & held)):
-            if len(rows := chosen.nonzero()[0]):
-                asked = viewers if len(rows) == count else [viewers[row] for row in rows.tolist()]
-                chances[rows], given = fit(table[rows] if eligible.ndim == 2 else eligible, asked)
-                if given is not None:
-                    weights[rows] = given
+    def draw(
+        self,
+        eligible: Mask,
+        viewers: Sequence[Viewer],
+        holdouts: list[bool],
+        users: Users | None = None,
+        slots: Sequence[int | None] = (),
+    ) -> Proposals:
+        """`eligible` has a column for each active arm, and one row or a row for each impression.
 
-        drawn = np.arange(count), self._draw_columns(chances)
-        arms = np.where(answered, self.scope.active[drawn[1]], NO_ARM)
-        probabilities, rivals = _as_stored(chances[drawn]).tolist(), [NO_ARM] * count
-        if eligible.ndim == 2:
-            chances[drawn] = 0
-            others = self.scope.active[self._draw_columns(chances)]
-            others = np.where(chances.any(axis=1), others, arms)
-            rivals = np.where(table.all(axis=1), NO_ARM, others).tolist()
+        Each slot is drawn among the eligible ads that the slots before it have left.
+        """
+        count, held, in_use = len(viewers), np.array(holdouts), self._arms and self._in_use
+        left = np.array(np.broadcast_to(eligible, (count, len(self._arms))))
+        answered, restricted = left.any(axis=1), ~left.all(axis=1)
+        wanted = np.array([each or 1 for each in slots]) if any(slots) else np.ones(count, np.int64)
+        # Impressions that have drawn the same ads so far have the same ads left.
+        history = np.zeros(count, np.int64) if eligible.ndim == 1 else None
+        columns: list[tuple[list[Any], ...]] = []
+        for slot in range(wanted.max()):
+            is_filled = (wanted > slot) & left.any(axis=1)
+            if not (in_use and is_filled.any()):
+                columns.append(tuple([each] * count for each in _NO_PICK))
+                continue
+            chances, weights = self._chances(in_use, left, viewers, is_filled, held, history)
+            if users:
+                drawn = np.arange(count), self._lottery.winners(users.keys, chances, slot)
+            else:
+                drawn = np.arange(count), self._draw_columns(chances)
+            arms = np.where(is_filled, self.scope.active[drawn[1]], NO_ARM)
+            probabilities, rivals = _as_stored(chances[drawn]).tolist(), [NO_ARM] * count
+            if history is None:
+                chances[drawn] = 0
+                others = self.scope.active[self._draw_columns(chances)]
+                others = np.where(chances.any(axis=1), others, arms)
+                rivals = np.where(restricted, others, NO_ARM).tolist()
+            elif slot + 1 < wanted.max():
+                history = np.unique(history * len(self._arms) + drawn[1], return_inverse=True)[1]
+            left[drawn] = False
+            columns.append((arms.tolist(), probabilities, rivals, weights[drawn].tolist()))
+
+        later: Sequence[tuple[Pick, ...]] = [()] * count
+        if len(columns) > 1:
+            picks = zip(*(zip(*each, strict=True) for each in columns[1:]), strict=True)
+            later = [each if n > 1 else () for each, n in zip(picks, wanted.tolist(), strict=True)]
+        cohorts = users.cohorts.tolist() if users else [0] * count
+        first_arms, first_probabilities, *rest = columns[0]
         holdouts = (held & answered).tolist()
-        return Proposals(arms.tolist(), probabilities, holdouts, rivals, weights[drawn].tolist())
+        return Proposals._make((first_arms, first_probabilities, holdouts, *rest, cohorts, later))
+
+    def _chances(
+        self,
+        in_use: _InUse,
+        left: Mask,
+        viewers: Sequence[Viewer],
+        is_filled: Mask,
+        held: Mask,
+        history: Ints | None,
+    ) -> tuple[Floats, Ints]:
+        """Impressions × arms, of the chances and of the weights."""
+        chances, weights = np.zeros(left.shape), np.full(left.shape, UNIT_WEIGHT)
+        ignores_viewers = in_use.other_row and not in_use.rows
+        for fit, chosen in ((in_use.fit, is_filled & ~held), (self._even_split, is_filled & held)):
+            if not len(rows := chosen.nonzero()[0]):
+                continue
+            asked, answers = rows, np.arange(len(rows))
+            if history is not None and ignores_viewers:
+                _, firsts, answers = np.unique(history[rows], True, True)
+                asked = rows[firsts]
+            some = viewers if len(asked) == len(viewers) else [viewers[n] for n in asked.tolist()]
+            probabilities, given = fit(left[asked], some)
+            chances[rows] = probabilities[answers]
+            if given is not None:
+                weights[rows] = given[answers]
+        return chances, weights
 
     def _draw_columns(self, chances: Floats) -> Ints:
         running = chances.cumsum(axis=1)

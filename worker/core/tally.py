@@ -1,5 +1,6 @@
 """All that is counted of a campaign: whole-number sums, which no order of records can change."""
 
+import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -13,26 +14,33 @@ from worker.core.context import Values
 from worker.core.duels import THE_FIELD, is_kept_apart, points_for
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import FOLDINGS
-from worker.core.table import TOTALS, Floats, Ints, Pairs, Table
+from worker.core.table import LOG_UNIT, TOTALS, Floats, Ints, Pairs, Table
 
 CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
+CONVERSION_OUTCOMES = ("conversion_credited", "conversion_duplicate")
 UNCOUNTED_OUTCOMES = ("skipped", "not_shown", "stale", "no_arm")
 # These help to find a sender's mistake. No audit checks them, since the topics cannot tell a
 # repeated id from a decision that was published twice, nor when a decision was forgotten.
-HINTS = ("repeated", "after_grace", "time_replaced")
+HINTS = ("repeated", "after_grace", "time_replaced", "conversion_skipped")
 
 # Delay bin i runs from edge i to edge i + 1, in seconds: 0, 1, 1.5, 2, 3, 4, 6, 8, 12, …
 DELAY_EDGES: Floats = np.array([0.0, *(m * 2.0**e for e in range(23) for m in (1, 1.5))])
 DELAY_BINS = len(DELAY_EDGES) - 1
 _BIN_ENDS_MS = [int(1000 * edge) for edge in DELAY_EDGES[1:]]
 
-Part = Literal["totals", "counts", "recent", "timeline", "days", "pairs"]
+Part = Literal["totals", "counts", "recent", "timeline", "days", "cohorts", "pairs"]
 """A reader names the parts of a tally that it needs, and the store fetches no others.
 
-The last three are not whole without the recent rows, so each brings those along.
+The last four are not whole without the recent rows, so each brings those along.
 """
 
-_SHOWN, _CLICKS, _EXTRA_WEIGHT, _WINS, _LOSSES = range(len(Table.MEASURES))
+Delays = Literal["delay", "conversion_delay"]
+"""The histograms of how long a show took to be clicked, and to get its first order."""
+
+_SHOWN, _CLICKS, _CONVERSIONS, _REVENUE, _CONVERTED, _PAID, _LOG_REVENUE = range(
+    len(Pairs.MEASURES)
+)
+_EXTRA_WEIGHT, _WINS, _LOSSES = range(len(Pairs.MEASURES), len(Table.MEASURES))
 
 
 def delay_bin(ms: int) -> int:
@@ -46,38 +54,53 @@ class Changes:
         self.cells: dict[tuple[int, ...], int] = defaultdict(int)
         """By the index of a measure, and the value of each dimension."""
         self.viewers: dict[tuple[int, ...], int] = defaultdict(int)
-        """By the index of a measure, an arm, and each value of a show's context."""
+        """By a kind of `Pairs`, an arm, and each value of a show's context."""
         self.counts: dict[tuple[str, str], int] = defaultdict(int)
         """By the name of a histogram, and its label."""
 
     def add_shows(self, show: Show, amount: int = 1) -> None:
-        arm, _, holdout, rival, weight, context, _, _, _, at, _, _, lineup = show
-        second, restricted = at // 1000, rival != NO_ARM
-        self.cells[_SHOWN, second, arm, holdout, restricted, THE_FIELD, lineup] += amount
-        if weight != UNIT_WEIGHT:
-            extra = amount * (weight - UNIT_WEIGHT)
-            self.cells[_EXTRA_WEIGHT, second, arm, holdout, restricted, THE_FIELD, lineup] += extra
-        if context:
-            self.viewers[_SHOWN, arm, *context] += amount
+        self._add(show, _SHOWN, amount)
+        if show.weight != UNIT_WEIGHT:
+            self.cells[_cell(show, _EXTRA_WEIGHT)] += amount * (show.weight - UNIT_WEIGHT)
 
     def add_clicks(self, show: Show, amount: int = 1) -> None:
-        arm, _, holdout, rival, _, context, _, _, _, at, _, _, lineup = show
-        second, restricted = at // 1000, rival != NO_ARM
-        self.cells[_CLICKS, second, arm, holdout, restricted, THE_FIELD, lineup] += amount
-        if context:
-            self.viewers[_CLICKS, arm, *context] += amount
-        if restricted and (points := amount * points_for(show)):
-            if is_kept_apart(arm, rival):
-                self.cells[_WINS, second, arm, holdout, restricted, rival + 1, lineup] += points
-            else:
-                self.cells[_WINS, second, arm, holdout, restricted, THE_FIELD, lineup] += points
-                self.cells[_LOSSES, second, rival, holdout, restricted, THE_FIELD, lineup] += points
+        self._add(show, _CLICKS, amount)
+        if show.rival != NO_ARM:
+            self._add_duel(show, amount)
+
+    def add_basket(self, show: Show, orders: int, revenue: int, amount: int = 1) -> None:
+        """All the orders of one show."""
+        # Within one class of size, neither the revenue nor the orders differ by a factor of two.
+        basket = 64 * (orders.bit_length() - 1) + revenue.bit_length() + 1
+        measures = {_CONVERTED: 1, _CONVERSIONS: orders}
+        if revenue:
+            logarithm = round(LOG_UNIT * math.log(revenue))
+            measures |= {_REVENUE: revenue, _PAID: 1, _LOG_REVENUE: logarithm}
+        for measure, each in measures.items():
+            self._add(show, measure, amount * each, basket)
+        self._add_duel(show, amount, basket)
+
+    def _add(self, show: Show, measure: int, amount: int, basket: int = 0) -> None:
+        self.cells[_cell(show, measure, basket)] += amount
+        if show.context:
+            if show.slot or show.conversion_window:
+                measure += Pairs.kind(show.slot, show.conversion_window > 0)
+            self.viewers[measure, show.arm, *show.context] += amount
+
+    def _add_duel(self, show: Show, amount: int, basket: int = 0) -> None:
+        if not (points := amount * points_for(show)):
+            return
+        if is_kept_apart(show.arm, show.rival):
+            self.cells[_cell(show, _WINS, basket, show.rival + 1)] += points
+        else:
+            self.cells[_cell(show, _WINS, basket)] += points
+            self.cells[_cell(show._replace(arm=show.rival), _LOSSES, basket)] += points
 
     def add_outcome(self, outcome: str, amount: int = 1) -> None:
         self.counts["outcome", outcome] += amount
 
-    def add_delay(self, arm: int, bin_: int, amount: int = 1) -> None:
-        self.counts["delay", f"{bin_}/{arm}"] += amount
+    def add_delay(self, arm: int, bin_: int, amount: int = 1, histogram: Delays = "delay") -> None:
+        self.counts[histogram, f"{bin_}/{arm}"] += amount
 
     def take_back(self, other: "Changes") -> None:
         for cell, amount in other.cells.items():
@@ -88,10 +111,16 @@ class Changes:
             self.counts[count] -= amount
 
 
+def _cell(show: Show, measure: int, basket: int = 0, rival: int = THE_FIELD) -> tuple[int, ...]:
+    arm, _, holdout, own_rival, _, _, _, _, _, at, _, _, lineup, slot, cohort, window = show
+    second, restricted, tracked = at // 1000, own_rival != NO_ARM, window > 0
+    return measure, second, arm, holdout, restricted, rival, lineup, slot, tracked, cohort, basket
+
+
 def viewer_rows(viewers: Mapping[tuple[int, ...], int]) -> Ints:
     """From `Changes.viewers` to the rows that `Pairs.of_viewers` takes."""
-    measures, *rest = zip_longest(*viewers, fillvalue=0)
-    return np.array([measures, tuple(viewers.values()), *rest], np.int64).T
+    kinds, *rest = zip_longest(*viewers, fillvalue=0)
+    return np.array([kinds, tuple(viewers.values()), *rest], np.int64).T
 
 
 @dataclass
@@ -105,8 +134,10 @@ class Tally:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     timeline: Table = field(default_factory=Table.of)
     days: Table = field(default_factory=Table.of)
+    cohorts: Table = field(default_factory=Table.of)
+    """Lifetime sums of the shows that had a user."""
     recent: list[Table] = field(default_factory=list)
-    """Rows of one second each, which `fold` has yet to move into the timeline and the days."""
+    """Rows of one second each, which `fold` has yet to move into those three tables."""
     pairs: Pairs = field(default_factory=Pairs.of)
     recent_pairs: list[Pairs] = field(default_factory=list)
     folded_at: int = 0
@@ -124,14 +155,16 @@ class Tally:
     def add_rows(self, table: Table) -> None:
         self.recent.append(table)
         for measure, totals in self.totals.items():
-            sums = np.bincount(table["arm"], table[measure])
-            for arm in sums.nonzero()[0].tolist():
-                totals[self.arms[arm]] += int(sums[arm])
+            if measure in table:
+                sums = np.zeros(len(self.arms), np.int64)
+                np.add.at(sums, table["arm"], table[measure])
+                for arm in sums.nonzero()[0].tolist():
+                    totals[self.arms[arm]] += int(sums[arm])
 
     def fold(self, second: int) -> None:
-        recent, self.recent, self.folded_at = Table.joined(Table.of(), *self.recent), [], second
-        self.timeline = FOLDINGS["timeline"].fold(self.timeline, recent, second)
-        self.days = FOLDINGS["days"].fold(self.days, recent, second)
+        recent, self.recent, self.folded_at = Table.joined(*self.recent), [], second
+        for name, folding in FOLDINGS.items():
+            setattr(self, name, folding.fold(getattr(self, name), recent, second))
         if self.recent_pairs:
             self.pairs = Pairs.joined(self.pairs, *self.recent_pairs).summed()
             self.recent_pairs = []
@@ -163,13 +196,16 @@ class Tally:
 
     @property
     def delays_by_arm(self) -> Ints:
+        return self.histogram("delay")
+
+    def histogram(self, histogram: Delays) -> Ints:
         """Arms × delay bins, and a last row for clicks from format v1, which did not note the arm.
 
         A count is negative where one of those clicks has been taken back since.
         """
         delays = np.zeros((len(self.arms) + 1, DELAY_BINS), np.int64)
         for (name, label), count in self.counts.items():
-            if name == "delay":
+            if name == histogram:
                 bin_, _, arm = label.partition("/")
                 delays[min(int(arm or -1), len(self.arms)), int(bin_)] += count
         return delays

@@ -26,10 +26,14 @@ class FeedbackTransaction(Transaction):
     def __init__(self, entry: Entry, topic_id: str, group: list[Row]) -> None:
         self.too_early: list[Row] = []
         """From before the campaign was created, and so never counted."""
+        self.faulty: list[Row] = []
+        """Conversions that the campaign would have counted, but for a bad field."""
         self._own: list[Feedback] = []
         for record, feedback in group:
             if entry.campaign.began_after(topic_id, record.partition, record.offset):
                 self.too_early.append((record, feedback))
+            elif feedback.fault and entry.campaign.conversion_ms:
+                self.faulty.append((record, feedback))
             else:
                 self._own.append(feedback)
         digests, partitions, offsets, *_ = zip(*(each for _, each in group), strict=True)
@@ -62,24 +66,31 @@ class FeedbackCounter(Step[Row, FeedbackTransaction]):
 
     def _report(self, applied: FeedbackTransaction, outbox: Outbox) -> None:
         for (histogram, label), amount in applied.update.changes.counts.items():
-            if histogram == "outcome" and label not in HINTS:
+            if histogram == "outcome" and label not in HINTS and amount > 0:
                 outbox.feedback[label] += amount
-        self._turn_away_too_early(applied, outbox)
+        self._turn_away_uncounted(applied, outbox)
 
     def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
         if held:
             outbox.held += (record for record, _ in group)
         else:
             # The repair will read the rest from the topic.
-            self._turn_away_too_early(self._transaction(entry, group), outbox)
+            self._turn_away_uncounted(self._transaction(entry, group), outbox)
 
-    def _turn_away_too_early(self, transaction: FeedbackTransaction, outbox: Outbox) -> None:
+    def _turn_away_uncounted(self, transaction: FeedbackTransaction, outbox: Outbox) -> None:
+        for record, feedback in transaction.faulty:
+            outbox.reject(record, "invalid_field", feedback.fault)
         if transaction.too_early:
             name = transaction.handle.campaign.name
             self._turn_away(name, transaction.too_early, outbox, "did not exist yet")
 
     def _turn_away(self, name: str, group: list[Row], outbox: Outbox, why: str) -> None:
-        # A view or a conversion is skipped, whichever campaign it names.
-        wanted = [pair for pair in group if pair[1].kind != "skipped"]
+        # A view is skipped, whichever campaign it names. So is a conversion, if nobody wants any.
+        wants_orders = self._roster.any_counts_conversions()
+        wanted = [
+            (record, each)
+            for record, each in group
+            if (wants_orders if each.fault or each.kind == "conversion" else each.kind != "skipped")
+        ]
         outbox.feedback["skipped"] += len(group) - len(wanted)
         super()._turn_away(name, wanted, outbox, why)

@@ -38,10 +38,10 @@ class ImpressionTransaction(Transaction):
         next(columns)
         self.entry = entry
         self._asked = asked = new_impressions(columns)
-        _, digests, eligible_arms, segments, contexts, partitions, offsets, _, _, _ = asked
+        _, digests, eligible, segments, contexts, users, slots, partitions, offsets, _, _, _ = asked
         sampler = entry.fitted.sampler
         self._viewers = sampler.scope.attributes.viewers(segments, contexts)
-        self._proposals = sampler.propose(digests, eligible_arms, self._viewers)
+        self._proposals = sampler.propose(digests, eligible, self._viewers, users, slots)
         Transaction.__init__(self, entry.handle, topic_id, digests, partitions, offsets)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
@@ -59,7 +59,7 @@ class ImpressionTransaction(Transaction):
         outbox: Outbox,
     ) -> None:
         """Each answer is a decision or None."""
-        ids, _, _, _, _, partitions, offsets, appended, _, reply_partitions = self._asked
+        ids, _, _, _, _, _, slots, partitions, offsets, appended, _, reply_partitions = self._asked
         writer = self.entry.writer
         if all(answers):
             records = writer.write(ids, answers, values)
@@ -67,9 +67,9 @@ class ImpressionTransaction(Transaction):
             records = [
                 writer.write([id_], [answer], values)[0]
                 if answer
-                else writer.refuse(id_, reason_if_none, now, (partition, offset))
-                for id_, answer, partition, offset in zip(
-                    ids, answers, partitions, offsets, strict=True
+                else writer.refuse(id_, reason_if_none, now, (partition, offset), wanted or 1)
+                for id_, answer, wanted, partition, offset in zip(
+                    ids, answers, slots, partitions, offsets, strict=True
                 )
             ]
             if reason_if_none == "in_repair":

@@ -7,6 +7,7 @@ import numpy as np
 
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
+from schemas.flights import unchanged_around
 from worker.control.campaigns import Campaigns
 from worker.core.context import Waiting
 from worker.core.records import DecisionWriter
@@ -16,6 +17,7 @@ from worker.pipeline.fits import Fitted
 from worker.store.connection import Connection
 from worker.store.counting import Handle
 from worker.store.definitions import Definitions
+from worker.store.presence import redis_now
 
 
 class RedisEmptyError(UnavailableError):
@@ -24,6 +26,7 @@ class RedisEmptyError(UnavailableError):
 
 class Entry(NamedTuple):
     campaign: Campaign
+    """As it runs now."""
     handle: Handle
     fitted: Fitted
     writer: DecisionWriter
@@ -35,7 +38,7 @@ class Roster:
         self, redis: Connection, admin: Admin, topic: Topic, rng: np.random.Generator
     ) -> None:
         self.topic = topic
-        self._namespace = redis.namespace
+        self._redis = redis
         self._definitions = Definitions(redis)
         self._campaigns = Campaigns(redis, admin)
         self._rng = rng
@@ -59,9 +62,15 @@ class Roster:
         return {campaign.name: self._entry(campaign) for campaign in lost}
 
     def _entry(self, campaign: Campaign) -> Entry:
+        now = redis_now(self._redis) if campaign.flights else 0
+        campaign = campaign.at(now)
         fitted = Fitted(campaign, Sampler(campaign, self._rng))
-        handle = Handle(self._namespace, campaign)
+        span = unchanged_around(campaign.flights.values(), now)
+        handle = Handle(self._redis.namespace, campaign, span)
         return Entry(campaign, handle, fitted, DecisionWriter(campaign), Waiting())
+
+    def any_counts_conversions(self) -> bool:
+        return any(entry.campaign.conversion_ms for entry in self._entries.values())
 
     def forget(self, name: str) -> None:
         self._entries.pop(name, None)

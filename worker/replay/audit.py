@@ -147,7 +147,7 @@ def _recount(
         report.contradictions += len(ending.overruled)
         for d in ending.overruled[: _EXAMPLES - len(report.contradiction_examples)]:
             report.contradiction_examples.append(
-                Contradiction(d.impression_id, d.arm, d.partition, d.offset)
+                Contradiction(d.impression_id, d.arms[0][0], d.partition, d.offset)
             )
         if last := ending.last:
             join.keep(story.digest, last)
@@ -161,8 +161,8 @@ def _missing_decisions(redis: Connection, join: Join, campaign: Campaign) -> lis
     while some := dict(islice(kept, MOST_IDS_PER_CALL)):
         remembered, now = recall(redis, campaign.name, list(some)), redis_now(redis)
         for decision, known in zip(some.values(), remembered, strict=True):
-            if decision.show.feedback_until > now:
+            if decision.needed_until > now:
                 waiting += 1
                 if known and known.identity == decision.identity:
-                    found += known.show.arm == decision.show.arm
+                    found += [s.arm for s in known.shows] == [s.arm for s in decision.shows]
     return [Difference("decisions that wait for feedback", found, waiting)] * (found != waiting)

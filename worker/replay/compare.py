@@ -11,6 +11,16 @@ from worker.core.duels import THE_FIELD
 from worker.core.table import TOTALS, Columns, Pairs
 from worker.core.tally import DELAY_EDGES, HINTS, Tally
 
+_DETAILS = {
+    "lineup": "line-up {}",
+    "holdout": "holdout",
+    "restricted": "with some ads not eligible",
+    "slot": "slot {}",
+    "tracked": "with a conversion window",
+    "cohort": "cohort {}",
+    "basket": "baskets of class {}",
+}
+
 
 class Difference(NamedTuple):
     what: str
@@ -21,7 +31,8 @@ class Difference(NamedTuple):
 def compare(held: Tally, recount: Tally, from_second: int = 0) -> list[Difference]:
     """With `from_second`, the recount is whole only for shows from then on.
 
-    Pairs have no time, so the recount's are then only the least that Redis must have.
+    Pairs have no time, so the recount's are then only the least that Redis must have. Cohorts have
+    none either, and are then left out.
     """
     held = held.as_of(recount.folded_at)
     lifetime = recount
@@ -33,6 +44,7 @@ def compare(held: Tally, recount: Tally, from_second: int = 0) -> list[Differenc
         *_unequal(_totals(held), _totals(lifetime)),
         *_unequal(_counts(held), _counts(lifetime)),
         *_delays_by_arm(held, lifetime),
+        *_unequal(_conversion_delays(held), _conversion_delays(lifetime)),
     ]
     for span, *tables in (
         ("period", held.timeline, recount.timeline),
@@ -44,6 +56,10 @@ def compare(held: Tally, recount: Tally, from_second: int = 0) -> list[Differenc
     for cell, measure, found, expected in _unequal_cells(held.pairs, recount.pairs):
         if found < expected or not from_second:
             differences.append(Difference(f"{measure} {_pair(cell, recount)}", found, expected))
+    if not from_second:
+        for cell, measure, *amounts in _unequal_cells(held.cohorts, recount.cohorts):
+            what = f"{measure} of {recount.arms[cell['arm']]}{_details(cell)}"
+            differences.append(Difference(what, *amounts))
     if from_second:
         differences += _more_than_the_totals(held.pairs, held.values, lifetime)
     return differences
@@ -70,8 +86,18 @@ def _delays_by_arm(held: Tally, recount: Tally) -> Iterator[Difference]:
         yield Difference(what, int(found[arm, bin_]), int(expected[arm, bin_]))
 
 
+def _conversion_delays(tally: Tally) -> dict[str, int]:
+    delays = tally.histogram("conversion_delay")[:-1]
+    return {
+        f"first orders of {tally.arms[arm]} delayed from {DELAY_EDGES[bin_]:g} s": int(
+            delays[arm, bin_]
+        )
+        for arm, bin_ in np.argwhere(delays).tolist()
+    }
+
+
 class _Sides(NamedTuple):
-    cell: list[int]
+    cell: dict[str, int]
     measure: str
     redis: int
     expected: int
@@ -79,7 +105,7 @@ class _Sides(NamedTuple):
 
 def _unequal_cells(redis: Columns, expected: Columns) -> Iterator[_Sides]:
     """Both tables must be summed."""
-    if np.array_equal(redis.columns, expected.columns):
+    if redis.equals(expected):
         return
     sides = [
         dict(zip(map(tuple, t.rows(*t.DIMENSIONS)), t.rows(*t.MEASURES), strict=True))
@@ -91,24 +117,26 @@ def _unequal_cells(redis: Columns, expected: Columns) -> Iterator[_Sides]:
             redis.MEASURES, *(s.get(cell, zeros) for s in sides), strict=True
         ):
             if amounts[0] != amounts[1]:
-                yield _Sides(list(cell), measure, *amounts)
+                yield _Sides(dict(zip(redis.DIMENSIONS, cell, strict=True)), measure, *amounts)
 
 
-def _period(cell: list[int], names: Tally, span: str) -> str:
-    start, arm, holdout, restricted, rival, lineup = cell
-    against = "" if rival == THE_FIELD else f" against {names.arms[rival - 1]}"
-    where = f"of {names.arms[arm]}{against} in the {span} from {rfc3339(start * 1000)}"
-    where += f", line-up {lineup}" if lineup else ""
-    return where + ", holdout" * holdout + ", with some ads not eligible" * restricted
+def _period(cell: dict[str, int], names: Tally, span: str) -> str:
+    against = "" if cell["rival"] == THE_FIELD else f" against {names.arms[cell['rival'] - 1]}"
+    when = f"in the {span} from {rfc3339(cell['second'] * 1000)}"
+    return f"of {names.arms[cell['arm']]}{against} {when}{_details(cell)}"
 
 
-def _pair(cell: list[int], names: Tally) -> str:
-    arm, *numbers = cell
+def _details(cell: dict[str, int]) -> str:
+    return "".join(f", {words.format(cell[n])}" for n, words in _DETAILS.items() if cell.get(n))
+
+
+def _pair(cell: dict[str, int], names: Tally) -> str:
+    arm, numbers = cell["arm"], (cell["value"], cell["other"])
     known = names.values.names
     values = (
         " ".join(known[n - 1]) if n <= len(known) else f"value {n}" for n in sorted({*numbers})
     )
-    return f"of {names.arms[arm]} with {' and '.join(values)}"
+    return f"of {names.arms[arm]} with {' and '.join(values)}{_details(cell)}"
 
 
 def _more_than_the_totals(pairs: Pairs, values: Values, lifetime: Tally) -> Iterator[Difference]:
@@ -117,11 +145,11 @@ def _more_than_the_totals(pairs: Pairs, values: Values, lifetime: Tally) -> Iter
     for attribute in dict(values.names):
         rows = own.where(np.isin(own["value"], list(values.of(attribute).values())))
         for measure in TOTALS:
-            for arm, found in zip(
-                lifetime.arms, np.bincount(rows["arm"], rows[measure]), strict=False
-            ):
+            sums = np.zeros(len(lifetime.arms), np.int64)
+            np.add.at(sums, rows["arm"], rows[measure])
+            for arm, found in zip(lifetime.arms, sums.tolist(), strict=True):
                 if found > (most := lifetime.totals[measure][arm]):
-                    yield Difference(f"{measure} of {arm} with any {attribute}", int(found), most)
+                    yield Difference(f"{measure} of {arm} with any {attribute}", found, most)
 
 
 def _unequal(redis: Mapping[str, int], expected: Mapping[str, int]) -> Iterator[Difference]:

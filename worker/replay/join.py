@@ -11,7 +11,7 @@ from schemas.campaign import Campaign, Offsets
 from schemas.errors import UnavailableError
 from schemas.limits import CLOCK_SKEW_MS
 from worker.core.context import Value
-from worker.core.model import Decision, Feedback, Show
+from worker.core.model import Decision, Feedback, Order, Reaction, Show
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import Layout
@@ -28,8 +28,8 @@ class Published(NamedTuple):
 
     decision: Decision
     impression_id: str
-    arm: str | None
-    rival: str | None
+    arms: list[tuple[str | None, str | None]]
+    """Each show's arm and rival."""
     values: list[Value]
     partition: int
     offset: int
@@ -167,7 +167,9 @@ class Join:
             yield earlier, story
 
     def keep(self, digest: bytes, decision: Decision) -> None:
-        packed = marshal.dumps((tuple(decision.show), *decision[1:]))
+        shows, partition, offset, *feedback = decision
+        plain = [[*map(tuple, each)] for each in (shows, *feedback)]
+        packed = marshal.dumps((partition, offset, *plain))
         row = decision.show.feedback_until, digest, packed
         self._db.execute("INSERT INTO kept VALUES (?, ?, ?)", row)
 
@@ -180,5 +182,11 @@ class Join:
         self._db.execute("DELETE FROM kept")
 
 
-def _as_decision(show: tuple[Any, ...], *rest: Any) -> Decision:
-    return Decision(Show._make(show), *rest)
+_Tuples = Iterable[tuple[Any, ...]]
+
+
+def _as_decision(
+    partition: int, offset: int, shows: _Tuples, reactions: _Tuples = (), orders: _Tuples = ()
+) -> Decision:
+    feedback = tuple(map(Reaction._make, reactions)), tuple(map(Order._make, orders))
+    return Decision(tuple(map(Show._make, shows)), partition, offset, *feedback)

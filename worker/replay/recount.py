@@ -9,6 +9,7 @@ from schemas.campaign import Campaign
 from schemas.errors import UserError
 from worker.core import rules
 from worker.core.context import Value
+from worker.core.feedback import apply_feedback
 from worker.core.model import NO_ARM, Decision, Feedback, Show
 from worker.core.tally import Changes, Tally
 from worker.replay.join import Published
@@ -70,20 +71,19 @@ class Recount:
                 overruled.append(published)
             else:
                 standing.append(decision)
-                rules.count_show(changes, decision.show)
+                rules.count_shows(changes, decision.shows)
         standing.sort(key=lambda decision: decision.identity)
 
         unmatched = []
         for each in feedback:
-            # It can only be about the first decision whose grace had not ended when it arrived.
+            # It can only be about the first decision that was still needed when it arrived.
             # A retried dead letter finds that one only if the id has not been decided again since.
             index = sum(
-                each.first_appended > earlier.show.feedback_until
-                or each.appended >= later.show.decided_at
+                each.first_appended > earlier.needed_until or each.appended >= later.show.decided_at
                 for earlier, later in pairwise(standing)
             )
             before = standing[index] if standing else None
-            if after := rules.apply_feedback(before, each, changes):
+            if after := apply_feedback(before, each, changes):
                 standing[index] = after
             else:
                 unmatched.append(each)
@@ -93,15 +93,15 @@ class Recount:
 
     def _numbered(self, published: Published) -> Decision:
         """The decision with its arms and values as this campaign numbers them."""
-        (show, partition, offset, _, _), _, arm, rival, values, _, _ = published
-        context = sorted(map(self._value_number, values))
-        is_whole = all(map(gt, (show.decided_at, show.feedback_from), self.whole_since))
-        show = show._replace(
-            arm=self._arm_number(arm),
-            rival=self._arm_number(rival),
-            context=tuple(context) if is_whole else (),
+        decision, first = published.decision, published.decision.show
+        context = tuple(sorted(map(self._value_number, published.values)))
+        if not all(map(gt, (first.decided_at, first.feedback_from), self.whole_since)):
+            context = ()
+        shows = (
+            show._replace(arm=self._arm_number(arm), rival=self._arm_number(rival), context=context)
+            for show, (arm, rival) in zip(decision.shows, published.arms, strict=True)
         )
-        return Decision(show, partition, offset)
+        return Decision(tuple(shows), decision.partition, decision.offset)
 
     def _arm_number(self, arm: str | None) -> int:
         if arm is None:

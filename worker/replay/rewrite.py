@@ -12,7 +12,7 @@ from schemas.limits import EARLY_FEEDBACK_MS
 from worker.core.context import Values
 from worker.core.model import Decision
 from worker.core.rules import Early, note_early
-from worker.core.tally import CLICK_OUTCOMES, Tally
+from worker.core.tally import CLICK_OUTCOMES, CONVERSION_OUTCOMES, Tally
 from worker.replay.forgotten import as_counted, looking_up
 from worker.replay.horizon import Horizon
 from worker.replay.join import Join, Story
@@ -23,7 +23,11 @@ from worker.store.draft import ClaimLostError, Draft
 from worker.store.scripts import MOST_IDS_PER_CALL
 from worker.store.states import StoredState, read_states
 
-_FEEDBACK_OUTCOMES = {"click": CLICK_OUTCOMES, "skipped": ["skipped"], "not_shown": ["not_shown"]}
+_FEEDBACK_OUTCOMES = {
+    "click": CLICK_OUTCOMES,
+    "skipped and conversion": ["skipped", *CONVERSION_OUTCOMES],
+    "not_shown": ["not_shown"],
+}
 
 
 class Plan(NamedTuple):
@@ -153,7 +157,7 @@ class Rewrite:
         if (
             remembered
             or self._mark
-            or show.feedback_until >= horizon.feedback_read_to
+            or ending.last.needed_until >= horizon.feedback_read_to
             or show.decided_at + self.campaign.max_age >= horizon.impressions_read_to
         ):
             join.keep(digest, ending.last)

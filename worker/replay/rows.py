@@ -13,7 +13,7 @@ from schemas.campaign import Campaign
 from schemas.parsing import BadRecordError, Parser
 from schemas.settings import Settings
 from worker.core.model import Feedback, digest_of
-from worker.core.records import read_show, read_values
+from worker.core.records import read_arms, read_shows, read_values
 from worker.kafka.admin import Topic
 from worker.kafka.types import Record
 
@@ -51,8 +51,12 @@ class RowReader:
             campaign = self._campaigns.get(read.campaign)
             was_stored = read.reason in (None, events.NO_ELIGIBLE_ARM)
             if campaign and campaign.generation == read.generation and was_stored:
-                decision = tuple(read_show(read)), read.source.partition, read.source.offset
-                names = read.impression_id, read.arm, read.rival, read_values(read)
+                decision = (
+                    read.source.partition,
+                    read.source.offset,
+                    [*map(tuple, read_shows(read))],
+                )
+                names = read.impression_id, read_arms(read), read_values(read)
                 event = marshal.dumps((decision, *names, record.partition, record.offset))
                 digest = digest_of(read.impression_id)
                 return Row(campaign.name, digest, record.appended, None, event)

@@ -5,6 +5,7 @@ another worker was first, the script writes nothing and returns what it found, a
 again on that.
 """
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,8 @@ from worker.core.rules import Memory, Update
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
 from worker.store.definitions import version_tag
-from worker.store.keys import campaign_keys
+from worker.store.keys import KEYS_TO_DECIDE, campaign_keys
+from worker.store.packed_decisions import pack_chunk, pack_decisions, unpack_decision
 from worker.store.scripts import Argument
 
 Result = Literal["applied", "changed", "fenced", "held"]
@@ -37,9 +39,14 @@ _FIRST_ALLOWANCE_MS = 20
 class Handle:
     """What one worker knows of one version of a campaign in Redis. Any of it may be out of date."""
 
-    def __init__(self, namespace: str, campaign: Campaign) -> None:
+    def __init__(
+        self, namespace: str, campaign: Campaign, span: tuple[float, float] = (-math.inf, math.inf)
+    ) -> None:
         self.campaign = campaign
-        self.keys = [key.encode() for key in campaign_keys(namespace, campaign.name)]
+        self.span = span
+        """When the same flights run. Outside of that, the campaign counts as changed."""
+        keys = [key.encode() for key in campaign_keys(namespace, campaign.name)]
+        self.keys = {"decide": keys[:KEYS_TO_DECIDE], "feedback": keys}
         self.version = version_tag(campaign)
         self.ids_were_new = False
         """Whether the last impressions were all new, and so the next are worth guessing at."""
@@ -100,7 +107,7 @@ class Transaction(ABC):
         handle, firsts = self.handle, self._first_offsets
         self._values_assumed = handle.guess.values
         return (
-            handle.version,
+            handle.version if not now or handle.span[0] <= now < handle.span[1] else "outdated",
             now,
             valid_until,
             [*map(layout.offset_field, repeat(self._topic_id), firsts)],
@@ -125,10 +132,10 @@ class Transaction(ABC):
             ledger += chain(*fields.items())
             # The next trip is prepared before this one is back, so take it to succeed.
             handle.note_values(fields["values_tag"], update.values)
-        decisions, chunk = layout.pack_decisions(update.decisions), b""
+        decisions, chunk = pack_decisions(update.decisions), b""
         if decisions and self.script == "decide":
             show = update.decisions[decisions[0]].show
-            chunk = layout.pack_chunk(show.decided_at, show.feedback_until, update.decisions)
+            chunk = pack_chunk(show.decided_at, show.feedback_until, update.decisions)
         early = list(chain(*layout.pack_early(update.early))) if update.early else ()
         additions = layout.pack_additions(update.changes, handle.campaign.arms)
         self.argument = *checks, ledger, decisions, chunk, early, additions, update.feedback_read_to
@@ -150,7 +157,7 @@ class Transaction(ABC):
             last = {field.decode(): int(offset) for field, offset in pairs(offsets).items()}
             fields = {p: layout.offset_field(self._topic_id, p) for p in self._first_offsets}
             memory = Memory(
-                {digest: layout.unpack_decision(v) for digest, v in pairs(decisions).items()},
+                {digest: unpack_decision(v) for digest, v in pairs(decisions).items()},
                 layout.unpack_early(early),
                 handle.guess.values,
                 {p: last[field] for p, field in fields.items() if field in last},
@@ -201,7 +208,7 @@ def _calls(redis: Connection, trip: Sequence[Transaction]) -> list[Call]:
     """A call costs far more than a campaign in it, but in a Cluster it can reach only one."""
     calls = []
     for some in [[each] for each in trip] if redis.is_sharded else [trip]:
-        keys = list(chain.from_iterable([each.handle.keys for each in some]))
+        keys = list(chain.from_iterable([each.handle.keys[each.script] for each in some]))
         given = [each.handle.last_write for each in some], [each.argument for each in some]
         # Redis's MessagePack has one type for both text and bytes.
         calls.append(Call(some[0].script, keys, [packb(given, use_bin_type=False)]))

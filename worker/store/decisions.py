@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, Offsets
-from schemas.limits import CLOCK_SKEW_MS, grace_ms
+from schemas.limits import CLOCK_SKEW_MS
 from worker.core.model import Decision, Watermarks
 from worker.store.connection import Call, Connection
 from worker.store.definitions import version_tag
 from worker.store.keys import campaign_key, campaign_keys
-from worker.store.layout import pack_chunk, pack_decisions, unpack_decision
+from worker.store.packed_decisions import pack_chunk, pack_decisions, unpack_decision
 
 
 class Forgotten(NamedTuple):
@@ -55,7 +55,7 @@ def forget_some(
         Call(
             "forget",
             campaign_keys(redis.namespace, c.name),
-            (version_tag(c), noted, c.max_age, c.window + grace_ms(c.window), *times),
+            (version_tag(c), noted, c.max_age, c.window, c.conversion_ms, *times),
         )
         for c in campaigns
     ]

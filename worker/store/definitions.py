@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from schemas.campaign import Campaign
+from worker.core.table import CLICK_TOTALS, TOTALS
 from worker.store.connection import Connection
 from worker.store.keys import (
     binding_key,
@@ -64,6 +65,7 @@ class Definitions:
                 version_tag(campaign),
                 campaign.model_dump_json(),
                 int(from_nothing),
+                len(TOTALS if campaign.conversion_ms else CLICK_TOTALS),
                 *campaign.arms,
             )
         )

@@ -10,11 +10,13 @@ from schemas.campaign import Campaign
 from schemas.errors import UnavailableError, UserError
 from worker.core.model import Decision
 from worker.core.rules import Early
+from worker.core.table import CLICK_TOTALS
 from worker.store import layout
 from worker.store.connection import Connection
 from worker.store.decisions import expiry_chunk
 from worker.store.definitions import version_tag
 from worker.store.keys import CAMPAIGN_KEYS, PLACE, campaign_key, keys_with_draft
+from worker.store.packed_decisions import pack_decisions
 from worker.store.scripts import MOST_IDS_PER_CALL, Argument, command
 from worker.store.states import StoredState
 
@@ -84,7 +86,7 @@ class Draft:
         while some := dict(islice(decisions, MOST_IDS_PER_CALL)):
             self._call(
                 "draft",
-                *command("HSET", _DRAFT["decisions"], layout.pack_decisions(some)),
+                *command("HSET", _DRAFT["decisions"], pack_decisions(some)),
                 *command("RPUSH", _DRAFT["expiry"], [expiry_chunk(some)]),
             )
 
@@ -96,7 +98,9 @@ class Draft:
         """Its tally must be folded."""
         tally = state.tally
         for measure, totals in tally.totals.items():
-            self._write("HSET", _DRAFT[measure], [(arm, totals[arm]) for arm in tally.arms])
+            if measure in CLICK_TOTALS or tally.timeline["tracked"].any():
+                rows = [(arm, str(totals[arm])) for arm in tally.arms]
+                self._write("HSET", _DRAFT[measure], rows)
         self._write("HSET", _DRAFT["tables"], list(layout.pack_tables(tally).items()))
         ledger: dict[str, Argument] = {
             **layout.pack_values(tally.values),

@@ -24,7 +24,7 @@ def compact(redis: Connection, campaign: Campaign, state: StoredState | None = N
     """
     state = state or read_states(redis, [campaign], ["totals", "counts", "recent"])[0]
     now, recent = state.written_at // 1000, Table.joined(*state.tally.recent)
-    recent_pairs = Pairs.joined(Pairs.of(), *layout.unpack_viewers(state.recent_fields))
+    recent_pairs = Pairs.joined(*layout.unpack_viewers(state.recent_fields))
     changing = {
         name: folding.changing(np.array(state.starts[name], np.int64), recent, now)
         for name, folding in FOLDINGS.items()
@@ -58,6 +58,6 @@ def compact(redis: Connection, campaign: Campaign, state: StoredState | None = N
         uuid.uuid4().hex,
         json.dumps(state.baselines, separators=(",", ":")),
         2 * len(state.recent_fields),
-        *chain(*state.recent_fields.items()),
+        *chain(*((field, b"%d" % -int(amount)) for field, amount in state.recent_fields.items())),
         *commands,
     )

@@ -1,11 +1,11 @@
 """Key names. docs/storage.md describes what each key holds."""
 
-from worker.core.table import TOTALS
+from worker.core.table import CLICK_TOTALS, TOTALS
 
 FORMAT = "v2"
 
 CAMPAIGN_KEYS = (
-    *TOTALS,
+    *CLICK_TOTALS,
     "campaign",
     "ledger",
     "recent",
@@ -13,8 +13,13 @@ CAMPAIGN_KEYS = (
     "decisions",
     "expiry",
     "early",
+    "conversions",
+    "revenue",
+    "lingering",
 )
-"""The order in which every script takes a campaign's keys. The public hashes lead."""
+"""The order in which every script takes a campaign's keys."""
+KEYS_TO_DECIDE = CAMPAIGN_KEYS.index("conversions")
+"""Storing decisions needs only so many of them, and with many campaigns each key costs time."""
 
 PLACE = {name: place for place, name in enumerate(CAMPAIGN_KEYS, start=1)}
 """Where in a script's KEYS each one is."""

@@ -1,4 +1,4 @@
-"""The bytes and field names that Redis holds. The scripts get their constants from here."""
+"""The bytes and field names of a tally in Redis. The scripts get their constants from here."""
 
 import json
 import struct
@@ -10,143 +10,55 @@ from operator import itemgetter
 from typing import TypeVar
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 
-from schemas.campaign import POLICY_NAMES
-from schemas.limits import MAX_ATTRIBUTES
-from schemas.parsing import Kind
 from worker.core.context import Values
-from worker.core.model import NO_ARM, UNIT_WEIGHT, Decision, Show, new_decision, new_show
 from worker.core.rules import Early
-from worker.core.table import TOTALS, Columns, Pairs, Table
+from worker.core.table import CLICK_TOTALS, TOTALS, Columns, Pairs, Table
 from worker.core.tally import Changes, Tally, viewer_rows
 from worker.store.keys import PLACE
 
 AnyTable = TypeVar("AnyTable", bound=Columns)
 
-TABLES = ("timeline", "days", "pairs")
+TABLES = ("timeline", "days", "cohorts", "pairs")
 """Those of a tally, as the tables hash has them: in a slice per period, or for pairs per arm."""
 
-TIME_BYTES = 6
-
-# A decision is these fields, then its source, then one byte for the delay bin once it is clicked.
-# That makes 30 or 31 bytes, which fit a 32-byte block of Redis's memory. `value` is the viewer's
-# only value, or zero. A decision that needs more has the long form: `value` is then the number of
-# values, and after the source come the rival, the weight and each value, in two bytes each. A
-# show has a rival or a line-up and never both, so a line-up is held as a rival below NO_ARM.
-_SHOW_FIELDS = {
-    "flags": "B",
-    "arm": "h",
-    "probability": "f",
-    "decided_at": f"{TIME_BYTES}s",
-    "window": "I",
-    "feedback_from_less_decided_at": "i",
-    "value": "B",
-}
-_SHOW = struct.Struct("<" + "".join(_SHOW_FIELDS.values()))
-# The partition is the low two bytes, and the offset the other six.
-_SOURCE, _PARTITION_BITS = struct.Struct("<Q"), 16
-_SHORT_BYTES = _SHOW.size + _SOURCE.size
-_LONG_PARTS = [struct.Struct(f"<hH{values}H") for values in range(MAX_ATTRIBUTES + 2)]
-_SHORT_CONTEXTS: list[tuple[int, ...]] = [(), *((value,) for value in range(1, 256))]
-_SHORT_VALUES = {context: value for value, context in enumerate(_SHORT_CONTEXTS)}
-# The three bits between the low four flags and the top one are the policy's index.
-_STALE, _HOLDOUT, _NOT_SHOWN, _WITHDRAWN, _POLICY_SHIFT, _LONG = 1, 2, 4, 8, 4, 128
-_FLAGS = {
-    (policy, *(low & bit > 0 for bit in (_STALE, _HOLDOUT, _NOT_SHOWN, _WITHDRAWN))): (
-        index << _POLICY_SHIFT | low
-    )
-    for index, policy in enumerate(POLICY_NAMES)
-    for low in range(1 << _POLICY_SHIFT)
-}
-
-EARLY_KINDS: tuple[Kind, ...] = ("click", "not_shown")
-"""A member of the early set is a digest, then one byte: an index into these."""
-
-pack_cell = struct.Struct(f"<{1 + len(Table.DIMENSIONS)}I").pack
+_CELL = np.dtype(
+    {
+        "names": ["measure", *Table.DIMENSIONS],
+        "formats": ["u1", "<u4", "<u2", "u1", "u1", "<u2", "u1", "u1", "u1", "u1", "<u2"],
+    }
+)
+pack_cell = struct.Struct(
+    "<" + "".join(_CELL[n].char for n in range(1 + len(Table.DIMENSIONS)))
+).pack
 """A field of the recent hash: the index of a measure, then each dimension."""
 _ARM = 1 + Table.DIMENSIONS.index("arm")
 # Nearly every viewer is another combination of values, and a field for each would be slow. So all
-# the viewers of a transaction make one field of the recent hash: this letter, the length of a row,
-# and the rows. Its number tells how many transactions had these very rows.
-_VIEWERS = b"v"
+# the viewers of a transaction make one field of the recent hash: the letter for its type of number,
+# the length of a row, and the rows. Its number tells how many transactions had these very rows.
+_VIEWER_TYPES: dict[int, np.dtype[np.integer]] = {
+    ord("v"): np.dtype("<i2"),
+    ord("w"): np.dtype("<i8"),
+}
 UNFOLDED_VIEWERS = b"rows"
 """The field of the recent hash that counts their rows after the first, for an early fold."""
 _RECENT, _LEDGER = PLACE["recent"], PLACE["ledger"]
-
-
-def place_in_decision(field: str) -> int:
-    """Counted from 1, as in Lua."""
-    before = list(_SHOW_FIELDS.values())[: list(_SHOW_FIELDS).index(field)]
-    return struct.calcsize("<" + "".join(before)) + 1
-
-
-def pack_decisions(decisions: Mapping[bytes, Decision]) -> list[bytes]:
-    """Each digest, followed by its decision."""
-    # Decisions that share a show share the very object, and its id is quicker to look up.
-    shows: dict[int, tuple[bytes, bytes]] = {}
-    flat: list[bytes] = []
-    for digest, (show, partition, offset, withdrawn, bin_) in decisions.items():
-        if withdrawn:
-            head, tail = _pack_show(show, withdrawn)
-        else:
-            if not (packed := shows.get(id(show))):
-                packed = shows[id(show)] = _pack_show(show, withdrawn)
-            head, tail = packed
-        value = head + _SOURCE.pack(offset << _PARTITION_BITS | partition) + tail
-        flat += digest, value if bin_ is None else value + bytes([bin_])
-    return flat
-
-
-def _pack_show(show: Show, withdrawn: bool) -> tuple[bytes, bytes]:
-    """What goes before the source, and what goes after it."""
-    arm, chance, held, rival, weight, context, policy, stale, gave_up, at, window, start, _ = show
-    flags, tail = _FLAGS[policy, stale, held, gave_up, withdrawn], b""
-    rival -= show.lineup
-    value = _SHORT_VALUES.get(context)
-    if value is None or rival != NO_ARM or weight != UNIT_WEIGHT:
-        flags, value = flags | _LONG, len(context)
-        tail = _LONG_PARTS[value].pack(rival, weight, *context)
-    time = at.to_bytes(TIME_BYTES, "little")
-    return _SHOW.pack(flags, arm, chance, time, window, start - at, value), tail
-
-
-def unpack_decision(packed: bytes) -> Decision:
-    flags, arm, probability, time, window, lead, value = _SHOW.unpack_from(packed)
-    if flags & _LONG:
-        more = _LONG_PARTS[value].unpack_from(packed, _SHORT_BYTES)
-        rival, lineup = (more[0], 0) if more[0] >= NO_ARM else (NO_ARM, NO_ARM - more[0])
-        viewer, size = (rival, more[1], more[2:]), _SHORT_BYTES + _LONG_PARTS[value].size
-    else:
-        viewer, size, lineup = (NO_ARM, UNIT_WEIGHT, _SHORT_CONTEXTS[value]), _SHORT_BYTES, 0
-    at, policy = int.from_bytes(time, "little"), POLICY_NAMES[(flags & ~_LONG) >> _POLICY_SHIFT]
-    choice = arm, probability, flags & _HOLDOUT > 0, *viewer, policy
-    rest = flags & _STALE > 0, flags & _NOT_SHOWN > 0, at, window, at + lead, lineup
-    show = new_show(choice + rest)
-    offset, partition = divmod(_SOURCE.unpack_from(packed, _SHOW.size)[0], 1 << _PARTITION_BITS)
-    bin_ = packed[-1] if len(packed) > size else None
-    return new_decision((show, partition, offset, flags & _WITHDRAWN > 0, bin_))
-
-
-def pack_chunk(decided_at: int, feedback_until: int, digests: Iterable[bytes]) -> bytes:
-    """An entry of the expiry list: decisions to forget together, and their latest times."""
-    head = decided_at.to_bytes(TIME_BYTES, "little") + feedback_until.to_bytes(TIME_BYTES, "little")
-    return head + b"".join(digests)
 
 
 def pack_additions(changes: Changes, arms: Sequence[str]) -> list[bytes | str | int]:
     """For each number to add to: the place of its hash among the keys, its field and the amount."""
     flat: list[bytes | str | int] = []
     totals: dict[tuple[int, int], int] = {}
+    # Large amounts go as text, since Lua would round them, or write 100000000 as 1e+8.
     for cell, amount in changes.cells.items():
+        flat += _RECENT, pack_cell(*cell), amount if cell[0] < len(CLICK_TOTALS) else str(amount)
         if cell[0] < len(TOTALS):
-            flat += _RECENT, pack_cell(*cell), amount
             total = cell[0], cell[_ARM]
             totals[total] = totals.get(total, 0) + amount
-        else:
-            # These can be large, and some versions of Redis would write 100000000 as 1e+8.
-            flat += _RECENT, pack_cell(*cell), str(amount)
     for (measure, arm), amount in totals.items():
-        flat += PLACE[TOTALS[measure]], arms[arm], amount
+        text_or_number = amount if measure < len(CLICK_TOTALS) else str(amount)
+        flat += PLACE[TOTALS[measure]], arms[arm], text_or_number
     if changes.viewers:
         flat += _RECENT, _pack_viewers(changes.viewers), 1
         if more := len(changes.viewers) - 1:
@@ -157,19 +69,23 @@ def pack_additions(changes: Changes, arms: Sequence[str]) -> list[bytes | str | 
 
 
 def _pack_viewers(viewers: Mapping[tuple[int, ...], int]) -> bytes:
-    if len(viewers) == 1:
+    if max(map(abs, viewers.values())) >= 2**15:
+        letter = ord("w")
+    elif len(viewers) > 1:
+        letter = ord("v")
+    else:
         # The usual case with many campaigns, for which NumPy takes several times as long.
-        [((measure, *rest), amount)] = viewers.items()
+        [((kind, *rest), amount)] = viewers.items()
         length = len(rest) + 2
-        return _VIEWERS + struct.pack(f"<B{length}h", length, measure, amount, *rest)
+        return struct.pack(f"<cB{length}h", b"v", length, kind, amount, *rest)
     rows = viewer_rows(viewers)
-    return _VIEWERS + bytes([rows.shape[1]]) + rows.astype("<i2").tobytes()
+    return bytes([letter, rows.shape[1]]) + rows.astype(_VIEWER_TYPES[letter]).tobytes()
 
 
 def pack_early(early: Early) -> list[tuple[int | bytes, ...]]:
-    """Scores and members."""
+    """Scores and members. A member is a digest, and a byte for the kind."""
     return [
-        (at, digest + bytes([EARLY_KINDS.index(kind)]))
+        (at, digest + bytes([kind]))
         for digest, kinds in early.items()
         for kind, at in kinds.items()
     ]
@@ -178,26 +94,26 @@ def pack_early(early: Early) -> list[tuple[int | bytes, ...]]:
 def unpack_early(members_and_scores: Sequence[bytes]) -> Early:
     early: Early = {}
     for member, score in zip(members_and_scores[::2], members_and_scores[1::2], strict=True):
-        early.setdefault(member[:-1], {})[EARLY_KINDS[member[-1]]] = int(float(score))
+        early.setdefault(member[:-1], {})[member[-1]] = int(float(score))
     return early
 
 
 def unpack_cells(recent: Mapping[bytes, bytes]) -> Table:
     fields = [field for field in recent if field[0] < len(Table.MEASURES)]
-    cells = np.frombuffer(b"".join(fields), "<u4")
+    cells = structured_to_unstructured(np.frombuffer(b"".join(fields), _CELL), np.int64)
     return Table.from_cells(cells, [int(recent[field]) for field in fields])
 
 
 def unpack_viewers(recent: Mapping[bytes, bytes]) -> list[Pairs]:
-    by_length: dict[int, list[bytes]] = {}
+    by_heading: dict[bytes, list[bytes]] = {}
     for field in recent:
-        if field.startswith(_VIEWERS):
-            by_length.setdefault(field[1], []).append(field)
+        if field[0] in _VIEWER_TYPES:
+            by_heading.setdefault(field[:2], []).append(field)
     found = []
-    for length, fields in by_length.items():
-        packed = b"".join([field[2:] for field in fields])
-        rows = np.frombuffer(packed, "<i2").reshape(-1, length).astype(np.int64)
-        sizes = [(len(field) - 2) // (2 * length) for field in fields]
+    for (letter, length), fields in ((tuple(h), fields) for h, fields in by_heading.items()):
+        packed, number = b"".join([field[2:] for field in fields]), _VIEWER_TYPES[letter]
+        rows = np.frombuffer(packed, number).reshape(-1, length).astype(np.int64)
+        sizes = [(len(field) - 2) // (number.itemsize * length) for field in fields]
         rows[:, 1] *= np.repeat([int(recent[field]) for field in fields], sizes)
         found.append(Pairs.of_viewers(rows))
     return found
@@ -230,11 +146,10 @@ def pack_table(name: str, table: Columns, other_starts: Iterable[int] = ()) -> d
 
 def _pack_slice(rows: Columns) -> bytes:
     """A line of column names and types goes first, so that adding a column needs no migration."""
-    lowest, highest = rows.columns.min(axis=1).tolist(), rows.columns.max(axis=1).tolist()
+    held = [name for name in rows.NAMES[1:] if name in rows]
+    ranges = ((name, int(rows[name].min()), int(rows[name].max())) for name in held)
     heading = ",".join(
-        f"{name}:{_narrowest_type(low, high)}"
-        for name, low, high in zip(rows.NAMES[1:], lowest[1:], highest[1:], strict=True)
-        if low or high
+        f"{name}:{_narrowest_type(low, high)}" for name, low, high in ranges if low or high
     ).encode()
     records = np.empty(len(rows), _record_type(heading))
     for name in records.dtype.names or ():
@@ -263,13 +178,14 @@ def unpack_table(kind: type[AnyTable], starts: Sequence[int], slices: Sequence[b
         return kind.of()
     parts = [each.split(b"\n", 1) for each in slices]
     sizes = [len(rows) // _record_type(heading).itemsize for heading, rows in parts]
-    table, first = kind.of(sum(sizes)), 0
-    table.columns[0] = np.repeat(starts, sizes)
+    table, first = kind({kind.NAMES[0]: np.repeat(starts, sizes)}), 0
     # Neighbours mostly have the same types, and are quicker to read together.
     for heading, alike in groupby(parts, itemgetter(0)):
         records = np.frombuffer(b"".join(map(itemgetter(1), alike)), _record_type(heading))
         for name in records.dtype.names or ():
-            table[name][first : first + len(records)] = records[name]
+            table.columns.setdefault(name, table[name])[first : first + len(records)] = records[
+                name
+            ]
         first += len(records)
     return table
 

@@ -7,10 +7,17 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import NamedTuple
 
-from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS
+from schemas.limits import (
+    CLOCK_SKEW_MS,
+    EARLY_FEEDBACK_MS,
+    LONGEST_GRACE_MS,
+    MAX_SLOTS,
+    SHORTEST_GRACE_MS,
+)
 from worker.core.model import DIGEST_BYTES
+from worker.core.rules import ANY_FEEDBACK, NOT_SHOWN
 from worker.core.table import TOTALS
-from worker.store import layout
+from worker.store import layout, packed_decisions
 from worker.store.keys import CAMPAIGN_KEYS
 
 Argument = bytes | str | int
@@ -25,10 +32,15 @@ _CONSTANTS = {
     "TOTALS": "{" + ", ".join(measure.upper() for measure in TOTALS) + "}",
     "CAMPAIGN_KEYS": len(CAMPAIGN_KEYS),
     "DIGEST_BYTES": DIGEST_BYTES,
-    "TIME": f"'<I{layout.TIME_BYTES}'",
-    "DECIDED_AT_PLACE": layout.place_in_decision("decided_at"),
-    "CHUNK_HEAD_BYTES": len(layout.pack_chunk(0, 0, [])),
-    "EARLY_KINDS": "{" + ", ".join(f"'\\{n}'" for n in range(len(layout.EARLY_KINDS))) + "}",
+    "TIME": f"'<I{packed_decisions.TIME_BYTES}'",
+    "DECIDED_AT_PLACE": packed_decisions.place_in_decision("decided_at"),
+    "VALUE_PLACE": packed_decisions.place_in_decision("value"),
+    "CONVERSION_WINDOW_PLACE": packed_decisions.SHORT_BYTES + 1,
+    "LONG, LINGERS": f"{packed_decisions.LONG}, {packed_decisions.LINGERS}",
+    "CHUNK_HEAD_BYTES": len(packed_decisions.pack_chunk(0, 0, [])),
+    "ANY_FEEDBACK, NOT_SHOWN": f"'\\{ANY_FEEDBACK}', '\\{NOT_SHOWN}'",
+    "MAX_SLOTS": MAX_SLOTS,
+    "SHORTEST_GRACE_MS, LONGEST_GRACE_MS": f"{SHORTEST_GRACE_MS}, {LONGEST_GRACE_MS}",
     "UNFOLDED_VIEWERS": f"'{layout.UNFOLDED_VIEWERS.decode()}'",
     "EARLY_FEEDBACK_MS": EARLY_FEEDBACK_MS,
     "CLOCK_SKEW_MS": CLOCK_SKEW_MS,

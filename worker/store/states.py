@@ -10,7 +10,7 @@ from typing import Any, get_args
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UnavailableError
 from worker.core.state import State
-from worker.core.table import TOTALS, Pairs, Table
+from worker.core.table import CLICK_TOTALS, TOTALS, Pairs, Table
 from worker.core.tally import Part, Tally
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
@@ -83,7 +83,9 @@ def _state(
     ledger = {name.decode(): value for name, value in pairs(flat_ledger).items()}
     recent, arms = pairs(flat_recent), len(campaign.arms)
     starts = [layout.unpack_starts(table[0]) for table in tables]
-    timeline, days, folded_pairs = zip(starts, (table[1:] for table in tables), strict=True)
+    timeline, days, cohorts, folded_pairs = zip(
+        starts, (table[1:] for table in tables), strict=True
+    )
     recent_pairs = layout.unpack_viewers(recent) if with_pairs else []
     tally = Tally(
         campaign.arms,
@@ -94,6 +96,7 @@ def _state(
         },
         timeline=_of_known_arms(layout.unpack_table(Table, *timeline), arms),
         days=_of_known_arms(layout.unpack_table(Table, *days), arms),
+        cohorts=_of_known_arms(layout.unpack_table(Table, *cohorts), arms),
         recent=[_of_known_arms(layout.unpack_cells(recent), arms)],
         pairs=_of_known_arms(layout.unpack_table(Pairs, *folded_pairs), arms),
         recent_pairs=[_of_known_arms(each, arms) for each in recent_pairs],
@@ -127,13 +130,13 @@ def _of_known_arms(table: AnyTable, arms: int) -> AnyTable:
     if not len(table):
         return table
     known = table["arm"] < arms
-    if isinstance(table, Table):
+    if "rival" in table:
         known &= table["rival"] <= arms
     return table if known.all() else table.where(known)
 
 
 def read_totals(redis: Connection, campaigns: Sequence[Campaign]) -> list[dict[str, int]]:
-    """Each measure over all arms: cheap enough for a thousand campaigns at a time."""
-    keys = [campaign_key(redis.namespace, c.name, m) for c in campaigns for m in TOTALS]
+    """Shows and clicks over all arms: cheap enough for a thousand campaigns at a time."""
+    keys = [campaign_key(redis.namespace, c.name, m) for c in campaigns for m in CLICK_TOTALS]
     replies = iter(redis.command_all([("HVALS", key) for key in keys]))
-    return [{m: sum(map(int, next(replies))) for m in TOTALS} for _ in campaigns]
+    return [{m: sum(map(int, next(replies))) for m in CLICK_TOTALS} for _ in campaigns]

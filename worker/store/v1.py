@@ -12,7 +12,7 @@ import numpy as np
 
 from schemas.campaign import SEGMENT
 from worker.core.context import Values
-from worker.core.table import TOTALS, Columns, Pairs, Table
+from worker.core.table import CLICK_TOTALS, Columns, Pairs, Table
 from worker.core.tally import Tally
 from worker.store import layout
 from worker.store.connection import Connection, pairs
@@ -29,7 +29,7 @@ _DRAFTS = [f"campaign:draft:{part}" for part in ("shown", "clicks", "ledger", "r
 
 class _OldTable(Columns):
     DIMENSIONS = ("second", "arm", "segment", "holdout")
-    MEASURES = TOTALS
+    MEASURES = CLICK_TOTALS
 
     def without_segments(self) -> Table:
         kept = {name: self[name] for name in self.NAMES if name != "segment"}
@@ -37,7 +37,7 @@ class _OldTable(Columns):
 
     def as_pairs(self) -> Pairs:
         rows = self.where(self["segment"] > 0)
-        kept = {name: rows[name] for name in ("arm", *TOTALS)}
+        kept = {name: rows[name] for name in ("arm", *CLICK_TOTALS)}
         return Pairs.of(len(rows), value=rows["segment"], other=rows["segment"], **kept)
 
 
@@ -118,7 +118,8 @@ def _ledger_field(old: str) -> str:
 
 def _table(packed: bytes) -> _OldTable:
     numbers = np.frombuffer(packed and zlib.decompress(packed), "<i8")
-    return _OldTable(numbers.reshape(len(_OldTable.NAMES), -1))
+    columns = numbers.reshape(len(_OldTable.NAMES), -1)
+    return _OldTable(dict(zip(_OldTable.NAMES, columns, strict=True)))
 
 
 def _recent(fields_and_amounts: list[bytes]) -> _OldTable:

@@ -16,14 +16,17 @@ from worker.policies.adaptive.audiences import Audiences
 from worker.policies.adaptive.by_viewer import ByViewer
 from worker.policies.adaptive.evidence import modelled_arms
 from worker.policies.adaptive.exploration import Exploration
+from worker.policies.adaptive.goal import as_clicks
 from worker.policies.adaptive.levels import Levels
 from worker.policies.adaptive.model import Qualities
+from worker.policies.adaptive.positions import in_one_position, position_worth
 
 # Split evenly whatever the evidence says, so that no ad is shut out for good.
 _EVEN_SHARE = 0.001
 
 
 def fit(tally: Tally, scope: Scope) -> Fit:
+    tally = in_one_position(as_clicks(tally, scope.goal).tally, position_worth(tally.timeline))
     exploration = Exploration(Qualities(tally, scope.active))
     arms = modelled_arms(tally, scope.active)
     scope.rest()
@@ -37,7 +40,7 @@ def fit(tally: Tally, scope: Scope) -> Fit:
 
 
 def stand_in(tally: Tally, scope: Scope) -> Fit:
-    return _with_even_share(thompson.fit(tally, scope))
+    return _with_even_share(thompson.fit(tally, scope)) if scope.goal == "clicks" else even_split
 
 
 def _with_even_share(best: Fit) -> Fit:

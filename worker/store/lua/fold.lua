@@ -3,8 +3,8 @@
 -- Includes:  clock, guard, commands
 -- Keys:      the campaign's
 -- Arguments: version, the fold id that was read, a new fold id, baselines; a count, and as many
---            values: each recent field that was folded and its amount; then the commands that
---            write the tables
+--            values: each recent field that was folded and the negative of its amount; then the
+--            commands that write the tables
 -- Result:    1, or 0 if another fold or a repair came first
 
 if why_not_writable(ARGV[1], 0, now_ms(), server_id()) then return 0 end
@@ -15,7 +15,7 @@ run_commands(last_recent + 1)
 redis.call('HSET', LEDGER, 'fold', ARGV[3], 'baselines', ARGV[4])
 for i = 6, last_recent, 2 do
   -- Subtracting keeps whatever was counted since the read.
-  if redis.call('HINCRBY', RECENT, ARGV[i], whole(0 - ARGV[i + 1])) == 0 then
+  if redis.call('HINCRBY', RECENT, ARGV[i], ARGV[i + 1]) == 0 then
     redis.call('HDEL', RECENT, ARGV[i])
   end
 end

@@ -24,7 +24,7 @@ local function replace(...)
 end
 
 if ARGV[2] ~= 'nothing' then replace(LEDGER, RECENT, TABLES, unpack(TOTALS)) end
-if ARGV[2] == 'everything' then replace(DECISIONS, EXPIRY) end
+if ARGV[2] == 'everything' then replace(DECISIONS, EXPIRY, LINGERING) end
 redis.call('HSET', LEDGER, 'server', server_id(), 'written_at', whole(now))
 -- A failover changes few decisions among millions, so those are merged and the rest not touched.
 if ARGV[2] == 'changed' and not merge_some() then return 'merging' end

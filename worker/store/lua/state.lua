@@ -4,12 +4,12 @@
 -- Keys:      the campaign's
 -- Arguments: the names of the parts
 -- Result:    {now, remembered decisions, {each measure's totals…}, ledger, recent, timeline, days,
---            pairs}, where each of the last three is {the list of starts, each slice…}. Large
---            pairs have only their first slices.
+--            cohorts, pairs}, where each of the last four is {the list of starts, each slice…}.
+--            Large pairs have only their first slices.
 
 local wanted = {}
 for _, part in ipairs(ARGV) do wanted[part] = true end
-wanted.recent = wanted.recent or wanted.timeline or wanted.days or wanted.pairs
+wanted.recent = wanted.recent or wanted.timeline or wanted.days or wanted.cohorts or wanted.pairs
 -- Pairs mean nothing without the values, which are in the ledger.
 wanted.counts = wanted.counts or wanted.pairs
 
@@ -44,5 +44,6 @@ return {
   wanted.recent and redis.call('HGETALL', RECENT) or {},
   read_table('timeline'),
   read_table('days'),
+  read_table('cohorts'),
   read_some_pairs(),
 }

@@ -1,6 +1,6 @@
 -- For each campaign, writes what the counting rules have worked out, if all that they read is still
 -- as it was.
--- Keys:      those of each campaign in turn
+-- Keys:      those of each campaign in turn, or the same number of their first ones
 -- Arguments: two lists in MessagePack, with an entry per campaign: the latest write that the caller
 --            knows of, and its checks followed by its writes, as named below
 -- Result:    {now, then for each campaign the time of the write; or 'changed', 'fenced' or 'held'; or
@@ -25,11 +25,24 @@ local function find_early(digests)
   if call('EXISTS', EARLY) == 0 then return NOTHING end
   local members = {}
   for i = 1, #digests do
-    for kind = 1, #EARLY_KINDS do
-      members[(i - 1) * #EARLY_KINDS + kind] = digests[i] .. EARLY_KINDS[kind]
+    members[2 * i - 1], members[2 * i] = digests[i] .. ANY_FEEDBACK, digests[i] .. NOT_SHOWN
+  end
+  local found = find(members, call('ZMSCORE', EARLY, unpack(members)))
+  -- A not_shown for one slot always comes with one of those, so only then are the slots looked up.
+  for i = 1, #found, 2 do
+    if string.sub(found[i], -1) == ANY_FEEDBACK then
+      local digest, slots = string.sub(found[i], 1, -2), {}
+      for slot = 1, MAX_SLOTS do slots[slot] = digest .. string.char(string.byte(NOT_SHOWN) + slot) end
+      for _, each in ipairs(find(slots, call('ZMSCORE', EARLY, unpack(slots)))) do found[#found + 1] = each end
     end
   end
-  return find(members, call('ZMSCORE', EARLY, unpack(members)))
+  return found
+end
+
+-- Revenue can pass what Redis can count. It then stops growing, since an error would stop the worker.
+local function add(key, field, amount)
+  local reply = redis.pcall('HINCRBY', key, field, amount)
+  if type(reply) == 'table' and not string.find(reply.err, 'overflow', 1, true) then error(reply) end
 end
 
 local function write(keys_before, written_at, ledger, decisions, chunk, early, additions, read_to)
@@ -37,7 +50,7 @@ local function write(keys_before, written_at, ledger, decisions, chunk, early, a
   if #chunk > 0 then call('RPUSH', EXPIRY, chunk) end
   if #early > 0 then call('ZADD', EARLY, 'GT', unpack(early)) end
   for i = 1, #additions, 3 do
-    call('HINCRBY', KEYS[keys_before + additions[i]], additions[i + 1], additions[i + 2])
+    add(KEYS[keys_before + additions[i]], additions[i + 1], additions[i + 2])
   end
   if read_to > 0 and read_to > tonumber(call('HGET', LEDGER, 'read_to') or 0) then
     call('HSET', LEDGER, 'read_to', whole(read_to))
@@ -76,7 +89,7 @@ local function compare_and_set(reads_early)
 
   local seen, campaigns = unpack((cmsgpack.unpack(ARGV[1])))
   for n = 1, #campaigns do
-    local keys_before = (n - 1) * CAMPAIGN_KEYS
+    local keys_before = (n - 1) * #KEYS / #campaigns
     use_keys(keys_before + 1)
     results[n + 1] = apply(keys_before, seen[n], unpack(campaigns[n]))
   end

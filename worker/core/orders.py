@@ -1,0 +1,67 @@
+"""A decision's conversions.
+
+One may be read before the click that lets it count, and its copies may differ. So a decision keeps
+its orders, and at each change all that they counted for is taken back and counted anew.
+"""
+
+from collections import defaultdict
+from hashlib import blake2b
+
+from schemas.limits import MAX_ORDERS
+from worker.core.model import Decision, Feedback, Order
+from worker.core.tally import Changes, delay_bin
+
+KEY_BYTES = 8
+
+
+def with_order(
+    decision: Decision, conversion: Feedback, place: int, needs_click: bool, changes: Changes
+) -> Decision:
+    key = blake2b(conversion.event_id.encode(), digest_size=KEY_BYTES).digest()
+    new = Order(key, place, needs_click, conversion.first_appended, conversion.value, 1)
+    orders = {order[:3]: order for order in decision.orders}
+    if known := orders.get(new[:3]):
+        new = min(known, new, key=_precedence)._replace(copies=known.copies + 1)
+    orders[new[:3]] = new
+    # Past the limit, the keys decide which orders stay, since the order of reading must not.
+    kept = sorted(orders.values())
+    if len(kept) > MAX_ORDERS:
+        skip_conversions(changes, kept.pop().copies)
+    after = decision._replace(orders=tuple(kept))
+    count_orders(changes, decision, -1)
+    count_orders(changes, after)
+    return after
+
+
+def count_orders(changes: Changes, decision: Decision, times: int = 1) -> None:
+    by_key: dict[bytes, list[Order]] = defaultdict(list)
+    for order in decision.orders:
+        if order.needs_click and decision.reaction(order.place).delay_bin is None:
+            skip_conversions(changes, times * order.copies)
+        else:
+            by_key[order.key].append(order)
+    baskets: dict[int, list[Order]] = defaultdict(list)
+    for orders in by_key.values():
+        changes.add_outcome("conversion_credited", times)
+        changes.add_outcome("conversion_duplicate", times * (sum(o.copies for o in orders) - 1))
+        first = min(orders, key=_precedence)
+        baskets[first.place].append(first)
+    for place, basket in baskets.items():
+        if decision.is_counted(place):
+            show, revenue = decision.shows[place], sum(order.value for order in basket)
+            changes.add_basket(show, len(basket), revenue, times)
+            bin_ = delay_bin(min(order.arrived for order in basket) - show.decided_at)
+            changes.add_delay(show.arm, bin_, times, "conversion_delay")
+
+
+def skip_conversions(changes: Changes, amount: int = 1) -> None:
+    """With no decision at hand, a recount cannot tell whether the campaign wanted conversions.
+
+    So every one that does not count is skipped, and only a hint tells it from other feedback.
+    """
+    changes.add_outcome("skipped", amount)
+    changes.add_outcome("conversion_skipped", amount)
+
+
+def _precedence(order: Order) -> tuple[int, int, int]:
+    return order.arrived, -order.value, order.place

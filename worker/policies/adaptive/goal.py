@@ -1,0 +1,120 @@
+"""A tally as the model of clicks reads it, whatever the goal is.
+
+Each basket counts as some clicks, in proportion to its orders or its revenue. The factor is the one
+that makes their sums as noisy as real clicks are. So delays, changes, duels and audiences need no
+second model.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from schemas.campaign import Goal
+from worker.core.table import BASKET_MEASURES, LOG_UNIT, Columns, Floats, Pairs, Table
+from worker.core.tally import Tally
+
+AnyTable = TypeVar("AnyTable", bound=Columns)
+
+_ABOUT_ORDERS = ("tracked", "basket", "conversions", "revenue", *BASKET_MEASURES)
+# The largest baskets count only as much as the next one, so that one huge order decides nothing.
+# Their number grows with the root of all baskets, and so becomes an ever smaller share.
+_FEWEST_CAPPED, _CAPPED_PER_ROOT = 1, 0.3
+
+
+class AsClicks(NamedTuple):
+    tally: Tally
+    """Its tables have only the shows that the goal could count for, and its clicks are the goal."""
+    unit: float = 1
+    """How many conversions, or millionths of revenue, one of those clicks stands for."""
+
+
+def as_clicks(tally: Tally, goal: Goal) -> AsClicks:
+    """The tally must be folded."""
+    if goal == "clicks":
+        if "tracked" not in tally.timeline:
+            return AsClicks(tally)
+        timeline, cohorts = (t.where(t["basket"] == 0) for t in (tally.timeline, tally.cohorts))
+        return AsClicks(_with_tables(tally, timeline, cohorts, tally.pairs))
+
+    timeline, cohorts = (t.where(t["tracked"] == 1) for t in (tally.timeline, tally.cohorts))
+    worth = _Worth(timeline, goal)
+    timeline, cohorts = worth.applied_to(timeline), worth.applied_to(cohorts)
+    pairs = _pairs(tally.pairs.where(tally.pairs["tracked"] == 1), timeline, goal, len(tally.arms))
+    view = _with_tables(tally, timeline, cohorts, pairs)
+    view.counts = Counter(
+        {
+            ("delay", label): n
+            for (name, label), n in tally.counts.items()
+            if name == "conversion_delay"
+        }
+    )
+    view.totals = {
+        name: Counter(dict(zip(tally.arms, _per_arm(timeline, each, len(tally.arms)), strict=True)))
+        for name, each in (("shown", "shown"), ("clicks", "converted"))
+    }
+    return AsClicks(view, worth.unit)
+
+
+class _Worth:
+    """How many clicks a basket counts as."""
+
+    def __init__(self, timeline: Table, goal: Goal) -> None:
+        self._goal = goal
+        rows = timeline.where(timeline["converted"] > 0)
+        counts, sizes = rows["converted"], rows[goal] / rows["converted"]
+        self._cap = _cap(sizes[sizes > 0], counts[sizes > 0])
+        sizes = np.minimum(sizes, self._cap)
+        self.unit = float(counts @ sizes**2 / (counts @ sizes)) if sizes.any() else 1.0
+
+    def applied_to(self, rows: Table) -> Table:
+        # A duel's row has no revenue of its own, so it takes the mean of its ad's like baskets, or
+        # failing that, of all the ads'.
+        amounts, counts, basket = rows[self._goal], rows["converted"], rows["basket"]
+        sizes = np.zeros(len(rows))
+        if basket.any():
+            by_arm = np.unique(rows["arm"] * (basket.max() + 1) + basket, return_inverse=True)[1]
+            for group in (basket, by_arm, np.arange(len(rows))):
+                found, total = (np.bincount(group, each)[group] for each in (counts, amounts))
+                sizes = np.divide(total, found, out=sizes, where=found > 0)
+        worth = np.minimum(sizes, self._cap) / self.unit
+        duels = {name: rows[name] * worth for name in ("wins", "losses") if name in rows}
+        return rows.replace(clicks=counts * worth, **duels)
+
+
+def _cap(sizes: Floats, counts: Floats) -> float:
+    if not len(sizes):
+        return 0
+    order = np.argsort(-sizes)
+    capped = max(_CAPPED_PER_ROOT * np.sqrt(counts.sum()), _FEWEST_CAPPED)
+    place = counts[order].cumsum().searchsorted(capped, side="right")
+    return float(sizes[order[min(place, len(order) - 1)]])
+
+
+def _pairs(pairs: Pairs, timeline: Table, goal: Goal, arms: int) -> Pairs:
+    """Each ad's clicks are shared out among its baskets.
+
+    Pairs cannot be capped, so a basket's share goes by its logarithm: one that is a tenth above the
+    ad's usual size gets a tenth more.
+    """
+    if not len(pairs):
+        return pairs
+    baskets, arm = "paid" if goal == "revenue" else "converted", pairs["arm"]
+    counts = np.maximum(_per_arm(timeline, baskets, arms), 1)
+    shares = pairs[baskets]
+    if goal == "revenue":
+        usual = _per_arm(timeline, "log_revenue", arms) / counts
+        shares = shares + (pairs["log_revenue"] - usual[arm] * shares) / LOG_UNIT
+    return pairs.replace(clicks=shares * (_per_arm(timeline, "clicks", arms) / counts)[arm])
+
+
+def _per_arm(rows: Table, measure: str, arms: int) -> Floats:
+    return np.bincount(rows["arm"], rows[measure], arms).astype(float)
+
+
+def _with_tables(tally: Tally, timeline: Table, cohorts: Table, pairs: Pairs) -> Tally:
+    def merged(table: AnyTable) -> AnyTable:
+        return table.without(*_ABOUT_ORDERS).summed()
+
+    return replace(tally, timeline=merged(timeline), cohorts=merged(cohorts), pairs=merged(pairs))

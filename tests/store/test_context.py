@@ -39,7 +39,10 @@ def test_a_batch_of_different_viewers_takes_a_few_fields(connection):
     unfolded = pairs_of(bench)
     assert unfolded["shown"].sum() == MOST_IDS_PER_CALL * 7 * 8 // 2
     bench.fold()
-    assert not bench.state().recent_fields and pairs_of(bench).rows() == unfolded.rows()
+    assert (
+        not bench.state().recent_fields
+        and pairs_of(bench).rows("arm", "value", "other", "shown", "clicks") == unfolded.rows()
+    )
 
 
 def test_equal_batches_add_up_also_across_a_fold(connection):
@@ -49,7 +52,7 @@ def test_equal_batches_add_up_also_across_a_fold(connection):
     read = bench.state()
     bench.decide(bench.impression("c", segment="de"))
     bench.fold(read)
-    assert pairs_of(bench).rows() == [[0, 1, 1, 3, 0]]
+    assert pairs_of(bench).rows("arm", "value", "other", "shown", "clicks") == [[0, 1, 1, 3, 0]]
     bench.feedback(*(bench.click(id_, "not_shown") for id_ in "abc"))
     bench.fold()
     assert not len(pairs_of(bench)) and bench.state().starts["pairs"] == []

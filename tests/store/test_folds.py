@@ -97,10 +97,14 @@ ROWS = st.lists(
         st.integers(0, 1),
         st.sampled_from([0, 2000]),
         st.sampled_from([0, 131]),
+        st.sampled_from([0, 20]),
+        st.integers(0, 1),
+        st.sampled_from([0, 32]),
+        st.sampled_from([0, 440]),
         *[AMOUNTS] * len(Table.MEASURES),
     ),
     min_size=1,
-).map(lambda rows: Table(np.array(rows).T))
+).map(lambda rows: Table(dict(zip(Table.NAMES, np.array(rows).T, strict=True))))
 
 
 @given(ROWS)

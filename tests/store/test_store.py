@@ -311,9 +311,12 @@ def test_an_eviction_policy_that_can_delete_the_counts_is_refused(connection, di
         require_safe_redis(connection)
 
 
-def test_deleting_leaves_no_key(bench, connection, direct):
+def test_deleting_leaves_no_key(connection, direct):
+    bench = Bench(connection, goal="revenue")
     bench.decide(bench.impression("a"))
-    bench.feedback(bench.click("a"), bench.click("nobody"))
+    bench.feedback(bench.click("a"))
+    bench.forget(bench.now() + 3_600_000, bench.now() + 3_600_000)
+    bench.feedback(bench.click("nobody"))
     bench.fold()
     bench.decide(bench.impression("b"))
     assert len(direct.keys(f"*{bench.campaign.name}*")) == len(CAMPAIGN_KEYS) + 1

@@ -68,6 +68,7 @@ def write_history(redis, names, tally):
     ledger |= {layout.count_field(*count): n for count, n in tally.counts.items()}
     hashes = {**tally.totals, "ledger": ledger, "tables": layout.pack_tables(tally)}
     words = {part: [w for pair in fields.items() for w in pair] for part, fields in hashes.items()}
+    words = {part: each for part, each in words.items() if each}
     for name in names:
         redis.command_all(
             [("HSET", campaign_key(redis.namespace, name, part), *words[part]) for part in words]

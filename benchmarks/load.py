@@ -17,7 +17,7 @@ from tests.support.aged import HOLDOUT, aged_tally, write_history
 from tests.support.waiting import eventually
 from worker.store.presence import redis_now
 
-CLICK_SHARE = 0.05
+CLICK_SHARE, ORDERS_PER_CLICK = 0.05, 0.2
 _CONTEXTS = viewers.contexts()
 
 
@@ -33,6 +33,10 @@ class Shape(NamedTuple):
     prefix: str = "c"
     context: bool = False
     """With seven attributes, which take the place of segments."""
+    conversions: bool = False
+    """With the goal revenue, and an order after some of the clicks."""
+    slots: int = 1
+    users: int = 0
 
     @property
     def arms(self):
@@ -46,6 +50,7 @@ class Shape(NamedTuple):
         terms |= {"arms": self.arms, "paused": self.arms[: self.paused]}
         terms |= {"holdout": HOLDOUT} if self.aged else {}
         terms |= {"context": viewers.SCENARIO.declared} if self.context else {}
+        terms |= {"goal": "revenue"} if self.conversions else {}
         for name in names:
             campaign = Campaign(name=name, generation=now, starts=starts, **terms)
             world.definitions.save(campaign, None, from_nothing=True)
@@ -69,6 +74,10 @@ class Shape(NamedTuple):
             more += f',"context":{next(_CONTEXTS)}'
         elif self.aged:
             more += f',"segment":"s-{random.randrange(self.segments)}"'
+        if self.slots > 1:
+            more += f',"slots":{self.slots}'
+        if self.users:
+            more += f',"user_id":"user-{random.randrange(self.users)}"'
         campaign = f"{self.prefix}-{random.randrange(self.campaigns)}"
         return id_, f'{{"impression_id":"{id_}","campaign":"{campaign}"{more}}}'
 
@@ -130,7 +139,19 @@ class Audience(threading.Thread):
                 if random.random() < share:
                     decision = json.loads(message.value())
                     click = {key: decision.get(key) for key in ("impression_id", "campaign", "arm")}
+                    if "arms" in decision:
+                        click["slot"] = random.randint(1, len(decision["arms"]))
                     producer.produce(topics.feedback, json.dumps(click))
+                    if (
+                        "conversion_window_ends_at" in decision
+                        and random.random() < ORDERS_PER_CLICK
+                    ):
+                        order = {
+                            "type": "conversion",
+                            "event_id": 1,
+                            "value": random.lognormvariate(3, 1),
+                        }
+                        producer.produce(topics.feedback, json.dumps(click | order))
         producer.flush()
         consumer.close()
 

@@ -60,7 +60,14 @@ SHAPES = {
     "1,000 aged campaigns": Shape(campaigns=1000, aged=True),
     "seven attributes": Shape(aged=True, context=True),
 }
-MANY_CAMPAIGNS_TARGET = 0.7
+FEATURES = {
+    "plain": Shape(),
+    "conversions": Shape(conversions=True),
+    "three slots": Shape(slots=3),
+    "user ids": Shape(users=1_000_000),
+}
+# As shares of the plain throughput.
+MANY_CAMPAIGNS_TARGET, FEATURE_TARGET = 0.7, 0.5
 # With seven attributes: throughput over Vowpal Wabbit's, and bytes per remembered decision.
 OVER_VOWPAL_TARGET, CONTEXT_BYTES_TARGET = 2, 160
 # Of p50 and p99, as multiples of the copy loop's.
@@ -146,6 +153,16 @@ class Bench:
                 f"{client}, 1,000 aged campaigns over one: {share:.0%} "
                 f"(target {MANY_CAMPAIGNS_TARGET:.0%})"
             )
+
+    def features(self):
+        """What conversions, slots and user ids each leave of one campaign's throughput."""
+        for client in self._clients:
+            results = self._alternate({label: (client, shape) for label, shape in FEATURES.items()})
+            for label, (rate, _) in results.items():
+                share = rate / results["plain"][0]
+                print(
+                    f"{client}, {label}: {rate:,.0f}/s, {share:.0%} (target {FEATURE_TARGET:.0%})"
+                )
 
     def _latency(self, name, shape, rate=3000):
         """For each span, p50 and p99 in milliseconds."""
@@ -306,7 +323,7 @@ class Bench:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["throughput", "shapes", "latency", "idle", "paused", "rebuild", "costs", "memory"]
-    parser.add_argument("parts", nargs="*", default=[*parts, "context", "python"])
+    parser.add_argument("parts", nargs="*", default=[*parts, "features", "context", "python"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")
     parser.add_argument("--client", choices=CLIENTS, help="where both would run, only this one")

@@ -39,10 +39,7 @@ def test_a_batch_of_different_viewers_takes_a_few_fields(connection):
     unfolded = pairs_of(bench)
     assert unfolded["shown"].sum() == MOST_IDS_PER_CALL * 7 * 8 // 2
     bench.fold()
-    assert (
-        not bench.state().recent_fields
-        and pairs_of(bench).rows("arm", "value", "other", "shown", "clicks") == unfolded.rows()
-    )
+    assert not bench.state().recent_fields and pairs_of(bench).equals(unfolded)
 
 
 def test_equal_batches_add_up_also_across_a_fold(connection):

@@ -117,6 +117,14 @@ class Show(NamedTuple):
     conversion_window: int = 0
     """Zero if conversions are skipped."""
 
+    def beside(
+        self, slot: int, arm: int, probability: float, rival: int, weight: int, not_shown: bool
+    ) -> "Show":
+        """The show in another slot of the same decision."""
+        _, _, held, _, _, context, policy, stale, _, at, window, start, lineup, _, cohort, ms = self
+        choice = arm, probability, held, rival, weight, context, policy, stale, not_shown
+        return new_show(choice + (at, window, start, lineup, slot, cohort, ms))  # noqa: RUF005
+
     @property
     def feedback_until(self) -> int:
         return self.decided_at + self.window + grace_ms(self.window)

@@ -78,8 +78,8 @@ class DecisionWriter:
         return records
 
     def _shows(self, shows: Sequence[Show], values: Values) -> str:
-        arm, chance, held, rival, weight, context, policy, stale, gave_up, *timing = shows[0]
-        at, span, start, lineup, slot, cohort, conversion_window = timing
+        arm, chance, held, rival, weight, context, policy, stale, gave_up = shows[0][:9]
+        at, span, start, lineup, slot, cohort, conversion_window = shows[0][9:]
         if context and values is not self._viewers.values:
             self._viewers = _ViewerWriter(values)
         more = self._viewers.write(context) if context else _NO_SEGMENT
@@ -108,18 +108,18 @@ class DecisionWriter:
         )
 
     def _slots(self, shows: Sequence[Show], none_shown: bool) -> str:
-        names = self._arms
-        arms, chances, _, rivals, weights, _, _, _, gave_up, *_ = [*zip(*shows)] or [()] * 9  # noqa: B905
-        text = (
-            f',"arms":[{",".join([names[arm] for arm in arms])}]'
-            f',"probabilities":[{",".join(map(_digits, chances))}]'
-        )
-        if weights.count(UNIT_WEIGHT) < len(weights):
-            text += f',"weights":[{",".join([str(weight / UNIT_WEIGHT) for weight in weights])}]'
-        if rivals and rivals[0] != NO_ARM:
-            text += f',"rivals":[{",".join([names[rival] for rival in rivals])}]'
-        if any(gave_up) and not none_shown:
-            text += f',"not_shown_slots":{[show.slot for show in shows if show.not_shown]}'
+        names, arms, chances, is_usual = self._arms, "", "", True
+        for show in shows:
+            arms += f",{names[show.arm]}"
+            chances += f",{_digits(show.probability)}"
+            is_usual = is_usual and show.weight == UNIT_WEIGHT and not show.not_shown
+        text = f',"arms":[{arms[1:]}],"probabilities":[{chances[1:]}]'
+        if shows and shows[0].rival != NO_ARM:
+            text += f',"rivals":[{",".join([names[show.rival] for show in shows])}]'
+        if not is_usual:
+            text += f',"weights":{[show.weight / UNIT_WEIGHT for show in shows]}'
+            if not none_shown and (slots := [show.slot for show in shows if show.not_shown]):
+                text += f',"not_shown_slots":{slots}'
         return text
 
     def refuse(
@@ -132,6 +132,7 @@ class DecisionWriter:
         return to_json(from_json(record) | {"reason": reason})
 
 
+@lru_cache(maxsize=4096)
 def _digits(chance: float) -> str:
     digits = f"{chance:.7g}"
     return "1.0" if digits == "1" else digits

@@ -175,19 +175,17 @@ def _shows(
     if not stale and fresh_until < update.holds_until:
         update.holds_until = fresh_until
     lineup = campaign.lineup if rival == NO_ARM and arm != NO_ARM else 0
-    viewer, timing = (
-        (context, campaign.policy, stale),
-        (now, campaign.window, feedback_from, lineup),
-    )
-    shows, picks = list[Show](), ((arm, probability, rival, weight), *later_slots)
-    for slot, (arm, probability, rival, weight) in enumerate(picks, start=1):
-        if arm == NO_ARM and shows:
-            break
-        gave_up = NOT_SHOWN in in_time or NOT_SHOWN + slot in in_time
-        rest = slot if later_slots else 0, cohort, campaign.conversion_ms
-        shows.append(
-            new_show((arm, probability, holdout, rival, weight, *viewer, gave_up, *timing, *rest))
-        )
+    gave_up = NOT_SHOWN in in_time or NOT_SHOWN + 1 in in_time
+    choice = arm, probability, holdout, rival, weight, context, campaign.policy, stale, gave_up
+    slot = 1 if later_slots else 0
+    rest = now, campaign.window, feedback_from, lineup, slot, cohort, campaign.conversion_ms
+    if not later_slots:
+        return (new_show(choice + rest),)
+    shows = [new_show(choice + rest)]
+    for slot, pick in enumerate(later_slots, start=2):
+        if pick[0] != NO_ARM:
+            gave_up = NOT_SHOWN in in_time or NOT_SHOWN + slot in in_time
+            shows.append(shows[0].beside(slot, *pick, gave_up))
     return tuple(shows)
 
 

@@ -160,13 +160,14 @@ class Sampler:
             holdouts = np.where(users.cohorts, users.holdout_ranks < below, holdouts).tolist()
         if eligible_arms.count(None) < count:
             return self.draw(self._eligible(eligible_arms), viewers, holdouts, users, slots)
-        if users or not self._arms or max(filter(None, slots), default=1) > 1:
+        if not self._arms or (any(slots) and max(filter(None, slots)) > 1):
             return self.draw(self._all_eligible, viewers, holdouts, users, slots)
-        no_rivals, rest = [NO_ARM] * count, ([0] * count, [()] * count)
         _, rows, other_row = self._in_use
         if not other_row:
-            return self.draw(self._all_eligible, viewers, holdouts)
-        if count >= _FEWEST_FOR_NUMPY and not (rows or below):
+            return self.draw(self._all_eligible, viewers, holdouts, users)
+        no_rivals = [NO_ARM] * count
+        rest = users.cohorts.tolist() if users else [0] * count, [()] * count
+        if count >= _FEWEST_FOR_NUMPY and not (rows or below or users):
             columns = np.frombuffer(other_row.cumulative).searchsorted(
                 self._rng.random(count), side="right"
             )
@@ -175,10 +176,17 @@ class Sampler:
             weights = np.frombuffer(other_row.weights, np.uint16)[columns].tolist()
             return Proposals(arms, probabilities, holdouts, no_rivals, weights, *rest)
 
+        ready = [
+            self._even if held else rows.get(viewer, other_row)
+            for viewer, held in zip(viewers, holdouts)  # noqa: B905
+        ]
+        if users:
+            chances = np.frombuffer(b"".join([row.probabilities for row in ready]))
+            drawn = self._lottery.winners(users.keys, chances.reshape(count, -1), 0).tolist()
+        else:
+            drawn = map(bisect_right, [row.cumulative for row in ready], self._draws)
         arms, probabilities, weights = [], [], []
-        for viewer, held, draw in zip(viewers, holdouts, self._draws):  # noqa: B905
-            row = self._even if held else rows.get(viewer, other_row)
-            column = bisect_right(row.cumulative, draw)
+        for row, column in zip(ready, drawn):  # noqa: B905
             arms.append(self._arms[column])
             probabilities.append(row.probabilities[column])
             weights.append(row.weights[column])

@@ -44,24 +44,25 @@ class Lottery:
         self._arm_keys = np.frombuffer(b"".join(digest_of(name)[:8] for name in names), "<u8")
 
     def users(self, ids: Sequence[str | None]) -> Users:
-        digests = []
-        for user_id in filter(None, ids):
-            digest = self._hash.copy()
-            digest.update(user_id.encode())
-            digests.append(digest.digest())
-        found, known = np.frombuffer(b"".join(digests), _USER), np.fromiter(map(bool, ids), bool)
-        keys = self._rng.integers(2**64, size=len(ids), dtype=np.uint64)
-        ranks, cohorts = np.zeros((2, len(ids)), np.int64)
-        keys[known], ranks[known] = found["key"], found["holdout"]
-        cohorts[known] = 1 + found["cohort"] % COHORTS
-        return Users(keys, ranks, cohorts)
+        digests, size = [], _USER.itemsize
+        spare = self._rng.bytes(size * len(ids)) if None in ids else b""
+        for number, user_id in enumerate(ids):
+            if user_id is not None:
+                digest = self._hash.copy()
+                digest.update(user_id.encode())
+                digests.append(digest.digest())
+            else:
+                digests.append(spare[number * size : (number + 1) * size])
+        found = np.frombuffer(b"".join(digests), _USER)
+        cohorts = (found["cohort"] % COHORTS + 1) * np.fromiter(map(bool, ids), np.int64)
+        return Users(found["key"], found["holdout"], cohorts)
 
     def winners(self, keys: Keys, chances: Floats, slot: int) -> Ints:
         """The column that each user draws. Each slot has clocks of its own."""
-        mixed = keys[:, None] + (self._arm_keys + np.uint64(slot * _STEP % 2**64))
+        mixed = keys[:, None] + (self._arm_keys + slot * _STEP % 2**64)
         for shift, factor in _ROUNDS:
-            mixed ^= mixed >> np.uint64(shift)
-            mixed *= np.uint64(factor)
-        evenly = ((mixed >> np.uint64(12)).astype(float) + 0.5) / 2**52
+            mixed ^= mixed >> shift
+            mixed *= factor
+        evenly = ((mixed >> 12) + 0.5) / 2**52
         columns: Ints = (chances / np.log(evenly)).argmin(axis=1)
         return columns

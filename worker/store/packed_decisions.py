@@ -92,8 +92,8 @@ def _pack_shows(
     shows: Sequence[Show], flags: int = 0, lingers: bool = False
 ) -> tuple[bytes, bytes]:
     """What goes before the source, and what goes after it."""
-    arm, chance, held, rival, weight, context, policy, stale, gave_up, *timing = shows[0]
-    at, window, start, lineup, slot, cohort, conversion_window = timing
+    arm, chance, held, rival, weight, context, policy, stale, gave_up = shows[0][:9]
+    at, window, start, lineup, slot, cohort, conversion_window = shows[0][9:]
     flags |= _FLAGS[policy, stale, held, gave_up]
     value, tail = _SHORT_VALUES.get(context), b""
     is_full = slot or cohort or conversion_window
@@ -150,9 +150,8 @@ def _unpack_full(
     first: Show, count: int, rest: bytes
 ) -> tuple[tuple[Show, ...], tuple[Reaction, ...], tuple[Order, ...]]:
     shows, size = [first], (count - 1) * _LATER_SLOT.size
-    for arm, chance, rival, weight, gave_up in _LATER_SLOT.iter_unpack(rest[:size]):
-        choice = arm, chance, first.holdout, rival, weight, *first[5:8], gave_up
-        shows.append(new_show((*choice, *first[9:13], len(shows) + 1, *first[14:])))
+    for slot, own in enumerate(_LATER_SLOT.iter_unpack(rest[:size]), start=2):
+        shows.append(first.beside(slot, *own))
     states = rest[size : size + count]
     reactions = tuple(map(_REACTIONS.__getitem__, states)) if any(states) else ()
     return (

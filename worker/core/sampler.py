@@ -6,9 +6,10 @@ probability is the very number that the draw used. So it is true under every pol
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, compress, cycle, repeat
+from operator import not_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -162,12 +163,12 @@ class Sampler:
             return self.draw(self._eligible(eligible_arms), viewers, holdouts, users, slots)
         if not self._arms or (any(slots) and max(filter(None, slots)) > 1):
             return self.draw(self._all_eligible, viewers, holdouts, users, slots)
-        _, rows, other_row = self._in_use
-        if not other_row:
+        fit, rows, other_row = self._in_use
+        if not other_row and count >= _FEWEST_FOR_NUMPY:
             return self.draw(self._all_eligible, viewers, holdouts, users)
         no_rivals = [NO_ARM] * count
         rest = users.cohorts.tolist() if users else [0] * count, [()] * count
-        if count >= _FEWEST_FOR_NUMPY and not (rows or below or users):
+        if other_row and count >= _FEWEST_FOR_NUMPY and not (rows or below or users):
             columns = np.frombuffer(other_row.cumulative).searchsorted(
                 self._rng.random(count), side="right"
             )
@@ -176,10 +177,13 @@ class Sampler:
             weights = np.frombuffer(other_row.weights, np.uint16)[columns].tolist()
             return Proposals(arms, probabilities, holdouts, no_rivals, weights, *rest)
 
-        ready = [
-            self._even if held else rows.get(viewer, other_row)
-            for viewer, held in zip(viewers, holdouts)  # noqa: B905
-        ]
+        asked = list(compress(viewers, map(not_, holdouts))) if below else viewers
+        found: Iterator[_Row]
+        if other_row:
+            found = map(rows.get, asked, repeat(other_row))
+        else:
+            found = cycle(_rows(fit(self._all_eligible, asked)) if asked else ())
+        ready = [self._even if held else next(found) for held in holdouts]
         if users:
             chances = np.frombuffer(b"".join([row.probabilities for row in ready]))
             drawn = self._lottery.winners(users.keys, chances.reshape(count, -1), 0).tolist()

@@ -7,7 +7,15 @@ from functools import cached_property
 from itertools import islice, pairwise
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from schemas.flights import Flight, require_shares_fit
 from schemas.limits import (
@@ -70,6 +78,10 @@ def offset_in(offsets: Offsets, topic_id: str, partition: int) -> int:
     return known[partition] if partition < len(known) else 0
 
 
+def removed_for_good(arm: str) -> str:
+    return f"{arm!r} was removed for good and cannot come back. A new ad needs a new name"
+
+
 class Terms(BaseModel):
     """What the owner of a campaign decides."""
 
@@ -80,8 +92,9 @@ class Terms(BaseModel):
         max_length=MAX_ARMS_EVER,
         description="Every ad it ever had, in order of joining.",
     )
-    paused: list[Name] = Field([], description="The arms that get no traffic.")
+    # This comes before `paused` and `flights`, whose validation reads it.
     removed: list[Name] = Field([], description="The arms that are retired for good.")
+    paused: list[Name] = Field([], description="The arms that get no traffic.")
     flights: dict[Name, Flight] = Field({}, description="Per arm, when it runs and its share.")
     policy: PolicyName = DEFAULT_POLICY
     goal: Goal = Field("clicks", description="What the policy maximises, and the winner goes by.")
@@ -95,6 +108,20 @@ class Terms(BaseModel):
         {}, max_length=MAX_ATTRIBUTES, description="The attributes of viewers to learn from."
     )
 
+    @field_validator("removed")
+    @classmethod
+    def _each_once(cls, removed: list[str]) -> list[str]:
+        return list(dict.fromkeys(removed))
+
+    @field_validator("paused", "flights")
+    @classmethod
+    def _without_removed(cls, by_arm: list[str] | dict[str, Flight], info: ValidationInfo) -> Any:
+        """A removed arm is no longer paused, and its flight goes with it."""
+        removed = set(info.data.get("removed", ()))
+        if isinstance(by_arm, dict):
+            return {arm: flight for arm, flight in by_arm.items() if arm not in removed}
+        return [arm for arm in by_arm if arm not in removed]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         arm, times = Counter(self.arms).most_common(1)[0]
@@ -102,9 +129,9 @@ class Terms(BaseModel):
             raise ValueError(f"arms: {arm!r} is listed twice")
         if len(json.dumps(self.arms, ensure_ascii=False).encode()) > MAX_ARM_NAMES_BYTES:
             raise ValueError(f"arms: the names must fit in {MAX_ARM_NAMES_BYTES} bytes together")
-        if len(self.arms) - len(set(self.removed)) > MAX_ARMS:
+        if len(self.arms) - len(self.removed) > MAX_ARMS:
             raise ValueError(
-                f"arms: at most {MAX_ARMS}, paused ones included. Remove some for good"
+                f"arms: must list at most {MAX_ARMS} that are not removed, paused ones included"
             )
         for field in ("paused", "removed", "flights"):
             if strangers := set(getattr(self, field)) - set(self.arms):
@@ -117,13 +144,18 @@ class Terms(BaseModel):
                 f"policy: {self.policy} counts only clicks, so the goal {self.goal} needs adaptive"
             )
         if self.flights:
-            stopped = {*self.paused, *self.removed}
-            require_shares_fit({a: f for a, f in self.flights.items() if a not in stopped})
+            paused = set(self.paused)
+            require_shares_fit({a: f for a, f in self.flights.items() if a not in paused})
             if len(self.model_dump_json().encode()) > MAX_TERMS_BYTES:
                 raise ValueError(f"flights: the campaign must fit in {MAX_TERMS_BYTES} bytes")
         if SEGMENT in self.context:
             raise ValueError("context: segment needs no declaring: send it in the field `segment`")
         return self
+
+    @cached_property
+    def conversion_ms(self) -> int:
+        """The conversion window in force. Zero if conversions are skipped."""
+        return self.conversion_window or _USUAL_CONVERSION_WINDOW_MS * (self.goal != "clicks")
 
 
 class Campaign(Terms):
@@ -149,9 +181,13 @@ class Campaign(Terms):
         return {arm: index for index, arm in enumerate(self.arms)}
 
     @cached_property
-    def conversion_ms(self) -> int:
-        """The conversion window in force. Zero if conversions are skipped."""
-        return self.conversion_window or _USUAL_CONVERSION_WINDOW_MS * (self.goal != "clicks")
+    def removed_numbers(self) -> frozenset[int]:
+        return frozenset(self.arm_index[arm] for arm in self.removed)
+
+    @cached_property
+    def kept_arms(self) -> list[str]:
+        """Those that are not removed."""
+        return [arm for number, arm in enumerate(self.arms) if number not in self.removed_numbers]
 
     @cached_property
     def active(self) -> list[int]:
@@ -185,12 +221,12 @@ class Campaign(Terms):
     def merged_terms(self, wanted: Terms) -> dict[str, Any]:
         """An arm that `wanted` leaves out is paused, so that it keeps its counts and its clicks.
 
-        One that is removed stays so.
+        One that is removed stays so. Raises ValueError if `wanted` would show it again.
         """
         removed = dict.fromkeys([*self.removed, *wanted.removed])
         active = set(wanted.arms) - set(wanted.paused) - set(wanted.removed)
         if back := active & removed.keys():
-            raise ValueError(f"arms: {min(back)!r} was removed for good, so leave it out")
+            raise ValueError(f"arms: {removed_for_good(min(back))}")
         arms = list(dict.fromkeys([*self.arms, *wanted.arms]))
         paused = [arm for arm in arms if arm not in active and arm not in removed]
         return wanted.model_dump() | {"arms": arms, "paused": paused, "removed": list(removed)}

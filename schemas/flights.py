@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -32,6 +32,11 @@ class Flight(BaseModel):
     def runs_at(self, ms: int) -> bool:
         return (self.starts or 0) <= ms < (self.ends or math.inf)
 
+    def status_at(self, ms: int) -> Literal["waiting", "running", "over"]:
+        if self.runs_at(ms):
+            return "running"
+        return "waiting" if ms < (self.starts or 0) else "over"
+
 
 def unchanged_around(flights: Iterable[Flight], ms: int) -> tuple[float, float]:
     """From when until when the same flights run as at this time."""
@@ -53,7 +58,9 @@ def require_shares_fit(flights: Mapping[str, Flight]) -> None:
             running = {arm: f.min_share for arm, f in promised.items() if f.runs_at(time)}
             names = ", ".join(map(repr, [*running][:5])) + " and others" * (len(running) > 5)
             when = f" from {rfc3339(time)}" if time else ""
+            if ends := [end for arm in running if (end := promised[arm].ends)]:
+                when += f" until {rfc3339(min(ends))}"
             raise ValueError(
                 f"flights: the min_share of {names} add up to {sum(running.values()):g}{when}, "
-                "which is more than all the traffic"
+                "which is more than all the traffic. Lower a share, or keep the flights apart"
             )

@@ -57,7 +57,10 @@ def test_bad_terms_name_their_field(terms):
     ("terms", "message"),
     [
         ({"arms": []}, "arms: must list at least 1"),
-        ({"arms": list(range(2001))}, "arms: must list at most 2000"),
+        (
+            {"arms": list(range(2001))},
+            "arms: must list at most 2000 that are not removed, paused ones included",
+        ),
         ({"arms": "hunter2"}, "arms: must be a list, in square brackets"),
         ({"holdout": 5}, "holdout: must be at most 1"),
         ({"holdout": -0.1}, "holdout: must be at least 0"),

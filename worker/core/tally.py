@@ -5,8 +5,9 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import zip_longest
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from worker.core.context import Values
 from worker.core.duels import THE_FIELD, is_kept_apart, points_for
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import FOLDINGS
-from worker.core.table import LOG_UNIT, TOTALS, Floats, Ints, Pairs, Table
+from worker.core.table import LOG_UNIT, TOTALS, Columns, Floats, Ints, Mask, Pairs, Table
+
+AnyTable = TypeVar("AnyTable", bound=Columns)
 
 CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
 CONVERSION_OUTCOMES = ("conversion_credited", "conversion_duplicate")
@@ -33,6 +36,9 @@ Part = Literal["totals", "counts", "recent", "timeline", "days", "cohorts", "pai
 
 The last four are not whole without the recent rows, so each brings those along.
 """
+
+SHED_TABLES = ("pairs", "cohorts")
+"""Those that keep no rows for a removed arm."""
 
 Delays = Literal["delay", "conversion_delay"]
 """The histograms of how long a show took to be clicked, and to get its first order."""
@@ -123,6 +129,11 @@ def viewer_rows(viewers: Mapping[tuple[int, ...], int]) -> Ints:
     return np.array([kinds, tuple(viewers.values()), *rest], np.int64).T
 
 
+@lru_cache(maxsize=16)
+def _is_kept(removed: frozenset[int], arms: int) -> Mask:
+    return np.isin(np.arange(arms), list(removed), invert=True)
+
+
 @dataclass
 class Tally:
     arms: list[str]
@@ -144,6 +155,8 @@ class Tally:
     """In epoch seconds. It tells how long each period of the timeline is."""
     read_to: int = 0
     """Feedback that arrived before this time, in epoch milliseconds, has been counted."""
+    removed: frozenset[int] = frozenset()
+    """The numbers of the arms that are retired for good."""
 
     def add(self, changes: Changes) -> None:
         self.counts.update(changes.counts)
@@ -168,6 +181,53 @@ class Tally:
         if self.recent_pairs:
             self.pairs = Pairs.joined(self.pairs, *self.recent_pairs).summed()
             self.recent_pairs = []
+        if self.removed:
+            self._shed_removed()
+
+    def _shed_removed(self) -> None:
+        """A removed arm keeps its totals, days and timeline, which reports and the lift read.
+
+        A late click adds to the rest again, so every fold sheds it.
+        """
+        for name in SHED_TABLES:
+            setattr(self, name, self.kept_rows(getattr(self, name)))
+        if shed := self.delays_of_removed():
+            # A view shares its counts with the tally that it came from.
+            self.counts = Counter({key: n for key, n in self.counts.items() if key not in shed})
+
+    def delays_of_removed(self) -> set[tuple[str, str]]:
+        """As keys of `counts`."""
+        arms = {key: key[1].partition("/")[2] for key in self.counts}
+        return {key for key, arm in arms.items() if arm and int(arm) in self.removed}
+
+    def kept_rows(self, table: AnyTable) -> AnyTable:
+        """Those of the arms that are not removed."""
+        if not (self.removed and len(table)):
+            return table
+        # A row may be of an arm that was added after `arms` was read.
+        is_kept = np.append(_is_kept(self.removed, len(self.arms)), True)
+        return table.where(is_kept.take(table["arm"], mode="clip"))
+
+    @property
+    def kept(self) -> Ints:
+        """The numbers of the arms that are not removed."""
+        return np.flatnonzero(_is_kept(self.removed, len(self.arms)))
+
+    def without_removed(self) -> Self:
+        """A view in which the removed arms were never shown, which is what a policy is given."""
+        if not self.removed:
+            return self
+        arms = [self.arms[number] for number in self.kept.tolist()]
+        view = replace(
+            self,
+            totals={m: Counter({a: n[a] for a in arms}) for m, n in self.totals.items()},
+            timeline=self.kept_rows(self.timeline),
+            days=self.kept_rows(self.days),
+            recent=list(map(self.kept_rows, self.recent)),
+            recent_pairs=list(map(self.kept_rows, self.recent_pairs)),
+        )
+        view._shed_removed()
+        return view
 
     def as_of(self, second: int) -> Self:
         """A folded view, which leaves this tally as it is."""

@@ -31,6 +31,7 @@ class Recount:
     def __init__(self, campaign: Campaign, tally: Tally, now: int) -> None:
         self._campaign = campaign
         self._tally = tally
+        tally.removed = campaign.removed_numbers
         self._second = now // 1000
         self._changes = Changes()
         self.whole_since: Sequence[int] = 0, 0

@@ -123,7 +123,7 @@ def place_values(
             met = Counter(
                 label for label, n in zip(labels, numbers, strict=True) if label and not n
             )
-            _place(update, attribute, met, waiting, len(campaign.arms))
+            _place(update, attribute, met, waiting, len(campaign.kept_arms))
             numbers = list(map(update.values.of(attribute).get, labels))
         columns.append(numbers)
     if len(columns) == 1:

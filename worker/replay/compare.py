@@ -32,7 +32,7 @@ def compare(held: Tally, recount: Tally, from_second: int = 0) -> list[Differenc
     """With `from_second`, the recount is whole only for shows from then on.
 
     Pairs have no time, so the recount's are then only the least that Redis must have. Cohorts have
-    none either, and are then left out.
+    none either, and are then left out. Folding sheds the same of the removed arms on both sides.
     """
     held = held.as_of(recount.folded_at)
     lifetime = recount
@@ -42,7 +42,8 @@ def compare(held: Tally, recount: Tally, from_second: int = 0) -> list[Differenc
         lifetime.add_rows(held.timeline)
     differences = [
         *_unequal(_totals(held), _totals(lifetime)),
-        *_unequal(_counts(held), _counts(lifetime)),
+        *_unequal(_outcomes(held), _outcomes(lifetime)),
+        *_delays(held, lifetime),
         *_delays_by_arm(held, lifetime),
         *_unequal(_conversion_delays(held), _conversion_delays(lifetime)),
     ]
@@ -69,10 +70,17 @@ def _totals(tally: Tally) -> dict[str, int]:
     return {f"{m} of {arm}": n for m, totals in tally.totals.items() for arm, n in totals.items()}
 
 
-def _counts(tally: Tally) -> dict[str, int]:
-    outcomes = {f"{name} records": n for name, n in tally.outcomes.items() if name not in HINTS}
-    delays = zip(DELAY_EDGES, tally.delays.tolist(), strict=False)
-    return outcomes | {f"clicks delayed from {edge:g} s": n for edge, n in delays}
+def _outcomes(tally: Tally) -> dict[str, int]:
+    return {f"{name} records": n for name, n in tally.outcomes.items() if name not in HINTS}
+
+
+def _delays(held: Tally, recount: Tally) -> Iterator[Difference]:
+    """Format v1 did not note the arm, so its clicks stay when their arm is removed."""
+    may_have_more = (held.delays_by_arm[-1] != 0) & bool(held.removed)
+    bins = zip(held.delays.tolist(), recount.delays.tolist(), strict=True)
+    for bin_, (found, expected) in enumerate(bins):
+        if found < expected or (found > expected and not may_have_more[bin_]):
+            yield Difference(f"clicks delayed from {DELAY_EDGES[bin_]:g} s", found, expected)
 
 
 def _delays_by_arm(held: Tally, recount: Tally) -> Iterator[Difference]:

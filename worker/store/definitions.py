@@ -66,7 +66,8 @@ class Definitions:
                 campaign.model_dump_json(),
                 int(from_nothing),
                 len(TOTALS if campaign.conversion_ms else CLICK_TOTALS),
-                *campaign.arms,
+                int(replacing is not None and replacing.removed != campaign.removed),
+                *campaign.kept_arms,
             )
         )
 

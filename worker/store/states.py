@@ -40,7 +40,26 @@ def read_states(
     redis: Connection, campaigns: Sequence[Campaign], parts: Sequence[Part] = get_args(Part)
 ) -> list[StoredState]:
     """All that is not in the tally comes with its part `counts`."""
-    calls = [Call("state", campaign_keys(redis.namespace, c.name), parts) for c in campaigns]
+    return _read(redis, campaigns, parts, with_removed=True)
+
+
+def read_for_fits(
+    redis: Connection, campaigns: Sequence[Campaign], parts: Sequence[Part]
+) -> list[StoredState]:
+    """Each tally is as `Tally.without_removed` gives it, and fetches only the totals of that."""
+    states = _read(redis, campaigns, parts, with_removed=False)
+    for state in states:
+        state.tally = state.tally.without_removed()
+    return states
+
+
+def _read(
+    redis: Connection, campaigns: Sequence[Campaign], parts: Sequence[Part], with_removed: bool
+) -> list[StoredState]:
+    calls = []
+    for campaign in campaigns:
+        only = ["", *campaign.kept_arms] if campaign.removed and not with_removed else []
+        calls.append(Call("state", campaign_keys(redis.namespace, campaign.name), [*parts, *only]))
     replies = redis.call_all(calls)
     if "pairs" in parts:
         replies = list(map(partial(_with_all_pairs, redis), campaigns, calls, replies))
@@ -101,6 +120,7 @@ def _state(
         pairs=_of_known_arms(layout.unpack_table(Pairs, *folded_pairs), arms),
         recent_pairs=[_of_known_arms(each, arms) for each in recent_pairs],
         read_to=int(ledger.get("read_to", 0)),
+        removed=campaign.removed_numbers,
     )
     state = StoredState(
         tally,

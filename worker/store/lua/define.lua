@@ -3,7 +3,8 @@
 -- Includes:  clock, guard
 -- Keys:      the campaign's, then the one that locks version 0.1.0 out
 -- Arguments: the version that was read ('' for none), the new version, the definition, 1 if the
---            campaign starts from nothing, how many of the totals it uses, then the arms in order
+--            campaign starts from nothing, how many of the totals it uses, 1 if arms have just been
+--            removed, then the arms that are not removed
 -- Result:    1, or 0 if the version is no longer the one that was read
 
 local version = redis.call('HGET', CAMPAIGN, 'version') or ''
@@ -16,7 +17,9 @@ if ARGV[4] == '1' then
   redis.call('HSET', LEDGER, 'server', server_id(), 'written_at', whole(now_ms()))
 end
 redis.call('HSET', CAMPAIGN, 'version', ARGV[2], 'definition', ARGV[3])
-for i = 6, #ARGV do
+-- Only a campaign with recent counts is folded, and a fold is what frees a removed arm's memory.
+if ARGV[6] == '1' then redis.call('HINCRBY', RECENT, 'removals', 1) end
+for i = 7, #ARGV do
   for total = 1, tonumber(ARGV[5]) do redis.call('HSETNX', TOTALS[total], ARGV[i], 0) end
 end
 return 1

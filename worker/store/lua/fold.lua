@@ -4,7 +4,7 @@
 -- Keys:      the campaign's
 -- Arguments: version, the fold id that was read, a new fold id, baselines; a count, and as many
 --            values: each recent field that was folded and the negative of its amount; then the
---            commands that write the tables
+--            commands that write the tables and drop the delays of removed arms
 -- Result:    1, or 0 if another fold or a repair came first
 
 if why_not_writable(ARGV[1], 0, now_ms(), server_id()) then return 0 end

@@ -2,19 +2,34 @@
 -- Reads parts of a campaign's state at one instant.
 -- Includes:  clock
 -- Keys:      the campaign's
--- Arguments: the names of the parts
+-- Arguments: the names of the parts; then, to get the totals of some arms only, '' and those arms
 -- Result:    {now, remembered decisions, {each measure's totals…}, ledger, recent, timeline, days,
 --            cohorts, pairs}, where each of the last four is {the list of starts, each slice…}.
 --            Large pairs have only their first slices.
 
-local wanted = {}
-for _, part in ipairs(ARGV) do wanted[part] = true end
+local wanted, arms = {}, nil
+for i, part in ipairs(ARGV) do
+  if part == '' then
+    arms = {unpack(ARGV, i + 1)}
+    break
+  end
+  wanted[part] = true
+end
 wanted.recent = wanted.recent or wanted.timeline or wanted.days or wanted.cohorts or wanted.pairs
 -- Pairs mean nothing without the values, which are in the ledger.
 wanted.counts = wanted.counts or wanted.pairs
 
+local function read_totals(key)
+  if not arms then return redis.call('HGETALL', key) end
+  local found = {}
+  for i, amount in ipairs(#arms > 0 and redis.call('HMGET', key, unpack(arms)) or {}) do
+    found[2 * i - 1], found[2 * i] = arms[i], amount or 0
+  end
+  return found
+end
+
 local totals = {}
-for i, key in ipairs(TOTALS) do totals[i] = wanted.totals and redis.call('HGETALL', key) or {} end
+for i, key in ipairs(TOTALS) do totals[i] = wanted.totals and read_totals(key) or {} end
 
 local function read_table(name)
   local starts = wanted.recent and redis.call('HGET', TABLES, name)

@@ -24,7 +24,7 @@ from worker.pipeline.roster import RedisEmptyError, Roster
 from worker.store.connection import Connection, RedisFullError
 from worker.store.health import require_safe_redis
 from worker.store.presence import WORKER_PREFIX, Presence
-from worker.store.states import read_states
+from worker.store.states import read_for_fits
 from worker.telemetry.logs import Trouble
 from worker.telemetry.probes import serve_probes
 
@@ -50,7 +50,7 @@ class Worker:
         self._presence = Presence(self._redis)
         self._rng = np.random.default_rng(seed)
         # Reusing a fit goes by the clock, and would keep a seeded run from repeating.
-        self._fits = Fits(partial(read_states, self._redis), reuse=seed is None)
+        self._fits = Fits(partial(read_for_fits, self._redis), reuse=seed is None)
         self._trouble = Trouble()
         self._housekeeper = Housekeeper(settings, self.id, self._trouble)
         self._wait = _FIRST_WAIT_SECONDS

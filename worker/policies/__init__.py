@@ -30,7 +30,7 @@ class Policy(NamedTuple):
             tally.fold(now_ms // 1000)
         scope = sampler.scope._replace(rest=rest) if rest else sampler.scope
         scope.rest()
-        fit = self.fit(tally, scope)
+        fit = self.fit(tally.without_removed(), scope)
         scope.rest()
         sampler.use(fit, tally.values if self.reusable else None)
 

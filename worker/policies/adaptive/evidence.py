@@ -124,14 +124,14 @@ class Evidence:
 
 
 def modelled_arms(tally: Tally, active: Ints) -> Ints:
-    """In order: the active arms, and the paused ones that were shown last."""
-    if len(tally.arms) <= len(active) + _MOST_PAUSED:
-        return np.arange(len(tally.arms))
+    """In order: the active arms, and the paused ones that were shown last. None is removed."""
+    if len(kept := tally.kept) <= len(active) + _MOST_PAUSED:
+        return kept
     # Never is earlier than second 0, at which a simulated campaign begins.
     last_shown = np.full(len(tally.arms), -1, np.int64)
     np.maximum.at(last_shown, tally.timeline["arm"], tally.timeline["second"])
     last_shown[active] = np.iinfo(np.int64).max
-    return np.sort(last_shown.argsort(kind="stable")[-len(active) - _MOST_PAUSED :])
+    return np.sort(kept[last_shown[kept].argsort(kind="stable")[-len(active) - _MOST_PAUSED :]])
 
 
 def _about(rows: Table, is_modelled: Mask) -> Table:

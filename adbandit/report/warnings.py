@@ -52,15 +52,17 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
             f"At a click rate of {clicks / shown:.1%}, ucb's bonus outweighs the differences "
             "between ads, and it barely learns. Use adaptive or kl-ucb."
         )
-    if shown >= _ENOUGH_SHOWS:
-        yield from _unknown_attributes(campaign, tally, shown)
+    # The shows of a removed ad are no longer counted by attribute.
+    if (kept_shown := int(tally.shown_and_clicks()[0][tally.kept].sum())) >= _ENOUGH_SHOWS:
+        yield from _unknown_attributes(campaign, tally, kept_shown)
 
 
 def _unknown_attributes(campaign: Campaign, tally: Tally, shown: int) -> Iterator[str]:
     own = tally.pairs.where(tally.pairs["value"] == tally.pairs["other"])
     traffic = np.bincount(own["value"], own["shown"], len(tally.values.names) + 1)
+    arms = len(campaign.kept_arms)
     # An attribute with no places pays only what the campaign's fullness adds.
-    least_price = tally.values.price("", len(campaign.arms))
+    least_price = tally.values.price("", arms)
     for name in (SEGMENT, *campaign.context):
         places = list(tally.values.of(name).values())
         unknown = 1 - traffic[places].sum() / shown
@@ -73,11 +75,11 @@ def _unknown_attributes(campaign: Campaign, tally: Tally, shown: int) -> Iterato
             if math.isfinite(least_price):
                 cost = f"a new value needs {least_price:,} impressions for a place"
             yield (
-                f"{start}. With {len(campaign.arms):,} ads and {len(tally.values.names):,} values, "
+                f"{start}. With {arms:,} ads and {len(tally.values.names):,} values, "
                 f"paused and retired ones included, the campaign is so full that {cost}. "
-                "If impressions do have the attribute, start a new campaign."
+                "If impressions do have the attribute, remove ads or start a new campaign."
             )
-        elif places and not is_numeric and tally.values.price(name, len(campaign.arms)) > 1:
+        elif places and not is_numeric and tally.values.price(name, arms) > 1:
             yield (
                 f"{start}: it is missing, or its values are too rare to earn a place. "
                 "Group rare values, and send no ids."

@@ -9,16 +9,17 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
 from adbandit.in_memory import InMemory
 from adbandit.report.campaign import campaign_report
-from schemas.campaign import Campaign, Terms
+from schemas.campaign import Campaign, Terms, removed_for_good
 from schemas.errors import explain
 from schemas.event_format import EventFormat
 from schemas.flights import unchanged_around
 from schemas.parsing import BadRecordError, Fields, ParsedFeedback, Parser
+from schemas.values import Name
 from worker.core import rules
 from worker.core.context import Waiting
 from worker.core.model import Feedback, Impressions
@@ -44,6 +45,14 @@ def _no_cycle_search() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+class _ArmLists(BaseModel):
+    """The terms that `set` must read before it can put the others together."""
+
+    arms: list[Name] = Field([], min_length=1)
+    paused: list[Name]
+    removed: list[Name] = []
 
 
 class Bandit:
@@ -79,25 +88,39 @@ class Bandit:
         except ValidationError as error:
             raise ValueError(explain(error)) from None
         self._parser = Parser(EventFormat(default_campaign=campaign.name))
-        self._define(wanted, campaign)
+        self._define(campaign, left_out=[])
 
     def set(self, **terms: Any) -> None:
-        """Change any terms. An arm that a new `arms` leaves out is paused, and keeps its counts."""
+        """Change any terms, and leave the others as they are.
+
+        An arm that a new `arms` leaves out is paused, and keeps its counts and its flight.
+        `removed` adds to the arms that were removed before, none of which can come back.
+        """
+        before, unlisted = self._campaign, {*self._campaign.removed, *self._left_out}
         try:
-            listed = Terms.model_validate(self._terms.model_dump() | terms | {"paused": []})
-            # An arm that was left out earlier is paused already, and may be named as such.
-            known = list(dict.fromkeys([*self._campaign.arms, *listed.arms]))
-            paused = Terms(arms=known, paused=terms.get("paused", self._terms.paused)).paused
-            wanted = listed.model_copy(update={"paused": [a for a in paused if a in listed.arms]})
-            campaign = self._campaign.revised(**self._campaign.merged_terms(wanted))
+            # An arm that was left out runs again as soon as it is listed.
+            paused = [arm for arm in before.paused if arm not in unlisted]
+            lists = _ArmLists.model_validate({"paused": paused} | terms)
+            listed = {*lists.arms} or {*before.arms} - unlisted
+            left_out = [arm for arm in before.arms if arm not in listed]
+            merged = before.model_dump(include={*Terms.model_fields}) | terms
+            merged["arms"] = [*lists.arms, *left_out] if lists.arms else before.arms
+            merged["paused"] = [*lists.paused, *left_out]
+            merged["removed"] = [*before.removed, *lists.removed]
+            campaign = before.revised(**before.merged_terms(Terms.model_validate(merged)))
         except ValidationError as error:
             raise ValueError(explain(error)) from None
-        self._define(wanted, campaign)
+        flown = {*map(str, terms.get("flights", ()))}
+        for term, arms in (("arms", listed - {*lists.paused}), ("flights", flown)):
+            if back := arms.intersection(before.removed).difference(lists.removed):
+                raise ValueError(f"{term}: {removed_for_good(min(back))}")
+        self._define(campaign, left_out)
 
-    def _define(self, wanted: Terms, campaign: Campaign) -> None:
-        self._terms, self._campaign = wanted, campaign
+    def _define(self, campaign: Campaign, left_out: list[str]) -> None:
+        self._campaign, self._left_out = campaign, left_out
         self._writer, self._runs_until = DecisionWriter(campaign), -math.inf
-        self._store.tally.arms = campaign.arms
+        tally = self._store.tally
+        tally.arms, tally.removed = campaign.arms, campaign.removed_numbers
 
     def _follow_flights(self, now: int) -> None:
         if now >= self._runs_until:

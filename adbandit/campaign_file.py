@@ -2,19 +2,24 @@
 
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from adbandit.attributes import describe_attributes
+from adbandit.describe import describe_flight, public_terms
 from adbandit.names import tidy
 from schemas.campaign import Campaign, Context, Terms
 from schemas.errors import UserError, explain
+from schemas.flights import Flight
 from schemas.values import Name
 from worker.control.campaigns import lost_campaign, newer_of
 
 Finder = Callable[[str], Campaign | None]
+
+_PLAIN_TERMS = ("policy", "goal", "window", "conversion_window", "max_age", "holdout")
 
 
 class _File(BaseModel):
@@ -52,17 +57,40 @@ def _with_tidy_arms(name: str, table: Any, find: Finder) -> Any:
     if not isinstance(table, dict) or not isinstance(table.get("arms"), list):
         return table
 
-    def is_stored(arm: str) -> bool:
+    @cache
+    def stored() -> set[str]:
         campaign = find(name)
-        return campaign is not None and arm in campaign.arms
+        return set(campaign.arms if campaign else ())
 
-    def tidy_each(arms: list[Any], is_known: Callable[[str], bool]) -> list[Any]:
-        return [tidy(arm, is_known) if isinstance(arm, str) else arm for arm in arms]
+    def tidy_arm(arm: Any, listed: list[Any]) -> Any:
+        if not isinstance(arm, str):
+            return arm
+        return tidy(arm, lambda typed: typed in listed or typed in stored())
 
-    table = table | {"arms": tidy_each(table["arms"], is_stored)}
-    if isinstance(table.get("paused"), list):
-        table["paused"] = tidy_each(table["paused"], table["arms"].__contains__)
+    arms = [tidy_arm(arm, []) for arm in table["arms"]]
+    table = table | {"arms": arms}
+    for term in ("paused", "removed"):
+        if isinstance(table.get(term), list):
+            table[term] = [tidy_arm(arm, arms) for arm in table[term]]
+    if isinstance(table.get("removed"), list):
+        # An arm that the campaign has may be moved from `arms` to `removed`.
+        listed, removed = set(map(str, arms)), dict.fromkeys(map(str, table["removed"]))
+        arms += [arm for arm in removed if arm not in listed and arm in stored()]
+    if isinstance(table.get("flights"), dict):
+        flights: dict[str, Any] = {}
+        for typed, flight in table["flights"].items():
+            if (arm := tidy_arm(typed, arms)) in flights:
+                raise UserError(f"campaigns.{name}.flights: {arm!r} is listed twice")
+            flights[arm] = _with_times_as_text(flight)
+        table["flights"] = flights
     return table
+
+
+def _with_times_as_text(flight: Any) -> Any:
+    """As text, a date written 20270301 is refused. As a number, it would be an epoch time."""
+    if not isinstance(flight, dict):
+        return flight
+    return flight | {end: str(flight[end]) for end in ("starts", "ends") if end in flight}
 
 
 def _with_tidy_attributes(table: Any) -> Any:
@@ -87,7 +115,7 @@ def running_campaigns(
         if name not in stored or stored[name].generation != current.generation:
             raise lost_campaign(name)
         try:
-            current.revised(**current.merged_terms(terms))
+            current.revised(**terms_to_apply(current, terms))
         except ValidationError as error:
             raise UserError(
                 f"campaigns.{name}: {explain(error)}, counting the arms that the campaign has "
@@ -97,24 +125,62 @@ def running_campaigns(
     return running
 
 
+def terms_to_apply(current: Campaign, wanted: Terms) -> dict[str, Any]:
+    try:
+        return current.merged_terms(wanted)
+    except ValueError as error:
+        raise UserError(f"campaigns.{current.name}: {error}") from None
+
+
 def describe_changes(current: Campaign | None, wanted: Terms) -> list[str]:
     if not current:
-        terms = "policy {policy}, window {window}, max_age {max_age}, holdout {holdout:g}"
-        created = f"create: arms {len(wanted.arms)}, {terms.format_map(wanted.model_dump())}"
-        return [created, *_context_changes({}, wanted.context)]
-    before, after = current.model_dump(), current.merged_terms(wanted)
-    was_paused, is_paused = set(current.paused), set(after["paused"])
+        return list(_creation(wanted))
+    changed = current.revised(**terms_to_apply(current, wanted))
+    before, after = public_terms(current), public_terms(changed)
+    if changed.conversion_ms and changed.conversion_ms == current.conversion_ms:
+        # Whether the window is stated or is the goal's own matters once the goal changes.
+        for terms, campaign in ((before, current), (after, changed)):
+            terms["conversion_window"] += "" if campaign.conversion_window else " by default"
+    was_paused, is_paused = set(current.paused), set(changed.paused)
+    removed = set(changed.removed) - set(current.removed)
     return [
         *(
-            f"{field}: {before[field]} → {after[field]}"
-            for field in ("policy", "window", "max_age", "holdout")
-            if before[field] != after[field]
+            f"{term}: {_or_off(before[term])} → {_or_off(after[term])}"
+            for term in _PLAIN_TERMS
+            if before[term] != after[term]
         ),
-        *_context_changes(current.context, wanted.context),
-        *(f"add {arm}" for arm in after["arms"][len(current.arms) :]),
+        *_context_changes(current.context, changed.context),
+        *(f"add {arm}" for arm in changed.arms[len(current.arms) :]),
         *(f"pause {arm}" for arm in sorted(is_paused - was_paused)),
-        *(f"resume {arm}" for arm in sorted(was_paused - is_paused)),
+        *(f"resume {arm}" for arm in sorted(was_paused - is_paused - removed)),
+        *(f"remove {arm} for good" for arm in sorted(removed)),
+        *_flight_changes(
+            {arm: flight for arm, flight in current.flights.items() if arm not in removed},
+            changed.flights,
+        ),
     ]
+
+
+def _creation(wanted: Terms) -> Iterator[str]:
+    terms = "policy {policy}, window {window}, max_age {max_age}, holdout {holdout:g}"
+    if wanted.conversion_ms:
+        terms += ", goal {goal}, conversion_window {conversion_window}"
+    yield f"create: arms {len(wanted.arms)}, {terms.format_map(public_terms(wanted))}"
+    yield from _context_changes({}, wanted.context)
+    yield from (f"pause {arm}" for arm in sorted(set(wanted.paused)))
+    yield from (f"remove {arm} for good" for arm in sorted(wanted.removed))
+    yield from _flight_changes({}, wanted.flights)
+
+
+def _or_off(value: object) -> object:
+    return "off" if value is None else value
+
+
+def _flight_changes(current: Mapping[str, Flight], wanted: Mapping[str, Flight]) -> Iterator[str]:
+    for arm in {**current, **wanted}:
+        before, after = (flights.get(arm, Flight()) for flights in (current, wanted))
+        if before != after:
+            yield f"flight of {arm}: {describe_flight(before)} → {describe_flight(after)}"
 
 
 def _context_changes(current: Context, wanted: Context) -> Iterator[str]:

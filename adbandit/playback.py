@@ -21,6 +21,7 @@ from worker.kafka.python_support import classify_errors
 from worker.kafka.topics import find_layout
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
+from worker.store.presence import redis_now
 from worker.store.states import read_states
 
 _SILENCE_SECONDS = 5
@@ -39,10 +40,17 @@ def campaign_for(
         except ValidationError as error:
             raise UserError(f"{clicks.path}: {explain(error)}") from None
         return Campaigns(redis, admin).create(name, terms)
-    if strangers := set(campaign.arms) - set(campaign.paused) - set(clicks.arms):
+    now = redis_now(redis)
+    over = {arm for arm, flight in campaign.flights.items() if flight.status_at(now) == "over"}
+    if strangers := {campaign.arms[arm] for arm in campaign.active} - over - set(clicks.arms):
         raise UserError(
             f"the campaign {name!r} has the ad {min(strangers)!r}, which {clicks.path} has no "
             "column for: name another campaign with --campaign"
+        )
+    if campaign.goal != "clicks":
+        raise UserError(
+            f"the campaign {name!r} has the goal {campaign.goal}, but {clicks.path} holds only "
+            "clicks: name another campaign with --campaign"
         )
     if policy and policy != campaign.policy:
         raise UserError(

@@ -1,7 +1,7 @@
-"""The `campaign` commands."""
+"""The `campaign` commands. Those about single ads are in arms.py."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,25 +10,39 @@ import typer
 from pydantic import ValidationError
 
 from adbandit import terminal
-from adbandit.attributes import describe_attributes, read_attributes
+from adbandit.attributes import read_attributes
 from adbandit.campaign_file import (
     describe_changes,
     read_campaign_file,
     running_campaigns,
+    terms_to_apply,
 )
+from adbandit.cli import arms
+from adbandit.cli.changing import change_and_print, given
 from adbandit.cli.options import AsJson, CampaignName, Policy, with_settings
 from adbandit.connect import connect
+from adbandit.describe import campaign_as_json, campaigns_table, print_campaign
 from adbandit.names import campaign_name, tidy
-from schemas.campaign import Campaign, Terms
+from schemas.campaign import Campaign, Goal, Terms
 from schemas.errors import UnavailableError, UserError, explain
 from schemas.settings import Settings
 from worker.control.campaigns import Campaigns, no_such_campaign
 from worker.kafka.topics import find_layout
 from worker.store.definitions import Definitions
+from worker.store.presence import redis_now
 
 app = typer.Typer(help="Create and change campaigns, with no restart.", no_args_is_help=True)
 
-Arm = Annotated[str, typer.Argument(metavar="ARM", help="The ad's name.")]
+GoalOption = Annotated[
+    Goal | None, typer.Option(help="What the policy maximises, and the winner goes by.")
+]
+ConversionWindow = Annotated[
+    str | None,
+    typer.Option(
+        help="How long after a show a clicked ad earns conversions, such as 7d. Unless set, it "
+        "is 24h if the goal needs one, and otherwise conversions are skipped."
+    ),
+]
 Window = Annotated[
     str | None, typer.Option(help="How long after a show a click counts, such as 30m.")
 ]
@@ -57,23 +71,26 @@ def create(
     name: CampaignName,
     arm: Annotated[list[str], typer.Option(help="An ad. Give this once for each.")],
     policy: Policy = None,
+    goal: GoalOption = "clicks",
     window: Window = "30m",
+    conversion_window: ConversionWindow = None,
     max_age: MaxAge = "5m",
     holdout: Holdout = 0,
     context: Attributes = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a campaign."""
-    arms = [tidy(typed) for typed in arm]
-    given = _given(policy=policy, window=window, max_age=max_age, holdout=holdout)
+    options = given(policy=policy, goal=goal, window=window, max_age=max_age, holdout=holdout)
+    options |= given(conversion_window=conversion_window)
     try:
-        terms = Terms(arms=arms, context=read_attributes(context or ()), **given)
+        terms = Terms(arms=list(map(tidy, arm)), context=read_attributes(context or ()), **options)
     except ValidationError as error:
         raise UserError(explain(error)) from None
     with connect(settings) as (redis, admin):
         find_layout(admin, create=True)
         campaigns = Campaigns(redis, admin)
-        _print(campaigns.create(campaign_name(campaigns, name), terms), as_json)
+        created = campaigns.create(campaign_name(campaigns, name), terms)
+        print_campaign(created, redis_now(redis), as_json)
 
 
 @app.command("list")
@@ -81,36 +98,13 @@ def create(
 def list_campaigns(settings: Settings, as_json: AsJson = False) -> None:
     """List the campaigns."""
     with connect(settings) as (redis, _):
-        campaigns = list(Definitions(redis).all().values())
+        campaigns, now = list(Definitions(redis).all().values()), redis_now(redis)
     if as_json:
-        terminal.print_json([_public(campaign) for campaign in campaigns])
+        terminal.print_json([campaign_as_json(campaign, now) for campaign in campaigns])
     elif not campaigns:
         terminal.say("There are no campaigns.")
     else:
-        table = terminal.table(
-            "Campaign",
-            "Policy",
-            "Ads",
-            "Paused",
-            "Attributes",
-            "Window",
-            "Max age",
-            "Holdout",
-            left=2,
-        )
-        for c in map(_public, campaigns):
-            cells = (
-                c["name"],
-                c["policy"],
-                len(c["arms"]),
-                len(c["paused"]),
-                len(c["context"]),
-                c["window"],
-                c["max_age"],
-                f"{c['holdout'] * 100:.10g}%",
-            )
-            table.add_row(*map(terminal.text, cells))
-        terminal.out.print(table)
+        terminal.out.print(campaigns_table(campaigns, now))
 
 
 @app.command()
@@ -121,7 +115,7 @@ def show(settings: Settings, name: CampaignName, as_json: AsJson = False) -> Non
         name = campaign_name(Campaigns(redis, admin), name)
         if not (campaign := Definitions(redis).get(name)):
             raise no_such_campaign(name)
-    _print(campaign, as_json)
+        print_campaign(campaign, redis_now(redis), as_json)
 
 
 @app.command("set")
@@ -130,55 +124,50 @@ def set_terms(
     settings: Settings,
     name: CampaignName,
     policy: Policy = None,
+    goal: GoalOption = None,
     window: Window = None,
+    conversion_window: ConversionWindow = None,
+    no_conversion_window: Annotated[
+        bool, typer.Option("--no-conversion-window", help="Skip conversions again.")
+    ] = False,
     max_age: MaxAge = None,
     holdout: Holdout = None,
     context: Attributes = None,
     no_context: Annotated[bool, typer.Option("--no-context", help="Drop every attribute.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Change the policy, window, max age, holdout or context. The statistics stay.
+    """Change the policy, goal, windows, max age, holdout or context. The statistics stay.
 
     The attributes given with --context replace all that the campaign had.
     """
-    changes = _given(policy=policy, window=window, max_age=max_age, holdout=holdout)
+    terms = given(policy=policy, goal=goal, window=window, max_age=max_age, holdout=holdout)
+    if conversion_window is not None and no_conversion_window:
+        raise UserError("give either --conversion-window or --no-conversion-window")
+    if conversion_window is not None or no_conversion_window:
+        terms["conversion_window"] = conversion_window
     if context and no_context:
         raise UserError("give either --context or --no-context")
     if context or no_context:
-        changes["context"] = read_attributes(context or ())
-    if not changes:
+        terms["context"] = read_attributes(context or ())
+    if not terms:
         raise UserError(
-            "give at least one of --policy, --window, --max-age, --holdout and --context"
+            "give at least one of --policy, --goal, --window, --conversion-window, --max-age, "
+            "--holdout and --context"
         )
-    _change(settings, name, lambda _: changes, as_json)
+
+    def changes(campaign: Campaign) -> dict[str, Any]:
+        if no_conversion_window and (wanted := goal or campaign.goal) != "clicks":
+            raise UserError(
+                f"the goal {wanted} needs a conversion window: to skip conversions, "
+                "give --goal clicks too"
+            )
+        return terms
+
+    change_and_print(settings, name, changes, as_json)
 
 
-@app.command()
-@with_settings
-def add_arm(settings: Settings, name: CampaignName, arm: Arm, as_json: AsJson = False) -> None:
-    """Add an ad."""
-
-    def changes(campaign: Campaign) -> dict[str, list[str]]:
-        new = tidy(arm, campaign.arms.__contains__)
-        if new in campaign.arms:
-            raise UserError(f"the campaign {campaign.name!r} has the arm {new!r} already")
-        return {"arms": [*campaign.arms, new]}
-
-    _change(settings, name, changes, as_json)
-
-
-@app.command()
-@with_settings
-def pause_arm(settings: Settings, name: CampaignName, arm: Arm, as_json: AsJson = False) -> None:
-    """Stop showing an ad. Clicks on its earlier shows still count."""
-    _change(settings, name, partial(_set_paused, arm, True), as_json)
-
-
-@app.command()
-@with_settings
-def resume_arm(settings: Settings, name: CampaignName, arm: Arm, as_json: AsJson = False) -> None:
-    """Show a paused ad again."""
-    _change(settings, name, partial(_set_paused, arm, False), as_json)
+for command in (arms.add_arm, arms.set_flight, arms.pause_arm, arms.resume_arm, arms.remove_arm):
+    app.command()(command)
 
 
 @app.command()
@@ -250,48 +239,9 @@ def _carry_out(
     for name, terms in wanted.items():
         try:
             if name in running:
-                campaigns.change(name, partial(Campaign.merged_terms, wanted=terms))
+                campaigns.change(name, partial(terms_to_apply, wanted=terms))
             else:
                 campaigns.create(name, terms)
         except (UserError, UnavailableError):
             terminal.note(f"Stopped at {name}. Apply the file again to finish.", "yellow")
             raise
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _set_paused(typed: str, paused: bool, campaign: Campaign) -> dict[str, list[str]]:
-    arm = tidy(typed, campaign.arms.__contains__)
-    if arm not in campaign.arms:
-        raise UserError(f"the campaign {campaign.name!r} has no arm {arm!r}")
-    return {"paused": [a for a in campaign.arms if (paused if a == arm else a in campaign.paused)]}
-
-
-def _change(
-    settings: Settings,
-    name: str,
-    changes: Callable[[Campaign], Mapping[str, object]],
-    as_json: bool,
-) -> None:
-    with connect(settings) as (redis, admin):
-        campaigns = Campaigns(redis, admin)
-        _print(campaigns.change(campaign_name(campaigns, name), changes), as_json)
-
-
-def _public(campaign: Campaign) -> dict[str, Any]:
-    return {"name": campaign.name} | campaign.model_dump(exclude={"starts", "deleted", "revision"})
-
-
-def _print(campaign: Campaign, as_json: bool) -> None:
-    fields = _public(campaign)
-    if as_json:
-        terminal.print_json(fields)
-        return
-    terms = "{name}: policy {policy}, window {window}, max age {max_age}, holdout {holdout:g}"
-    terminal.say(terms.format_map(fields), "bold")
-    if campaign.context:
-        terminal.say(f"context: {'; '.join(describe_attributes(campaign.context).values())}")
-    for arm in campaign.arms:
-        terminal.say(f"  {arm}{' (paused)' * (arm in campaign.paused)}")

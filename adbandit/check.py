@@ -1,33 +1,25 @@
 """`adbandit check`: what would go wrong with these settings, found without writing anything."""
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from schemas.campaign import Campaign
+from adbandit.check_events import EventCheck
+from adbandit.finding import Finding
 from schemas.errors import UnavailableError, UserError
 from schemas.limits import CLOCK_SKEW_MS
-from schemas.parsing import BadRecordError, Parser, absent_fields
 from schemas.settings import Settings
-from schemas.values import rfc3339
 from worker.control.binding import require_own_namespace
 from worker.control.migration import NOT_MIGRATED
-from worker.core.context import Attributes
 from worker.kafka import try_clients
-from worker.kafka.admin import Admin, Topic
-from worker.kafka.reader import read_range
+from worker.kafka.admin import Admin
 from worker.kafka.topics import how_to_create, wanted_topic
-from worker.kafka.types import Record
 from worker.store import v1
 from worker.store.connection import Connection
-from worker.store.definitions import Definitions
 from worker.store.health import denied_commands, rehearse, require_safe_redis
 from worker.store.presence import redis_now
 
-_SAMPLE = 100
-_QUIET_MS = 300_000
 _CLIENT_ID = "adbandit-check"
 _NEEDED_ON_TOPIC = {
     "impressions": {"READ"},
@@ -36,12 +28,6 @@ _NEEDED_ON_TOPIC = {
     "dead_letters": {"READ", "WRITE"},
     "campaigns": {"READ", "WRITE"},
 }
-
-
-class Finding(NamedTuple):
-    status: Literal["ok", "warning", "problem"]
-    subject: str
-    detail: str
 
 
 def run_checks(settings: Settings) -> list[Finding]:
@@ -61,8 +47,9 @@ def run_checks(settings: Settings) -> list[Finding]:
             attempt("Kafka", _client(settings))
             if working_redis:
                 attempt("Namespace", _binding(working_redis, admin))
+            events = EventCheck(admin, working_redis)
             for role in _NEEDED_ON_TOPIC:
-                attempt(getattr(settings.topics, role), _topic(admin, role, working_redis))
+                attempt(getattr(settings.topics, role), _topic(admin, role, events))
     return findings
 
 
@@ -126,7 +113,7 @@ def _binding(redis: Connection, admin: Admin) -> Iterator[Finding]:
     yield Finding("ok", "Namespace", f"{redis.namespace} belongs to no other topics or group")
 
 
-def _topic(admin: Admin, role: str, redis: Connection | None) -> Iterator[Finding]:
+def _topic(admin: Admin, role: str, events: EventCheck) -> Iterator[Finding]:
     settings = admin.settings
     name = getattr(settings.topics, role)
     metadata = admin.describe([name]).get(name)
@@ -140,8 +127,10 @@ def _topic(admin: Admin, role: str, redis: Connection | None) -> Iterator[Findin
         yield Finding("problem", name, f"grant {' and '.join(sorted(lacking)).title()} on it")
         return
     yield from _configs(role, name, configs)
-    if role in ("impressions", "feedback"):
-        yield from _sample(admin, role, topic, redis)
+    if role == "impressions":
+        yield from events.impressions(topic)
+    elif role == "feedback":
+        yield from events.feedback(topic)
 
 
 def _missing(admin: Admin, name: str) -> Finding:
@@ -167,92 +156,3 @@ def _configs(role: str, name: str, configs: dict[str, str]) -> Iterator[Finding]
     elif role != "dead_letters" and configs["message.timestamp.type"] != "LogAppendTime":
         advice = "set message.timestamp.type=LogAppendTime, so that senders' clocks do not matter"
         yield Finding("warning", name, advice)
-
-
-def _sample(admin: Admin, role: str, topic: Topic, redis: Connection | None) -> Iterator[Finding]:
-    """How the newest records would be read."""
-    settings = admin.settings
-    ends, each = admin.readable_ends(topic)[topic.id], max(_SAMPLE // topic.partitions, 10)
-    starts = [
-        max(a, b - each) for a, b in zip(admin.beginnings(topic)[topic.id], ends, strict=True)
-    ]
-    records = list(read_range(settings, topic, starts, ends))
-    parser, setting = Parser(settings), f"{role.removesuffix('s')}_fields"
-    paths, setting = getattr(settings, setting), f"ADBANDIT_{setting.upper()}"
-    for name in absent_fields(paths, (record.value for record in records)) if records else ():
-        detail = f"none of the last {len(records)} records has {paths[name]}"
-        yield Finding("warning", topic.name, f"{detail}, which {setting} gives for {name}")
-    examples: dict[str, str] = {}
-    readings: Counter[str] = Counter()
-    campaigns: set[str] = set()
-    contexts: dict[str, list[dict[str, Any] | None]] = defaultdict(list)
-    for record in records:
-        try:
-            reading, fields = _read(parser, role, record)
-            if reading == "impressions":
-                contexts[fields["campaign"]].append(fields.get("context"))
-            if "context" in fields:
-                # The values may be personal, and some are of attributes that nobody has declared.
-                fields["context"] = list(fields["context"])
-            examples[reading] = ", ".join(f"{key}={value!r}" for key, value in fields.items())
-            campaigns |= {fields["campaign"]} if reading != "skipped" else set()
-        except BadRecordError as bad:
-            reading = f"dead letters ({bad.detail})"
-        readings[reading] += 1
-    for reading, count in readings.most_common(8):
-        summary = f"{count} of the last {len(records)} records read as {reading}"
-        if reading in examples:
-            yield Finding("ok", topic.name, f"{summary}, such as {examples[reading]}")
-        else:
-            status: Any = "problem" if 2 * count > len(records) else "warning"
-            yield Finding(status, topic.name, f"{summary}: fix the sender, or set {setting}")
-    if not redis or not records:
-        return
-    existing = Definitions(redis).load(campaigns)
-    for name in sorted(existing.keys() & contexts.keys()):
-        yield from _attributes(existing[name], contexts[name], topic)
-    unknown = campaigns - existing.keys()
-    if unknown and not v1.any_left(redis):
-        fate = "ignored" if settings.unknown_campaigns == "ignore" else "dead-lettered"
-        detail = (
-            f"{len(unknown)} campaigns, such as {min(unknown)!r}, do not exist and would be {fate}"
-        )
-        yield Finding("warning", topic.name, detail)
-    newest = max(record.appended for record in records)
-    if (ahead := newest - redis_now(redis)) > CLOCK_SKEW_MS:
-        yield Finding(
-            "warning", "Clocks", f"{topic.name} has a record {ahead // 1000} s ahead of Redis"
-        )
-    elif -ahead > _QUIET_MS:
-        detail = f"the newest record on {topic.name} is from {rfc3339(max(newest, 0))}"
-        yield Finding("warning", "Clocks", f"{detail}: if it is busy, a clock is behind")
-
-
-def _attributes(
-    campaign: Campaign, contexts: list[dict[str, Any] | None], topic: Topic
-) -> Iterator[Finding]:
-    """An attribute that is misspelt or of the wrong kind is unknown, and no worker says so."""
-    viewers = Attributes(campaign.context).viewers([None] * len(contexts), contexts)
-    _segments, *columns = zip(*viewers, strict=True)
-    if never := [
-        name for name, seen in zip(campaign.context, columns, strict=True) if not any(seen)
-    ]:
-        detail = f"none of the last {len(contexts)} impressions of {campaign.name!r}"
-        yield Finding(
-            "warning", topic.name, f"{detail} has a usable {' or '.join(never)} in context"
-        )
-
-
-def _read(parser: Parser, role: str, record: Record) -> tuple[str, dict[str, Any]]:
-    if role == "impressions":
-        event = parser.impression(record.value)
-        return "impressions", {name: value for name, value in event.items() if value is not None}
-    feedback = parser.feedback(record.value, record.appended)
-    if feedback.kind == "skipped":
-        return "skipped", {"campaign": feedback.campaign}
-    reading = feedback.kind + " with the time of arrival for its own" * feedback.time_replaced
-    return reading, {
-        "impression_id": feedback.impression_id,
-        "campaign": feedback.campaign,
-        "happened": rfc3339(feedback.happened),
-    }

@@ -102,3 +102,31 @@ def test_a_wrong_option_of_the_workers_client_is_a_problem(world, client, option
 def test_a_missing_confluent_kafka_is_a_problem(world, monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
     assert "not installed" in details(world, "problem", kafka_client="confluent-kafka")
+
+
+def test_check_reads_conversions_slots_and_users(make_world):
+    world = make_world(
+        impression_fields={"user_id": "user.id", "slots": "page.ads"},
+        feedback_fields={"slot": "place", "event_id": "order.id", "value": "order.total"},
+    )
+
+    def said(*statuses):
+        findings = run_checks(world.settings)
+        found = (f for f in findings if f.subject in world.topics and f.status in statuses)
+        return "\n".join(finding.detail for finding in found)
+
+    world.create(goal="revenue")
+    world.create("summer")
+    world.impress(1, user={"id": "ada@example.org"})
+    world.click(*range(9))
+    world.click(1, campaign="summer", type="conversion", order={"total": -1})
+    assert said("warning", "problem") == ""
+    assert "user_id=" in (fine := said("ok")) and "ada@" not in fine
+    assert "1 of the last 10 records read as conversions that are skipped" in fine
+
+    world.impress(2, page={"ads": 3})
+    world.click(1, 2, type="conversion", order={"total": "59,90"})
+    world.click(3, type="conversion")
+    assert "dead letters (order.total: must be a plain number" in said("problem")
+    for words in ("records has order.id", "9 clicks name no slot", "conversions have no value"):
+        assert words in said("warning")

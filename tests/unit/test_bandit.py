@@ -35,7 +35,7 @@ def test_the_manuals_examples(capsys):
     names = {}
     for example in python_in("docs/python.md"):
         exec(example, names)
-    assert capsys.readouterr().out == "1\n25 to 35\nlate\n"
+    assert capsys.readouterr().out == "1\n25 to 35\n3\nlate\n"
 
 
 def test_decisions_are_those_of_the_topic():

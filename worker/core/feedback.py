@@ -1,6 +1,6 @@
 """What one click, conversion or not_shown does to its decision and to the tally."""
 
-from worker.core.model import Decision, Feedback, Reaction, Show
+from worker.core.model import NO_ARM, Decision, Feedback, Reaction, Show
 from worker.core.orders import count_orders, skip_conversions, with_order
 from worker.core.tally import Changes, delay_bin
 
@@ -36,14 +36,28 @@ def apply_feedback(
     return None
 
 
+def may_be_early(decision: Decision | None, feedback: Feedback) -> bool:
+    """Whether a decision that is yet to be made for this id could take the feedback for its own.
+
+    `decision` is what `apply_feedback` gave. After its grace, the id may soon be decided again.
+    """
+    return not decision or feedback.first_appended > decision.show.feedback_until
+
+
+def _place(decision: Decision, feedback: Feedback) -> int | None:
+    """Of the show that it names. None for a slot that was not filled."""
+    place, first = (feedback.slot or 1) - 1, decision.show
+    filled = 0 if first.slot and first.arm == NO_ARM else len(decision.shows)
+    return place if place < filled else None
+
+
 def _happened(show: Show, feedback: Feedback) -> int:
     """A time from before the impression comes from a wrong clock or unit, and says nothing."""
     return feedback.happened if feedback.happened >= show.feedback_from else feedback.first_appended
 
 
 def _click(decision: Decision, click: Feedback, changes: Changes) -> Decision:
-    place = (click.slot or 1) - 1
-    if place >= len(decision.shows):
+    if (place := _place(decision, click)) is None:
         changes.add_outcome("unmatched")
         return decision
     show, (withdrawn, earlier_bin) = decision.shows[place], decision.reaction(place)
@@ -79,9 +93,9 @@ def _withdraw(decision: Decision, not_shown: Feedback, changes: Changes) -> Deci
 def _convert(
     decision: Decision, conversion: Feedback, in_grace: bool, changes: Changes
 ) -> Decision:
-    show, place = decision.show, (conversion.slot or 1) - 1
+    show, place = decision.show, _place(decision, conversion)
     age = _happened(show, conversion) - show.decided_at
-    if show.conversion_window and place < len(decision.shows):
+    if show.conversion_window and place is not None:
         if in_grace and age <= show.window:
             return with_order(decision, conversion, place, False, changes)
         if age <= show.conversion_window and conversion.first_appended <= show.conversions_until:

@@ -23,8 +23,9 @@ def with_order(
     if known := orders.get(new[:3]):
         new = min(known, new, key=_precedence)._replace(copies=known.copies + 1)
     orders[new[:3]] = new
-    # Past the limit, the keys decide which orders stay, since the order of reading must not.
-    kept = sorted(orders.values())
+    # Past the limit, the keys decide which orders stay, since the order of reading must not. Those
+    # that need a click go first: they may find their decision forgotten, and so must displace none.
+    kept = sorted(orders.values(), key=lambda order: (order.needs_click, order))
     if len(kept) > MAX_ORDERS:
         skip_conversions(changes, kept.pop().copies)
     after = decision._replace(orders=tuple(kept))

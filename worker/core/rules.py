@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from schemas.campaign import SEGMENT, Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
 from worker.core.context import Value, Values, Viewer
-from worker.core.feedback import apply_feedback
+from worker.core.feedback import apply_feedback, may_be_early
 from worker.core.model import (
     NO_ARM,
     Decision,
@@ -31,7 +31,7 @@ from worker.core.tally import Changes
 _LONGEST_LEAD_MS = 2_000_000_000
 
 Early = dict[bytes, dict[int, int]]
-"""Per id, when feedback of each kind last arrived and found no decision."""
+"""Per id, when feedback of each kind last arrived and found no decision within its grace."""
 ANY_FEEDBACK, NOT_SHOWN = 0, 1
 """The kinds. NOT_SHOWN plus a slot is for that slot alone, and comes with ANY_FEEDBACK."""
 
@@ -215,15 +215,15 @@ def take_feedback(memory: Memory, records: Sequence[Feedback], now: int) -> Upda
         update.feedback_read_to = max(update.feedback_read_to, min(feedback.appended, now))
         before = update.decisions.get(feedback.digest) or memory.decisions.get(feedback.digest)
         after = apply_feedback(before, feedback, update.changes)
-        if not after:
+        if may_be_early(after, feedback):
             note_early(update.early, feedback, now)
-        elif after is not before:
+        if after and after is not before:
             update.decisions[feedback.digest] = after
     return update
 
 
 def note_early(early: Early, feedback: Feedback, now: int) -> None:
-    """Keep feedback that matched nothing, since its impression may still be on its way."""
+    """Keep when feedback arrived, since its impression may still be on its way."""
     if feedback.kind != "skipped":
         # Without the cap, a record stamped far in the future would be kept until then.
         arrived = min(feedback.appended, now + EARLY_FEEDBACK_MS)

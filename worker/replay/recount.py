@@ -9,18 +9,21 @@ from schemas.campaign import Campaign
 from schemas.errors import UserError
 from worker.core import rules
 from worker.core.context import Value
-from worker.core.feedback import apply_feedback
+from worker.core.feedback import apply_feedback, may_be_early
 from worker.core.model import NO_ARM, Decision, Feedback, Show
 from worker.core.tally import Changes, Tally
 from worker.replay.join import Published
 
 _MOST_UNFOLDED_CELLS = 100_000
+# Redis refuses to add to a larger number, which would stop the worker.
+_MOST_REVENUE = 2**63 - 1
 
 
 class Ending(NamedTuple):
     last: Decision | None
     """The latest decision for this id, with its feedback applied."""
-    unmatched: list[Feedback]
+    early: list[Feedback]
+    """What the next decision for this id must know of."""
     overruled: list[Published]
     """Decisions that contradict one that reached the topic earlier."""
 
@@ -43,6 +46,9 @@ class Recount:
         self._tally.add(self._changes)
         self._tally.fold(self._second)
         self._changes = Changes()
+        revenue = self._tally.totals["revenue"]
+        for arm, millionths in revenue.items():
+            revenue[arm] = min(millionths, _MOST_REVENUE)
         return self._tally
 
     def add(
@@ -74,22 +80,17 @@ class Recount:
                 rules.count_shows(changes, decision.shows)
         standing.sort(key=lambda decision: decision.identity)
 
-        unmatched = []
+        early = []
         for each in feedback:
-            # It can only be about the first decision that was still needed when it arrived.
-            # A retried dead letter finds that one only if the id has not been decided again since.
-            index = sum(
-                each.first_appended > earlier.needed_until or each.appended >= later.show.decided_at
-                for earlier, later in pairwise(standing)
-            )
+            index = sum(_is_for_later(each, a.show, b.show) for a, b in pairwise(standing))
             before = standing[index] if standing else None
             if after := apply_feedback(before, each, changes):
                 standing[index] = after
-            else:
-                unmatched.append(each)
+            if may_be_early(after, each):
+                early.append(each)
         if take_back:
             self._changes.take_back(changes)
-        return Ending(standing[-1] if standing else None, unmatched, overruled)
+        return Ending(standing[-1] if standing else None, early, overruled)
 
     def _numbered(self, published: Published) -> Decision:
         """The decision with its arms and values as this campaign numbers them."""
@@ -118,6 +119,16 @@ class Recount:
         if value not in self._tally.values.numbers:
             self._tally.values = self._tally.values.plus(value)
         return self._tally.values.numbers[value]
+
+
+def _is_for_later(feedback: Feedback, earlier: Show, later: Show) -> bool:
+    """Of two decisions for one id. Clicks play no part, since they may be read in any order.
+
+    What the earlier one took after its grace lies before the later one's `feedback_from`. A retried
+    dead letter finds the earlier one only if the id has not been decided again since.
+    """
+    later_from = max(earlier.feedback_until + 1, later.feedback_from)
+    return feedback.first_appended >= later_from or feedback.appended >= later.decided_at
 
 
 def _overlap(one: Show, other: Show) -> bool:

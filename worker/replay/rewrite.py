@@ -147,7 +147,7 @@ class Rewrite:
     ) -> None:
         """Whatever a record after the horizon may still refer to."""
         self._early.pop(digest, None)
-        for each in ending.unmatched:
+        for each in ending.early:
             if each.appended + EARLY_FEEDBACK_MS >= horizon.impressions_read_to:
                 note_early(self._early, each, horizon.now)
         if not ending.last or ending.last == remembered:

@@ -42,7 +42,9 @@ end
 -- Revenue can pass what Redis can count. It then stops growing, since an error would stop the worker.
 local function add(key, field, amount)
   local reply = redis.pcall('HINCRBY', key, field, amount)
-  if type(reply) == 'table' and not string.find(reply.err, 'overflow', 1, true) then error(reply) end
+  if type(reply) ~= 'table' then return end
+  -- Redis has one message for a sum that is too large, and another for an amount.
+  if not (string.find(reply.err, 'overflow') or string.find(reply.err, 'out of range')) then error(reply) end
 end
 
 local function write(keys_before, written_at, ledger, decisions, chunk, early, additions, read_to)

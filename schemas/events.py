@@ -85,7 +85,7 @@ class Feedback(Event):
     )
     value: Money | None = Field(None, description="Of a conversion, in the campaign's currency.")
     reward: Any = Field(None, description="If false or zero, this is a miss and is skipped.")
-    clicked: Any = Field(None, description="If false or zero, this is a miss and is skipped.")
+    clicked: Any = Field(None, description="The same, but it says nothing about a conversion.")
     timestamp: Any = Field(
         None,
         description="When it happened: RFC 3339 with a zone, or an epoch number in seconds, "
@@ -177,3 +177,6 @@ class DeadLetter(BaseModel):
     value: bytes | None = Field(description="In base64url.")
     size: int = Field(description="Bytes in the original value.")
     truncated: bool = Field(description="It was too large to copy whole. `source` has the rest.")
+    skipped: bool = Field(
+        False, description="A bad conversion, which its campaign has also counted as skipped."
+    )

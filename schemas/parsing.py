@@ -199,7 +199,8 @@ class Parser:
     def _stated_kind(self, event: Fields) -> Kind | None:
         word = event["type"] and event["type"].strip().casefold()
         kind = self._kinds.get(word, "skipped") if word else None
-        is_miss = says_no(event["reward"]) or says_no(event["clicked"])
+        # An order may well come from a viewer who did not click.
+        is_miss = says_no(event["reward"]) or (kind != "conversion" and says_no(event["clicked"]))
         return "skipped" if is_miss and kind != "not_shown" else kind
 
     def _unstated_kind(self, event: Fields) -> Kind:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from schemas.parsing import BadRecordError, Parser
 from worker.core import rules
 from worker.core.model import Feedback
-from worker.core.tally import HINTS
+from worker.core.tally import HINTS, Changes
 from worker.kafka.admin import Topic
 from worker.kafka.types import Record
 from worker.pipeline.outbox import Outbox
@@ -27,15 +27,16 @@ class FeedbackTransaction(Transaction):
         self.too_early: list[Row] = []
         """From before the campaign was created, and so never counted."""
         self.faulty: list[Row] = []
-        """Conversions that the campaign would have counted, but for a bad field."""
+        """Conversions with a bad field. They count as skipped even if they become dead letters,
+        since a repair may read one before any worker has written its letter."""
         self._own: list[Feedback] = []
         for record, feedback in group:
             if entry.campaign.began_after(topic_id, record.partition, record.offset):
                 self.too_early.append((record, feedback))
-            elif feedback.fault and entry.campaign.conversion_ms:
+                continue
+            self._own.append(feedback)
+            if feedback.fault:
                 self.faulty.append((record, feedback))
-            else:
-                self._own.append(feedback)
         digests, partitions, offsets, *_ = zip(*(each for _, each in group), strict=True)
         super().__init__(entry.handle, topic_id, digests, partitions, offsets)
 
@@ -65,32 +66,59 @@ class FeedbackCounter(Step[Row, FeedbackTransaction]):
         return FeedbackTransaction(entry, self._topic.id, group)
 
     def _report(self, applied: FeedbackTransaction, outbox: Outbox) -> None:
-        for (histogram, label), amount in applied.update.changes.counts.items():
-            if histogram == "outcome" and label not in HINTS and amount > 0:
-                outbox.feedback[label] += amount
-        self._turn_away_uncounted(applied, outbox)
+        outbox.feedback.update(_for_metrics(applied.update.changes))
+        self._reject_uncounted(applied, outbox)
 
     def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
         if held:
             outbox.held += (record for record, _ in group)
         else:
             # The repair will read the rest from the topic.
-            self._turn_away_uncounted(self._transaction(entry, group), outbox)
+            self._reject_uncounted(self._transaction(entry, group), outbox)
 
-    def _turn_away_uncounted(self, transaction: FeedbackTransaction, outbox: Outbox) -> None:
-        for record, feedback in transaction.faulty:
-            outbox.reject(record, "invalid_field", feedback.fault)
+    def _reject_uncounted(self, transaction: FeedbackTransaction, outbox: Outbox) -> None:
+        campaign = transaction.handle.campaign
+        if campaign.conversion_ms:
+            for record, feedback in transaction.faulty:
+                outbox.reject(record, "invalid_field", feedback.fault, skipped=True)
         if transaction.too_early:
-            name = transaction.handle.campaign.name
-            self._turn_away(name, transaction.too_early, outbox, "did not exist yet")
+            wanted = _not_skipped(transaction.too_early, bool(campaign.conversion_ms), outbox)
+            super()._turn_away(campaign.name, wanted, outbox, "did not exist yet")
 
     def _turn_away(self, name: str, group: list[Row], outbox: Outbox, why: str) -> None:
-        # A view is skipped, whichever campaign it names. So is a conversion, if nobody wants any.
-        wants_orders = self._roster.any_counts_conversions()
-        wanted = [
-            (record, each)
-            for record, each in group
-            if (wants_orders if each.fault or each.kind == "conversion" else each.kind != "skipped")
-        ]
-        outbox.feedback["skipped"] += len(group) - len(wanted)
-        super()._turn_away(name, wanted, outbox, why)
+        # A conversion may be meant for another campaign, unless none has a use for it.
+        has_conversions = any(_is_conversion(feedback) for _, feedback in group)
+        wants_conversions = has_conversions and self._roster.any_counts_conversions()
+        wanted = _not_skipped(group, wants_conversions, outbox)
+        if name:
+            super()._turn_away(name, wanted, outbox, why)
+        else:
+            # Only a bad conversion gets this far without naming a campaign.
+            for record, feedback in wanted:
+                outbox.reject(record, "invalid_field", feedback.fault)
+
+
+def _is_conversion(feedback: Feedback) -> bool:
+    return feedback.kind == "conversion" or bool(feedback.fault)
+
+
+def _not_skipped(group: list[Row], wants_conversions: bool, outbox: Outbox) -> list[Row]:
+    """Of records that no campaign will count. A view is skipped, whichever campaign it names."""
+    wanted = [
+        (record, feedback)
+        for record, feedback in group
+        if (wants_conversions if _is_conversion(feedback) else feedback.kind != "skipped")
+    ]
+    outbox.feedback["skipped"] += len(group) - len(wanted)
+    return wanted
+
+
+def _for_metrics(changes: Changes) -> dict[str, int]:
+    """A click can take back the outcome of a conversion that was read before it.
+
+    A Prometheus counter cannot go down, so that is left out, and must not cancel other records.
+    """
+    amounts = {label: n for (name, label), n in changes.counts.items() if name == "outcome"}
+    if (conversions := amounts.get("conversion_skipped", 0)) < 0:
+        amounts["skipped"] -= conversions
+    return {outcome: n for outcome, n in amounts.items() if n > 0 and outcome not in HINTS}

@@ -35,7 +35,7 @@ class Outbox:
         for record in records:
             self.reject(record, "unknown_campaign", detail)
 
-    def reject(self, record: Record, reason: Reason, detail: str) -> None:
+    def reject(self, record: Record, reason: Reason, detail: str, skipped: bool = False) -> None:
         key, value = record.key, record.value
         # Base64 takes four bytes for every three.
         room = max(self.max_letter_bytes - _ENVELOPE_BYTES, 0) * 3 // 4
@@ -52,6 +52,7 @@ class Outbox:
             value=value,
             size=len(record.value or b""),
             truncated=truncated,
+            skipped=skipped,
         )
         self.dead_letters.append((None, letter.model_dump_json().encode(), None))
         self.rejected[reason] += 1

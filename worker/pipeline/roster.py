@@ -70,7 +70,9 @@ class Roster:
         return Entry(campaign, handle, fitted, DecisionWriter(campaign), Waiting())
 
     def any_counts_conversions(self) -> bool:
-        return any(entry.campaign.conversion_ms for entry in self._entries.values())
+        """It asks the topic, since this worker may not have met that campaign or its change."""
+        published = self._campaigns.published(self.topic).values()
+        return any(campaign.conversion_ms and not campaign.deleted for campaign in published)
 
     def forget(self, name: str) -> None:
         self._entries.pop(name, None)

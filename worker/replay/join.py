@@ -108,7 +108,7 @@ class Join:
         self._db.execute(
             "CREATE INDEX IF NOT EXISTS by_story ON events (campaign, digest, appended)"
         )
-        self._drop_dead_letters()
+        self._allow_for_dead_letters()
         self.read_to = {t.id: list(map(max, starts[t.id], ends[t.id])) for t in topics}
         self._last_marks |= self._db.execute(
             "SELECT campaign, max(rowid) FROM events NOT INDEXED WHERE rowid > ? GROUP BY campaign",
@@ -116,7 +116,7 @@ class Join:
         )
         self.mark = max(self._last_marks.values(), default=0)
 
-    def _drop_dead_letters(self) -> None:
+    def _allow_for_dead_letters(self) -> None:
         """Today's settings may accept what a worker refused. Only its retried copy counts."""
         [oldest] = self._db.execute(
             "SELECT min(appended) FROM events NOT INDEXED WHERE rowid > ? AND feedback_place >= 0",
@@ -127,11 +127,13 @@ class Join:
         admin, topic = self.admin, self.layout.dead_letters
         starts = admin.offsets_at(topic, max(oldest - CLOCK_SKEW_MS, 0))
         letters = read_range(admin.settings, topic, starts, admin.ends(topic)[topic.id])
-        self._db.executemany(
-            "DELETE FROM events WHERE campaign = ? AND digest = ? AND appended = ? "
-            "AND feedback_place = ? AND rowid > ?",
-            ((*row[:-1], self.mark) for row in map(self._reader.dead_letter, letters) if row),
-        )
+        for row in filter(None, map(self._reader.dead_letter, letters)):
+            change = "UPDATE events SET event = :event" if row.event else "DELETE FROM events"
+            self._db.execute(
+                f"{change} WHERE campaign = :campaign AND digest = :digest AND rowid > :mark "
+                "AND appended = :appended AND feedback_place = :feedback_place",
+                row._asdict() | {"mark": self.mark},
+            )
 
     def require_read_from(self, needed: Offsets) -> None:
         for topic_id, offsets in needed.items():

@@ -78,14 +78,22 @@ class RowReader:
         return None
 
     def dead_letter(self, record: Record) -> Row | None:
-        """The row of the feedback record that the letter is about."""
+        """The row of the feedback record that the letter is about, as the worker counted it.
+
+        Its event is empty if the worker did not count it at all.
+        """
         with suppress(ValidationError):
             letter = events.DeadLetter.model_validate_json(record.value or b"")
             source = letter.source
             if source.topic == self._feedback.name:
                 place = source.topic, source.partition, source.offset
-                return self.feedback(Record(*place, letter.appended_at_ms, None, letter.value))
+                if row := self.feedback(Record(*place, letter.appended_at_ms, None, letter.value)):
+                    return row._replace(event=_as_skipped(row.event) if letter.skipped else b"")
         return None
+
+
+def _as_skipped(event: bytes) -> bytes:
+    return marshal.dumps(tuple(Feedback(*marshal.loads(event))._replace(kind="skipped")))
 
 
 def _search_for(names: Collection[str]) -> Callable[[bytes], object]:

@@ -28,6 +28,7 @@ BATCH_SECONDS = Histogram("adbandit_batch_seconds", "Time to work one batch.", b
 for _counter, _labels in (
     (IMPRESSIONS, ("in_time", "stale", "in_repair")),
     (FEEDBACK, ("credited", "duplicate", "late", "unmatched", "not_shown", "skipped")),
+    (FEEDBACK, ("conversion_credited", "conversion_duplicate")),
     (DEAD_LETTERS, get_args(Reason)),
     (EXPIRED, ("impressions", "feedback")),
 ):

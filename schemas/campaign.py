@@ -137,6 +137,9 @@ class Campaign(Terms):
     starts: Offsets | None = Field(
         None, description="Topic id → the offset in each partition at which its history begins."
     )
+    earlier_window: Duration | None = Field(
+        None, description="The longest window or conversion window, if that was shortened since."
+    )
     deleted: bool = False
 
     @property
@@ -152,6 +155,11 @@ class Campaign(Terms):
     def conversion_ms(self) -> int:
         """The conversion window in force. Zero if conversions are skipped."""
         return self.conversion_window or _USUAL_CONVERSION_WINDOW_MS * (self.goal != "clicks")
+
+    @property
+    def longest_window(self) -> int:
+        """No decision of this campaign has ever waited longer for feedback, grace aside."""
+        return max(self.window, self.conversion_ms, self.earlier_window or 0)
 
     @cached_property
     def active(self) -> list[int]:
@@ -196,6 +204,9 @@ class Campaign(Terms):
         return wanted.model_dump() | {"arms": arms, "paused": paused, "removed": list(removed)}
 
     def revised(self, **changes: object) -> "Campaign":
-        return Campaign.model_validate(
+        revised = Campaign.model_validate(
             self.model_dump() | changes | {"revision": self.revision + 1}
         )
+        if revised.longest_window < self.longest_window:
+            return revised.model_copy(update={"earlier_window": self.longest_window})
+        return revised

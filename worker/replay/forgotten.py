@@ -28,7 +28,7 @@ def looking_up(
 ) -> Iterator[Join]:
     """The stories of the wanted digests."""
     topics = layout.decisions, layout.feedback
-    windows = {c.name: max(c.window, c.conversion_ms) for c in campaigns}
+    windows = {c.name: c.longest_window for c in campaigns}
     since = min(min(wanted[name].values()) - ms - grace_ms(ms) for name, ms in windows.items())
     digests = {digest for each in wanted.values() for digest in each}
     with Join(admin, layout, campaigns, only=digests) as join:

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from itertools import islice
 
 from schemas.campaign import Campaign
+from worker.core.model import Decision
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout
 from worker.replay.forgotten import Wanted, as_counted, looking_up
 from worker.replay.join import Join, OnProgress
 from worker.store.connection import Connection
-from worker.store.decisions import revive
+from worker.store.decisions import recall, revive
 from worker.store.scripts import MOST_IDS_PER_CALL
 from worker.store.states import read_states
 
@@ -44,11 +45,31 @@ def _revive(redis: Connection, join: Join, campaign: Campaign) -> set[bytes] | N
     # Forgetting is stopped first, so that what the state says it remembers stays true.
     if not revive(redis, campaign, _REMEMBER_MS):
         return None
-    [state] = read_states(redis, [campaign], ["counts"])
-    found, decisions = set[bytes](), as_counted(join, campaign, state)
-    while some := dict(islice(decisions, MOST_IDS_PER_CALL)):
-        forgotten = {digest: each for digest, each in some.items() if state.has_forgotten(each)}
-        if not revive(redis, campaign, _REMEMBER_MS, forgotten):
-            return None
-        found.update(some)
+    found, may_lack_orders = set[bytes](), True
+    # A worker may read a conversion after the state is read and before its decision is back. The
+    # retried click must find that order too, so this goes round until nothing is missing.
+    while may_lack_orders:
+        [state] = read_states(redis, [campaign], ["counts"])
+        decisions, may_lack_orders = as_counted(join, campaign, state), False
+        while some := dict(islice(decisions, MOST_IDS_PER_CALL)):
+            recalled = zip(some, recall(redis, campaign.name, list(some)), strict=True)
+            known = {digest: each for digest, each in recalled if each}
+            missing = {
+                digest: whole
+                for digest, each in some.items()
+                if state.has_forgotten(each) and (whole := _completed(known.get(digest), each))
+            }
+            if not revive(redis, campaign, _REMEMBER_MS, missing, replacing=known):
+                return None
+            found.update(some)
+            may_lack_orders |= any(each.show.conversion_window for each in missing.values())
     return found
+
+
+def _completed(known: Decision | None, recounted: Decision) -> Decision | None:
+    """What to store in place of the decision that Redis has. None if that lacks nothing."""
+    if not known:
+        return recounted
+    if known.identity != recounted.identity or known.lingers or known.orders == recounted.orders:
+        return None
+    return known._replace(orders=recounted.orders)

@@ -33,13 +33,21 @@ def expiry_chunk(decisions: Mapping[bytes, Decision]) -> bytes:
 
 
 def revive(
-    redis: Connection, campaign: Campaign, keep_ms: int, decisions: Mapping[bytes, Decision] = {}
+    redis: Connection,
+    campaign: Campaign,
+    keep_ms: int,
+    decisions: Mapping[bytes, Decision] = {},
+    replacing: Mapping[bytes, Decision] = {},
 ) -> bool:
-    """Store those that are absent, and forget nothing until feedback is read `keep_ms` past now.
+    """Store decisions, and forget nothing until feedback is read `keep_ms` past now.
 
-    False if the campaign has changed or is in repair.
+    Each is stored only if Redis has just what `replacing` has for it, which may be nothing. False
+    if the campaign has changed or is in repair.
     """
-    packed = [expiry_chunk(decisions), *pack_decisions(decisions)] if decisions else []
+    packed = [expiry_chunk(decisions)] if decisions else []
+    for digest, decision in decisions.items():
+        before = pack_decisions({digest: replacing[digest]})[1] if digest in replacing else b""
+        packed += *pack_decisions({digest: decision}), before
     keys = campaign_keys(redis.namespace, campaign.name)
     return bool(redis.call("revive", keys, version_tag(campaign), keep_ms, *packed))
 

@@ -35,7 +35,9 @@ def test_one_impression_one_ad_one_count(make_world, client):
     assert [json.loads(r.value) for r in records if r.key == b"7"] == [first] * 21
     assert all(r.partition == (murmur2(r.key) & 0x7FFFFFFF) % 3 for r in records)
     jsonschema.validate(first, DECISION_SCHEMA)
-    absent = {"reason", "context", "weight", "rival", "lineup"}
+    absent = {"reason", "context", "weight", "rival", "lineup", "cohort"}
+    absent |= {"arms", "probabilities", "weights", "rivals", "not_shown_slots"}
+    absent |= {"conversion_window_ends_at"}
     assert first.keys() == Decision.model_fields.keys() - absent
     assert (first["probability"], first["policy"], first["stale"]) == (0.5, "uniform", False)
     assert (world.total("shown"), world.counts("clicks")) == (2, {first["arm"]: 1})

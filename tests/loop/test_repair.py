@@ -45,7 +45,8 @@ def totals(world):
 def evidence(world):
     """What a policy learns from besides the totals, whatever the periods and values' numbers."""
     tally = world.state().as_last_written()
-    return named_pairs(tally), tally.timeline.replace(second=0).summed().rows()
+    timeless = tally.timeline.replace(second=0 * tally.timeline["second"])
+    return named_pairs(tally), timeless.summed().rows()
 
 
 def wait_for_checkpoint(world):

@@ -67,6 +67,8 @@ def old_worker(world, released):
     world.impress("no ad", eligible_arms=[])
     world.decide(*range(100, 150), segment="fr")
     world.click(100, 2)
+    for value in (5, "not a number"):
+        world.click(100, type="conversion", value=value)
     world.click("gave up", type="not_shown")
     world.settle()
     return worker
@@ -101,8 +103,8 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
     assert everything(world) == before and v1_keys(world) == []
     tally = world.state().as_last_written()
     assert tally.values.names[:2] == [("segment", "de"), ("segment", "fr")]
-    by_segment = tally.pairs.replace(arm=0).summed().rows("value", "shown", "clicks")
-    assert by_segment == [[1, 98, 25], [2, 50, 1]]
+    by_segment = tally.pairs.replace(arm=0 * tally.pairs["arm"]).summed()
+    assert by_segment.rows("value", "shown", "clicks") == [[1, 98, 25], [2, 50, 1]]
 
     for command in (
         ["worker"],
@@ -117,7 +119,13 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
     # Old decisions take new feedback: a first click, and a click that is taken back.
     world.click(3, 149)
     world.click(8, type="not_shown")
+    # They earn no conversions, since they were made without a window for that.
+    world.campaigns().change("spring", lambda _: {"goal": "revenue"})
+    world.decide("new")
+    world.click(100, "new", type="conversion", event_id="order", value=2)
     world.settle()
+    assert (world.total("revenue"), world.outcomes()["skipped"]) == (2_000_000, 3)
+    assert world.read(world.topics.dead_letters) == []
     world.run("audit", "spring")
     before = everything(world)
     world.run("rebuild", "spring")

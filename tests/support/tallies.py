@@ -23,9 +23,12 @@ def tally_from(rows, now, arms=None):
 def named_pairs(tally):
     """Shows and clicks by arm and set of values, which a repair may have numbered differently."""
     names = [None, *tally.values.names]
+    rows = tally.pairs.without("slot", "tracked").summed()
     return {
         (tally.arms[arm], frozenset([names[value], names[other]])): (shown, clicks)
-        for arm, value, other, shown, clicks in tally.pairs.rows()
+        for arm, value, other, shown, clicks in rows.rows(
+            "arm", "value", "other", "shown", "clicks"
+        )
     }
 
 

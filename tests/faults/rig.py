@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from adbandit.services.local import LocalRedis, running
 from schemas.errors import UnavailableError
 from tests.faults.proxy import Proxy
-from tests.faults.tally import find_errors
+from tests.faults.tally import Flight, find_errors
 from tests.faults.traffic import ARMS, CONTEXT, Traffic
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
@@ -21,6 +21,12 @@ SHORT_SESSIONS = {
     "confluent_options": {"session.timeout.ms": 4000},
 }
 BOTH_CLIENTS = ("kafka-python", "confluent-kafka")
+# The first has windows so short that its decisions linger, are forgotten and are made again.
+TERMS = {
+    "spring": {"goal": "revenue", "window": "3s", "conversion_window": "16s", "max_age": "10s"},
+    "summer": {"policy": "thompson", "conversion_window": "1h"},
+    "autumn": {"policy": "ucb"},
+}
 
 
 class Rig:
@@ -31,21 +37,29 @@ class Rig:
         self._clients = itertools.cycle(clients)
         self.broker = self.redis = self.proxy = None
         self.rng = random.Random(seed)
-        self.campaigns = ["spring", "summer", "autumn"]
+        self.campaigns = list(TERMS)
         self.workers = []
         self.worker_env = {}
         self.redis_lost_writes = False
-        self.traffic = None
+        self.traffic = self.flight = None
 
     def start(self, rate=200, **terms):
-        for name, policy in zip(self.campaigns, ["adaptive", "thompson", "ucb"], strict=True):
-            self.world.create(name, ARMS, policy=policy, holdout=0.1, context=CONTEXT, **terms)
+        for name in self.campaigns:
+            self.world.create(name, ARMS, holdout=0.1, context=CONTEXT, **TERMS[name] | terms)
         for _ in range(3):
             self.add_worker()
         eventually(lambda: len(self.world.kafka.members()), equals=3)
+        self._book_flight()
         self.traffic = Traffic(self.world, self.campaigns, rate, self.rng.getrandbits(32))
         eventually(lambda: all(self.world.total("clicks", name) for name in self.campaigns))
         self.wait_for_progress()
+
+    def _book_flight(self):
+        """It begins under the first traffic, and ends during the first faults."""
+        now = int(time.time() * 1000)
+        self.flight = Flight("summer", "C", now + 1000, now + 8000)
+        terms = {"starts": self.flight.starts, "ends": self.flight.ends, "min_share": 0.2}
+        self.world.campaigns().change("summer", lambda _: {"flights": {"C": terms}})
 
     def add_worker(self):
         env = self.worker_env | {"ADBANDIT_KAFKA_CLIENT": next(self._clients)}
@@ -99,7 +113,7 @@ class Rig:
         self.world.settle(300)
         eventually(self._is_repaired)
         assert all(self.world.total("clicks", name) for name in self.campaigns)
-        return find_errors(self.world, self.campaigns, self.redis_lost_writes)
+        return find_errors(self.world, self.campaigns, self.flight, self.redis_lost_writes)
 
     def audit_differences(self, names=None):
         world = self.world

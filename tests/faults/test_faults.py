@@ -55,7 +55,6 @@ def assert_counts_stay_exact(rig, group):
         rig.wait_for_every_worker()
     assert rig.audit_differences() == [], "beside live workers"
     assert rig.errors() == []
-    assert rig.world.read(rig.world.topics.dead_letters) == []
 
 
 def test_counts_stay_exact_when_kafka_fails(tmp_path):

@@ -121,11 +121,11 @@ def test_the_bytes_that_conversions_and_slots_take(
     bench, direct = Bench(connection, **terms), redis.Redis("127.0.0.1", server.port)
     now, count = bench.now(), 25_000
     batches = [[str(uuid.uuid4()) for _ in range(50)] for _ in range(count // 50)]
-    before = direct.info()["used_memory"]
 
     def taken():
-        bench.fold()
-        return (direct.info()["used_memory"] - before) / count
+        # The server's total would also show what it is still freeing from other tests.
+        keys = map(bench.key, ("decisions", "expiry", "lingering"))
+        return sum(direct.memory_usage(key, samples=0) or 0 for key in keys) / count
 
     for ids in batches:
         bench.decide(*(bench.impression(id_, at=now, later_slots=later_slots) for id_ in ids))

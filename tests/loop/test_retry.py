@@ -53,6 +53,9 @@ def test_a_click_that_arrived_in_time_counts_once_after_a_late_retry(world, twis
     done = world.run("dead-letters", "retry", env=FIXED)
     assert "Sent 12 back" in done.stdout and done.stderr.startswith("1 of those")
     world.settle()
+    # An id that is decided again must not hide the decision that its retried click was for.
+    forget_all_that_may_go(world, 60_000)
+    world.decide(5)
     if twist == "rolled back afterwards":
         worker.stop()
         world.redis.delete(*(key for key in world.redis_keys() if "spring" in key))
@@ -63,7 +66,7 @@ def test_a_click_that_arrived_in_time_counts_once_after_a_late_retry(world, twis
     for command in (["audit", "spring"], ["dead-letters", "retry"], ["rebuild", "spring"]):
         world.run(*command, env=FIXED)
         outcomes = {name: n for name, n in world.outcomes().items() if name in expected}
-        assert (world.total("shown"), world.total("clicks"), outcomes) == (21, 10, expected)
+        assert (world.total("shown"), world.total("clicks"), outcomes) == (22, 10, expected)
 
 
 def test_a_recount_gives_a_retried_click_to_its_decision_though_the_id_comes_again():

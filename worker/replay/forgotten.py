@@ -40,7 +40,7 @@ def looking_up(
 def as_counted(
     join: Join, campaign: Campaign, state: StoredState
 ) -> Iterator[tuple[bytes, Decision]]:
-    """Each story's last decision, with just the feedback that `state` has counted."""
+    """Each story's last decision as of `state`, with just the feedback that it has counted."""
     admin, layout = join.admin, join.layout
     join.read(join.read_to, admin.readable_ends(layout.decisions, layout.feedback))
     needed, applied = needed_from(layout, campaign), state.applied[layout.feedback.id]
@@ -48,7 +48,8 @@ def as_counted(
     recount = Recount(campaign, Tally(campaign.arms, state.tally.values), state.now)
     for digest, decisions, feedback in join.stories(campaign.name):
         counted = [each for each in feedback if each.offset <= applied.get(each.partition, -1)]
-        last = recount.add(None, decisions, counted).last
+        made = [each for each in decisions if each.decision.show.decided_at <= state.written_at]
+        last = recount.add(None, made, counted).last
         # If some of its feedback has expired, nobody can tell whether it was clicked already.
         if last and (last.show.decided_at >= feedback_from or not state.has_forgotten(last)):
             yield digest, last

@@ -5,6 +5,7 @@
 
 GET /ad?campaign=spring answers {"impression_id", "ad"}, and
 POST /click?campaign=spring&impression_id=… reports a click, to any replica.
+POST /order?campaign=spring&impression_id=…&event_id=…&value=59.90 reports a conversion.
 
 Each replica names its own partition of the decisions topic, so it reads only its own answers.
 """
@@ -63,6 +64,11 @@ class Bandit:
     def click(self, campaign: str, impression_id: str) -> None:
         self._send("feedback", {"impression_id": impression_id, "campaign": campaign}).get(10)
 
+    def order(self, campaign: str, impression_id: str, event_id: str, value: str) -> None:
+        event = {"impression_id": impression_id, "campaign": campaign, "type": "conversion"}
+        # With the order's own id, sending it again after a timeout cannot count it twice.
+        self._send("feedback", event | {"event_id": event_id, "value": value}).get(10)
+
     def _send(self, topic: str, event: dict[str, Any]) -> Any:
         return self._producer.send(f"{NAMESPACE}.{topic}", json.dumps(event).encode())
 
@@ -81,7 +87,11 @@ def serve(bandit: Bandit, port: int) -> None:
                 self._reply(bandit.choose(*query))
 
         def do_POST(self) -> None:
-            if query := self._query("/click", "campaign", "impression_id"):
+            if urlsplit(self.path).path == "/order":
+                if query := self._query("/order", "campaign", "impression_id", "event_id", "value"):
+                    bandit.order(*query)
+                    self._reply({"ok": True})
+            elif query := self._query("/click", "campaign", "impression_id"):
                 bandit.click(*query)
                 self._reply({"ok": True})
 

@@ -116,7 +116,7 @@ def test_a_wrong_address_gets_one_line(world):
 
 
 def test_two_replicas_of_the_example_ad_server(world):
-    world.create()
+    world.create(goal="revenue")
     ports = [free_port(), free_port()]
     for partition, port in enumerate(ports):
         options = ["--port", port, "--partition", partition, "--deadline-ms", 12_000]
@@ -131,13 +131,16 @@ def test_two_replicas_of_the_example_ad_server(world):
     said(world.start_worker(), "Reading")
     world.settle()
     answers = [ask(port) for port in ports]
-    get(ports[1], f"/click?campaign=spring&impression_id={answers[0]['impression_id']}", b"")
+    shown = f"campaign=spring&impression_id={answers[0]['impression_id']}"
+    get(ports[1], f"/click?{shown}", b"")
+    for port in ports:
+        get(port, f"/order?{shown}&event_id=7&value=59.90", b"")
     world.settle()
 
     partitions = {r.key.decode(): r.partition for r in world.records(world.topics.decisions)}
     assert [partitions[answer["impression_id"]] for answer in answers] == [0, 1]
     assert (world.total("shown"), world.counts("clicks")) == (2, {answers[0]["ad"]: 1})
-    assert world.outcomes()["not_shown"] == 1
+    assert (world.outcomes()["not_shown"], world.total("revenue")) == (1, 59_900_000)
 
 
 @pytest.mark.parametrize("validate_only", [False, True])

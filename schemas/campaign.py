@@ -169,6 +169,9 @@ class Campaign(Terms):
     starts: Offsets | None = Field(
         None, description="Topic id → the offset in each partition at which its history begins."
     )
+    earlier_window: Duration | None = Field(
+        None, description="The longest window or conversion window, if that was shortened since."
+    )
     deleted: bool = False
 
     @property
@@ -188,6 +191,11 @@ class Campaign(Terms):
     def kept_arms(self) -> list[str]:
         """Those that are not removed."""
         return [arm for number, arm in enumerate(self.arms) if number not in self.removed_numbers]
+
+    @property
+    def longest_window(self) -> int:
+        """No decision of this campaign has ever waited longer for feedback, grace aside."""
+        return max(self.window, self.conversion_ms, self.earlier_window or 0)
 
     @cached_property
     def active(self) -> list[int]:
@@ -232,6 +240,9 @@ class Campaign(Terms):
         return wanted.model_dump() | {"arms": arms, "paused": paused, "removed": list(removed)}
 
     def revised(self, **changes: object) -> "Campaign":
-        return Campaign.model_validate(
+        revised = Campaign.model_validate(
             self.model_dump() | changes | {"revision": self.revision + 1}
         )
+        if revised.longest_window < self.longest_window:
+            return revised.model_copy(update={"earlier_window": self.longest_window})
+        return revised

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtri
 
-from adbandit.report.comparison import Comparison
+from adbandit.report.quality_fit import QualityFit
 from worker.core.table import Floats
 from worker.policies.adaptive.change import deviance, follow_changes
 from worker.policies.adaptive.evidence import Evidence
@@ -29,15 +29,15 @@ def since_changes(evidence: Evidence) -> tuple[Evidence, Floats]:
     return evidence, np.where(doubt.chance > _LIKELY, doubt.shift**2, 0)
 
 
-def since_steps(comparison: Comparison, dispersion: float) -> Comparison:
+def since_steps(fit: QualityFit, dispersion: float) -> QualityFit:
     """After any clear step in an ad's share of the clicks.
 
     The policy waits to learn whether one ad fell or another rose. A ranking need not.
     """
     for _ in range(_MOST_STEPS):
-        before = comparison.information.cumsum(axis=0)
+        before = fit.information.cumsum(axis=0)
         total = before[-1] + 1e-9
-        surplus = comparison.residuals.cumsum(axis=0)
+        surplus = fit.residuals.cumsum(axis=0)
         surplus -= surplus[-1] * before / total
         information = before * (1 - before / total)
         tried = information >= _LEAST_INFORMATION
@@ -46,5 +46,5 @@ def since_steps(comparison: Comparison, dispersion: float) -> Comparison:
         if squares.max() < chdtri(1, _RISK / (tried.sum() + 1)) * max(dispersion, 1):
             break
         period, arm = divmod(int(squares.argmax()), squares.shape[1])
-        comparison = Comparison(comparison.evidence.without(arm, before=period + 1))
-    return comparison
+        fit = QualityFit(fit.evidence.without(arm, before=period + 1))
+    return fit

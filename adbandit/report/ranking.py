@@ -8,9 +8,9 @@ from scipy.special import gammaincinv
 
 from adbandit.report import confidence
 from adbandit.report.changes import since_changes, since_steps
-from adbandit.report.comparison import MADE_UP_CLICKS, Comparison
 from adbandit.report.estimates import Estimate
 from adbandit.report.noise import Noise
+from adbandit.report.quality_fit import MADE_UP_CLICKS, QualityFit
 from worker.core.table import Floats, Ints, Mask, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.evidence import Evidence, modelled_arms
@@ -79,10 +79,10 @@ def rank(tally: Tally, rows: Table, active: Ints, extrapolation: Floats) -> Rank
 
 def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ranking:
     """With an entry for each column of the evidence."""
-    comparison, noise, doubt = _compare_since_changes(whole)
-    evidence, qualities = comparison.evidence, comparison.qualities
-    information = comparison.information.sum(axis=0)
-    compared = comparison.linked_to(int(np.where(is_active, information, -1).argmax()))
+    fit, noise, doubt = _compare_since_changes(whole)
+    evidence, qualities = fit.evidence, fit.qualities
+    information = fit.information.sum(axis=0)
+    compared = fit.linked_to(int(np.where(is_active, information, -1).argmax()))
     if compared.sum() < 2:
         ones = np.ones(len(compared))
         return Ranking(ones, ones, np.zeros_like(compared), noise=noise)
@@ -92,10 +92,10 @@ def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ra
     lower_bounds = np.log(qualities) - 2 / np.sqrt(information + MADE_UP_CLICKS)
     leader = int(np.where(compared & is_active, lower_bounds, -np.inf).argmax())
 
-    dispersion = noise.dispersion(whole.starts, comparison.residuals, comparison.information)
+    dispersion = noise.dispersion(whole.starts, fit.residuals, fit.information)
     # A show is clicked at most once, so high rates vary less than Poisson counts do.
     dispersion = dispersion.clip(max(1 - min(rates[leader], level), _LEAST_DISPERSION))
-    variances = _own_variances(comparison, evidence.clicks.sum(axis=0), leader)
+    variances = _own_variances(fit, evidence.clicks.sum(axis=0), leader)
     variances = variances * dispersion + doubt + extrapolation
     clicks = np.where(compared, np.maximum(1 / variances, MADE_UP_CLICKS), 1)
 
@@ -106,23 +106,23 @@ def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ra
     return Ranking(rates, clicks, compared, leader, has_won, noise)
 
 
-def _compare_since_changes(whole: Evidence) -> tuple[Comparison, Noise, Floats]:
+def _compare_since_changes(whole: Evidence) -> tuple[QualityFit, Noise, Floats]:
     """The last is the variance that a likely but unproven change adds to each ad's log rate."""
     followed, doubt = since_changes(whole)
-    comparison = Comparison(followed)
-    stepped = since_steps(comparison, _noise_of(comparison).of_totals)
-    return stepped, _noise_of(stepped), doubt if stepped is comparison else 0 * doubt
+    fit = QualityFit(followed)
+    stepped = since_steps(fit, _noise_of(fit).of_totals)
+    return stepped, _noise_of(stepped), doubt if stepped is fit else 0 * doubt
 
 
-def _noise_of(comparison: Comparison) -> Noise:
-    evidence = comparison.evidence
-    seconds, due = evidence.ends[-1] - evidence.starts[0], evidence.exposure @ comparison.qualities
+def _noise_of(fit: QualityFit) -> Noise:
+    evidence = fit.evidence
+    seconds, due = evidence.ends[-1] - evidence.starts[0], evidence.exposure @ fit.qualities
     return Noise.of(evidence.starts, seconds, evidence.clicks.sum(axis=1), due)
 
 
-def _own_variances(comparison: Comparison, clicks: Floats, leader: int) -> Floats:
+def _own_variances(fit: QualityFit, clicks: Floats, leader: int) -> Floats:
     """Quasi-variances: the leader's plus another ad's is the variance of their log ratio."""
-    pairs, clicks = comparison.variances_against(leader), clicks + MADE_UP_CLICKS
+    pairs, clicks = fit.variances_against(leader), clicks + MADE_UP_CLICKS
     own = np.delete(pairs * clicks / (clicks + clicks[leader]), leader).min()
     variances: Floats = pairs - own
     variances[leader] = own

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from adbandit.report.comparison import MADE_UP_CLICKS, Comparison
+from adbandit.report.quality_fit import MADE_UP_CLICKS, QualityFit
 from adbandit.report.tastes import Tastes
 from schemas.campaign import SEGMENT, PolicyName
 from worker.core.model import UNIT_WEIGHT
@@ -170,7 +170,7 @@ def _excess(tally: Tally, rows: Table, scaled: Table, tastes: Tastes) -> Floats:
         for name in ("shown", "clicks")
     )
     weighted, unweighted = (
-        Comparison(Evidence.of(replace(tally, timeline=each, counts=Counter()), arms)).qualities
+        QualityFit(Evidence.of(replace(tally, timeline=each, counts=Counter()), arms)).qualities
         for each in (scaled, _unweighted(rows))
     )
     logs = np.log([weighted, unweighted, clicks / shown / tastes.own_weights])

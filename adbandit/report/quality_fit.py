@@ -19,7 +19,7 @@ _MOST_STEPS, _CLOSE_ENOUGH = 40, 1e-3
 _MOST_JOINT = 200
 
 
-class Comparison:
+class QualityFit:
     """By Newton's method, on the logarithms of the qualities. Results are periods × arms."""
 
     def __init__(self, evidence: Evidence) -> None:

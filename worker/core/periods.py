@@ -43,7 +43,7 @@ def by_period(table: Table, now: int) -> Table:
 
 def by_day(table: Table, now: int) -> Table:
     """Merge rows of one second each, or of whole days, into the UTC days per arm that are kept."""
-    kept = {name: table[name] for name in ("arm", *TOTALS) if name in table}
+    kept = {name: table[name] for name in ("arm", "tracked", *TOTALS) if name in table}
     days = Table(kept | {"second": day_starts(table["second"])}).summed()
     return days.where(_is_kept(days["second"], now))
 

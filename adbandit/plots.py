@@ -11,6 +11,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from adbandit import terminal
+from schemas.campaign import Goal
 from schemas.errors import UserError
 from schemas.values import printable
 from worker.core.table import Floats
@@ -35,13 +36,14 @@ def save_comparison(
     arms: Sequence[str],
     shown: Mapping[str, Sequence[float]],
     lost: Mapping[str, Floats],
-    impressions: int,
+    shows: int,
+    goal: Goal,
 ) -> None:
     figure = Figure(figsize=(11, 4), layout="constrained")
     curves, bars = figure.subplots(1, 2)
     for policy, so_far in lost.items():
-        curves.plot(np.linspace(0, impressions, len(so_far)), so_far, label=policy)
-    curves.set(title="Lost clicks", xlabel="impressions")
+        curves.plot(np.linspace(0, shows, len(so_far)), so_far, label=policy)
+    curves.set(title=f"Lost {goal}", xlabel="ads shown")
     _finish(curves)
     _histogram(bars, arms, shown)
     _save(figure, path)

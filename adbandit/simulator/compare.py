@@ -6,19 +6,32 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from pydantic import ValidationError
 
 from adbandit.simulator.play import Run, play_scenario, play_table
 from adbandit.simulator.scenario import load_scenario
 from producer.click_file import ClickFile
-from schemas.campaign import PolicyName
-from schemas.errors import UserError
+from schemas.campaign import Goal, PolicyName, Terms
+from schemas.errors import UserError, explain
 from worker.core.table import Floats
 
 _CURVE_POINTS = 500
 
-Player = Callable[[PolicyName, int], Run]
+
+class Player(NamedTuple):
+    play: Callable[[PolicyName, int], Run]
+    goal: Goal = "clicks"
+
+    def why_not(self, policy: PolicyName) -> str | None:
+        """What a campaign with this goal would have against the policy."""
+        try:
+            Terms(arms=["any"], policy=policy, goal=self.goal)
+        except ValidationError as error:
+            return explain(error)
+        return None
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class Outcome:
     """One row per run."""
 
     clicks: Floats
+    won: Floats
     lost_so_far: Floats
     shown: Floats
 
@@ -46,12 +60,13 @@ def load_player(
         if batch:
             raise UserError("--batch is for click files; a scenario has impressions_per_tick")
         scenario = load_scenario(path)
-        return scenario.names, partial(play_scenario, scenario, segmented=segmented)
+        play = partial(play_scenario, scenario, segmented=segmented)
+        return scenario.names, Player(play, scenario.goal)
     clicks = ClickFile(path)
     for note in clicks.notes:
         on_note(note)
     table = np.fromiter(clicks, np.dtype((bool, len(clicks.arms))), clicks.rows).astype(bool)
-    return clicks.arms, partial(play_table, table, batch or 1)
+    return clicks.arms, Player(partial(play_table, table, batch or 1))
 
 
 def compare(
@@ -80,7 +95,7 @@ def _leave_signals_to_parent() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _play(player: Player, job: tuple[PolicyName, int]) -> tuple[int, Floats, list[int]]:
-    run = player(*job)
+def _play(player: Player, job: tuple[PolicyName, int]) -> tuple[int, float, Floats, list[int]]:
+    run = player.play(*job)
     steps = np.linspace(0, len(run.lost) - 1, _CURVE_POINTS).round().astype(int)
-    return run.clicks, run.lost[steps], run.tally.shown_and_clicks()[0].tolist()
+    return run.clicks, run.won, run.lost[steps], run.tally.shown_and_clicks()[0].tolist()

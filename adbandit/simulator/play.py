@@ -1,12 +1,14 @@
-"""One run of one policy: impressions go to a learner, and clicks come back when they are due."""
+"""One run of one policy: impressions go to a learner, and feedback comes back when it is due."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import compress
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from adbandit.simulator.orders import Orders
 from adbandit.simulator.scenario import Scenario, Span
 from adbandit.simulator.traffic import Tick, traffic
 from adbandit.simulator.worker import Worker
@@ -18,7 +20,7 @@ from worker.core.tally import Tally
 # A file has no clock, so its rows pass at about the pace of the demo.
 _MS_PER_ROW = 1
 # Each has random numbers of its own, so that under one seed every policy meets the same traffic.
-TRAFFIC, CLICKS, LEARNER = range(3)
+TRAFFIC, CLICKS, LEARNER, ORDERS = range(4)
 
 Watch = Callable[[Campaign, Tally], None]
 """Called after each tick. The tally is folded, and its `read_to` is the time. Only read it."""
@@ -27,24 +29,42 @@ Watch = Callable[[Campaign, Tally], None]
 @dataclass(frozen=True)
 class Run:
     clicks: int
+    won: float
+    """Of the goal: clicks, conversions or units of money."""
     lost: Floats
-    """Lost clicks so far, after each step."""
+    """Of the goal so far, after each step."""
     tally: Tally
     """What the policy knew at the end."""
     campaign: Campaign
+
+
+class TickResult(NamedTuple):
+    clicks: int
+    won: float
+    lost: float
+    """How much more of the goal the best eligible ads could have expected."""
 
 
 class Learner(Protocol):
     """The worker, or a rival that a benchmark holds it against."""
 
     def show(self, tick: Tick, now: int) -> Ints:
-        """An eligible ad for each impression, or NO_ARM where there is none."""
+        """An eligible ad for each impression, or NO_ARM where there is none.
+
+        With several slots, each impression has a row of different ads.
+        """
 
     def remember(self, rows: list[int]) -> Sequence[Any]:
-        """What it will need to know of these impressions of the latest tick, once they click."""
+        """What it will need to know of these shows of the latest tick, once they are clicked.
+
+        Shows are numbered by impression, and within one by slot.
+        """
 
     def click(self, clicks: Iterable[tuple[Any, int, int]]) -> None:
         """Each is what was remembered, and when the click happened and arrived."""
+
+    def convert(self, conversions: Iterable[tuple[tuple[Any, float], int, int]]) -> None:
+        """As `click`, with the order's value. It is called only in a scenario with conversions."""
 
 
 def generator(seed: int, purpose: int) -> np.random.Generator:
@@ -65,7 +85,8 @@ def play_table(table: Mask, batch: int, policy: PolicyName, seed: int) -> Run:
         shows = worker.remember(np.flatnonzero(clicked).tolist())
         worker.click((show, show.decided_at, show.decided_at) for show in shows)
     lost = (table[:, table.sum(axis=0).argmax()].astype(float) - won).cumsum()
-    return Run(int(won.sum()), lost, worker.tally_at(len(table) * _MS_PER_ROW), campaign)
+    clicks = int(won.sum())
+    return Run(clicks, clicks, lost, worker.tally_at(len(table) * _MS_PER_ROW), campaign)
 
 
 def play_scenario(
@@ -77,52 +98,81 @@ def play_scenario(
 ) -> Run:
     """Without `segmented`, viewers still differ, but the policy gets no segment and no context."""
     worker = worker_for(scenario, policy, seed, segmented)
-    ticks, clicks, lost = traffic(scenario, generator(seed, TRAFFIC)), 0, []
-    for number, (won, missed) in enumerate(play_ticks(scenario, ticks, worker, seed), start=1):
-        clicks += won
-        lost.append(missed)
+    results = []
+    for result in play_ticks(scenario, traffic(scenario, generator(seed, TRAFFIC)), worker, seed):
+        results.append(result)
         if watch:
-            watch(worker.campaign, worker.tally_at(_start_of(number, scenario)))
-    tally = worker.tally_at(_start_of(scenario.ticks, scenario))
-    return Run(clicks, np.cumsum(lost), tally, worker.campaign)
+            watch(worker.campaign, worker.tally_at(scenario.start_of(len(results))))
+    clicks, won, lost = zip(*results, strict=True)
+    tally = worker.tally_at(scenario.start_of(scenario.ticks))
+    return Run(sum(clicks), sum(won), np.cumsum(lost), tally, worker.campaign)
 
 
 def worker_for(scenario: Scenario, policy: PolicyName, seed: int, segmented: bool = True) -> Worker:
-    terms = {
-        "arms": scenario.names,
-        "policy": policy,
-        "window": f"{round(scenario.window_seconds * 1000)}ms",
-        "holdout": scenario.holdout,
-        "context": scenario.declared if segmented else {},
-    }
+    terms = scenario.terms() | {"policy": policy}
+    if not segmented:
+        del terms["context"]
     campaign = Campaign.model_validate({"name": "run", "generation": 1} | terms)
     return Worker(campaign, generator(seed, LEARNER), segmented)
 
 
 def play_ticks(
     scenario: Scenario, ticks: Iterable[Tick], learner: Learner, seed: int
-) -> Iterator[tuple[int, float]]:
-    """Per tick, the clicks won, and how many more the best eligible ads could have expected."""
-    rng, tick_ms = generator(seed, CLICKS), scenario.tick_seconds * 1000
-    on_the_way: dict[int, list[tuple[Any, int, int]]] = defaultdict(list)
+) -> Iterator[TickResult]:
+    rng, worth = generator(seed, CLICKS), np.array(scenario.slots)
+    orders = Orders(scenario, generator(seed, ORDERS)) if scenario.has_conversions else None
+    per_click = orders.per_click if orders else np.ones(len(scenario.ads))
+    clicks, conversions = _OnTheWay(scenario), _OnTheWay(scenario)
     for number, tick in enumerate(ticks):
-        arms = learner.show(tick, _start_of(number, scenario))
-        shown = np.take_along_axis(tick.rates, arms[:, None], axis=1)[:, 0] * (arms != NO_ARM)
-        best = (tick.rates * tick.eligible).max(axis=1)
-        clicked = np.flatnonzero(rng.random(len(arms)) < shown)
+        arms = learner.show(tick, scenario.start_of(number)).reshape(len(tick.times), -1)
+        chances = np.take_along_axis(tick.rates, arms, axis=1) * (arms != NO_ARM) * worth
+        best = _best(tick.rates * per_click * tick.eligible, worth)
+        lost = float((best - (chances * per_click[arms]).sum(axis=1)).sum())
+        clicked = np.flatnonzero(rng.random(arms.shape) < chances)
+        arms, won = arms.ravel()[clicked], {"clicks": float(len(clicked))}
 
-        happened = tick.times[clicked] + _delays(scenario, arms[clicked], rng)
-        arrived = happened.copy()
-        if stall := scenario.stall:
-            arrived[_within(stall, happened, scenario)] = _start_of(stall.until_tick, scenario)
+        happened = tick.times[clicked // len(worth)] + _delays(scenario, arms, rng)
         heard = ~_within(scenario.outage, happened, scenario)
         remembered = learner.remember(clicked[heard].tolist())
-        for click in zip(
-            remembered, happened[heard].tolist(), arrived[heard].tolist(), strict=True
-        ):
-            on_the_way[max(int(click[-1] // tick_ms), number)].append(click)
-        learner.click(on_the_way.pop(number, []))
-        yield len(clicked), float((best - shown).sum())
+        clicks.send(number, remembered, happened[heard])
+        learner.click(clicks.due(number))
+        if orders:
+            converts, values, delays = orders.after(arms)
+            won |= {"conversions": float(converts.sum()), "revenue": float(values.sum())}
+            sent = converts & heard & ~_within(scenario.outage, happened + delays, scenario)
+            placed = zip(compress(remembered, sent[heard]), values[sent].tolist(), strict=True)
+            conversions.send(number, placed, (happened + delays)[sent])
+            learner.convert(conversions.due(number))
+        yield TickResult(len(clicked), won[scenario.goal], lost)
+
+
+def _best(values: Floats, worth: Floats) -> Floats:
+    """What each row would bring with its best ads in the slots, in order."""
+    best: Floats
+    if len(worth) == 1:
+        best = values.max(axis=1) * worth
+    else:
+        best = -np.sort(-values)[:, : len(worth)] @ worth[: values.shape[1]]
+    return best
+
+
+class _OnTheWay:
+    """Feedback, by the tick in which it arrives."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self._by_tick: dict[int, list[tuple[Any, int, int]]] = defaultdict(list)
+
+    def send(self, tick: int, subjects: Iterable[Any], happened: Ints) -> None:
+        scenario, arrived = self._scenario, happened.copy()
+        if stall := scenario.stall:
+            arrived[_within(stall, happened, scenario)] = scenario.start_of(stall.until_tick)
+        tick_ms = scenario.tick_seconds * 1000
+        for event in zip(subjects, happened.tolist(), arrived.tolist(), strict=True):
+            self._by_tick[max(int(event[-1] // tick_ms), tick)].append(event)
+
+    def due(self, tick: int) -> list[tuple[Any, int, int]]:
+        return self._by_tick.pop(tick, [])
 
 
 def _delays(scenario: Scenario, arms: Ints, rng: np.random.Generator) -> Ints:
@@ -138,9 +188,5 @@ def _delays(scenario: Scenario, arms: Ints, rng: np.random.Generator) -> Ints:
 def _within(span: Span | None, times: Ints, scenario: Scenario) -> Mask:
     if not span:
         return np.zeros(len(times), bool)
-    start, end = _start_of(span.from_tick, scenario), _start_of(span.until_tick, scenario)
+    start, end = scenario.start_of(span.from_tick), scenario.start_of(span.until_tick)
     return (start <= times) & (times < end)
-
-
-def _start_of(tick: int, scenario: Scenario) -> int:
-    return int(tick * scenario.tick_seconds * 1000)

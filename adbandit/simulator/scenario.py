@@ -1,21 +1,22 @@
-"""The scenario file: made-up traffic with known click rates. docs/simulator.md gives its keys."""
+"""The scenario file: made-up traffic with known rates. docs/simulator.md gives its keys."""
 
 import math
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 from scipy.special import ndtr, ndtri
 
-from schemas.campaign import Context, Terms
+from schemas.campaign import Context, Goal, Terms
 from schemas.errors import UserError, explain
-from schemas.limits import MAX_ARMS, MAX_WINDOW_MS
-from schemas.values import Name
+from schemas.limits import MAX_ARMS, MAX_ORDER_VALUE, MAX_SLOTS, MAX_WINDOW_MS
+from schemas.values import Name, rfc3339
 from worker.core.table import Floats, Mask
 
 # A run holds a taste for every ad and value, so this keeps a scenario within memory.
@@ -26,6 +27,7 @@ TickNumber = Annotated[int, Field(ge=0)]
 Factor = Annotated[float, Field(ge=0)]
 Spread = Annotated[float, Field(ge=0, le=3)]
 """The standard deviation of the logarithm of a random factor."""
+Window = Annotated[float, Field(ge=0.001, le=MAX_WINDOW_MS // 1000)]
 
 
 class Strict(BaseModel):
@@ -67,6 +69,18 @@ class Wear(Strict):
     spread: Spread = 0
 
 
+class Conversions(Strict):
+    """What follows a click. An ad's own table replaces only the keys that it gives."""
+
+    rate: Share = 0
+    median_value: float = Field(0, ge=0, le=MAX_ORDER_VALUE)
+    sigma: Spread = 0
+    spread: Spread = 0
+    large_share: Share = 0
+    large_factor: float = Field(1, ge=1, le=MAX_ORDER_VALUE)
+    delay: Delay = None
+
+
 class Arm(Strict):
     """One ad, or with `count`, several of a kind."""
 
@@ -84,6 +98,8 @@ class Arm(Strict):
     wear: Wear | None = None
     delay: Delay = None
     capped: Share = 0
+    min_share: Share = 0
+    conversions: Conversions | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -176,11 +192,24 @@ class Crossed(Strict):
     tastes: Spread
 
 
+class Users(Strict):
+    count: int = Field(ge=1, le=1_000_000)
+    zipf: float = Field(0, ge=0, le=10)
+    effect: Spread = 0
+    tastes: Spread = 0
+    share: Share = 1
+
+
 class Scenario(Strict):
     ticks: int = Field(ge=1)
     tick_seconds: PositiveFloat
     impressions_per_tick: int = Field(ge=1)
-    window_seconds: float = Field(1800, ge=0.001, le=MAX_WINDOW_MS // 1000)
+    window_seconds: Window = 1800
+    goal: Goal = "clicks"
+    conversions: Conversions | None = None
+    conversion_window_seconds: Window = 86_400
+    slots: list[Share] = Field([1], min_length=1, max_length=MAX_SLOTS)
+    users: Users | None = None
     holdout: Share = 0
     arms: list[Arm] = Field(min_length=1, max_length=MAX_ARMS)
     best_first: bool = False
@@ -210,6 +239,43 @@ class Scenario(Strict):
             for name, attribute in self.context.items()
         }
 
+    @cached_property
+    def has_conversions(self) -> bool:
+        return bool(self.conversions) or any(arm.conversions for arm in self.arms)
+
+    def conversions_of(self, ad: Arm) -> Conversions:
+        own = ad.conversions or Conversions()
+        given = {key: getattr(own, key) for key in own.model_fields_set}
+        return (self.conversions or own).model_copy(update=given)
+
+    def start_of(self, tick: int) -> int:
+        """In milliseconds since the start of the run."""
+        return int(tick * self.tick_seconds * 1000)
+
+    def terms(self) -> dict[str, Any]:
+        """Those of its campaign, apart from the policy."""
+        gone = [ad.name for ad in self.ads if ad.from_tick + (ad.life_ticks or math.inf) <= 0]
+        flights = {ad.name: self._flight(ad) for ad in self.ads if ad.name not in gone}
+        conversion_window = f"{round(self.conversion_window_seconds * 1000)}ms"
+        return {
+            "arms": self.names,
+            "paused": gone,
+            "flights": {name: flight for name, flight in flights.items() if flight},
+            "goal": self.goal,
+            "window": f"{round(self.window_seconds * 1000)}ms",
+            "conversion_window": conversion_window if self.has_conversions else None,
+            "holdout": self.holdout,
+            "context": self.declared,
+        }
+
+    def _flight(self, ad: Arm) -> dict[str, Any]:
+        flight: dict[str, Any] = {"min_share": ad.min_share} if ad.min_share else {}
+        if ad.from_tick > 0:
+            flight["starts"] = rfc3339(self.start_of(min(ad.from_tick, self.ticks + 1)))
+        if ad.life_ticks and (until_tick := ad.from_tick + ad.life_ticks) < self.ticks:
+            flight["ends"] = rfc3339(self.start_of(until_tick))
+        return flight
+
     def ages(self) -> Floats:
         """Ticks × ads: how many ticks ago each ad joined."""
         return np.subtract.outer(
@@ -236,12 +302,43 @@ class Scenario(Strict):
             _require_arms("bots", [bot.arm], names)
             if bot.at_tick >= self.ticks or not running[bot.at_tick, names.index(bot.arm)]:
                 raise ValueError(f"bots: {bot.arm!r} is not running at tick {bot.at_tick}")
+        promised = running @ np.array([ad.min_share for ad in self.ads])
+        if len(over := np.flatnonzero(promised.round(9) > 1)):
+            raise ValueError(
+                f"arms: the min_share of those running at tick {over[0]} add up to "
+                f"{promised[over[0]]:g}, which is more than all the traffic"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _conversions_are_consistent(self) -> Self:
+        terms = {arm.name: self.conversions_of(arm) for arm in self.arms}
+        needed = ["rate"] * (self.has_conversions or self.goal != "clicks")
+        needed += ["median_value"] * (self.goal == "revenue")
+        for name, each in terms.items():
+            large = ["large_share", "large_factor"]
+            together = large if each.model_fields_set & {*large} else []
+            if missing := [key for key in needed + together if key not in each.model_fields_set]:
+                raise ValueError(
+                    f"conversions.{missing[0]}: is missing for {name!r}. "
+                    "Give it for the scenario, or for each ad"
+                )
+        if "conversion_window_seconds" in self.model_fields_set and not self.has_conversions:
+            raise ValueError("conversion_window_seconds: needs a table of conversions")
+        return self
+
+    @model_validator(mode="after")
+    def _slots_and_users_are_consistent(self) -> Self:
+        if any(earlier < later for earlier, later in pairwise(self.slots)):
+            raise ValueError("slots: must list each position's worth, from the highest down")
+        if self.users and self.users.tastes and self.users.count * len(self.ads) > _MOST_TASTES:
+            raise ValueError(f"users: ads × users with tastes must be at most {_MOST_TASTES:,}")
         return self
 
     @model_validator(mode="after")
     def _context_is_consistent(self) -> Self:
         try:
-            Terms(arms=self.names, context=self.declared)
+            Terms.model_validate(self.terms())
         except ValidationError as error:
             raise ValueError(explain(error)) from None
         sizes: dict[str, int] = {}

@@ -1,11 +1,12 @@
 """From a scenario and a seed to impressions. No policy affects them, so all meet the same ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from adbandit.simulator.audience import Attributes, Audience
+from adbandit.simulator.population import Population
 from adbandit.simulator.scenario import Scenario, Segment
 from worker.core.table import Floats, Ints, Mask
 
@@ -16,16 +17,18 @@ class Tick(NamedTuple):
     times: Ints
     """Of each impression, in milliseconds since the start of the run."""
     running: Mask
-    """The ads that are not paused."""
+    """The ads that are within their flights."""
     eligible: Mask
     rates: Floats
-    """The truth, which no policy may read."""
+    """The true click rates in a position that is worth 1, which no policy may read."""
     segments: list[str | None]
     context: Attributes
+    users: Sequence[str | None] = ()
+    slots: int = 1
 
 
 def traffic(scenario: Scenario, rng: np.random.Generator) -> Iterator[Tick]:
-    names, audience = scenario.names, Audience(scenario, rng)
+    names, slots, audience = scenario.names, len(scenario.slots), Audience(scenario, rng)
     ad_rates = _ad_rates(scenario, audience.ad_factors, rng)
     caps = np.array([ad.capped for ad in scenario.ads])
     segments = scenario.segments or [Segment(name="everyone", hidden=True)]
@@ -33,6 +36,7 @@ def traffic(scenario: Scenario, rng: np.random.Generator) -> Iterator[Tick]:
     shares = np.array([segment.share for segment in segments])
     factors = np.array([[s.factor * s.factors.get(name, 1) for name in names] for s in segments])
     allowed = np.array([np.isin(names, segment.eligible_arms or names) for segment in segments])
+    population = scenario.users and Population(scenario.users, len(names), audience, rng)
 
     for number, running in enumerate(scenario.running()):
         bots = [bot for bot in scenario.bots if bot.at_tick == number]
@@ -44,7 +48,11 @@ def traffic(scenario: Scenario, rng: np.random.Generator) -> Iterator[Tick]:
         else:
             rows, told = np.zeros(1, np.int64), labels.tolist() * count
         viewers = audience.viewers(count)
-        rates = np.minimum(ad_rates[number] * factors[rows] * audience.factors(viewers), 1)
+        users, viewers, own_factors = (
+            population.visitors(count, viewers) if population else ([], viewers, 1)
+        )
+        rates = ad_rates[number] * factors[rows] * (audience.factors(viewers) * own_factors)
+        rates = np.minimum(rates, 1)
         eligible = allowed[rows] & running
         if caps.any():
             eligible = eligible & (rng.random((count, len(names))) >= caps)
@@ -53,7 +61,7 @@ def traffic(scenario: Scenario, rng: np.random.Generator) -> Iterator[Tick]:
             targets = np.repeat([names.index(b.arm) for b in bots], [b.impressions for b in bots])
             theirs = rng.choice(count, len(targets), replace=False)
             rates[theirs], eligible[theirs] = 1, targets[:, None] == np.arange(len(names))
-        yield Tick(times.astype(np.int64), running, eligible, rates, told, viewers)
+        yield Tick(times.astype(np.int64), running, eligible, rates, told, viewers, users, slots)
 
 
 def _ad_rates(scenario: Scenario, ad_factors: Floats, rng: np.random.Generator) -> Floats:

@@ -59,3 +59,13 @@ def test_a_scenario_is_refused_in_plain_words(tmp_path, old, new, message):
 def test_a_misspelt_key_is_named(tmp_path):
     (file := tmp_path / "s.toml").write_text(SCENARIO.replace("sigma", "sigm"))
     assert "delay.lognormal.sigma" in run_command("simulate", file, status=1).stderr
+
+
+def test_under_another_goal_only_the_policies_that_serve_it_run(tmp_path):
+    shop = 'goal = "revenue"\nconversions = { rate = 0.5, median_value = 10 }\n'
+    (file := tmp_path / "s.toml").write_text(SCENARIO + shop)
+    results = json.loads(run_command("simulate", file, "--runs", 1, "--json").stdout)["policies"]
+    assert list(results) == ["adaptive", "uniform"]
+    assert results["uniform"]["lost_revenue"] == pytest.approx(1000, rel=0.1)
+    refusal = run_command("simulate", file, "--policy", "ucb", status=1).stderr
+    assert "ucb counts only clicks" in refusal

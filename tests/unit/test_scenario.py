@@ -2,15 +2,18 @@
 
 import re
 import tomllib
+from collections import Counter
 
 import numpy as np
 import pytest
 
-from adbandit.simulator.play import TRAFFIC, generator, play_scenario, worker_for
+from adbandit.simulator.orders import Orders
+from adbandit.simulator.play import ORDERS, TRAFFIC, generator, play_scenario, worker_for
 from adbandit.simulator.scenario import Scenario, load_scenario
 from adbandit.simulator.traffic import traffic
-from benchmarks.rivals import PerSegment, lost_by
+from benchmarks.rivals import Gaussian, PerSegment, lost_by
 from schemas.errors import UserError
+from schemas.flights import Flight
 from tests.support.servers import ROOT
 from worker.core import rules
 from worker.core.tally import DELAY_EDGES, Changes, Tally
@@ -38,7 +41,8 @@ def test_every_benchmark_scenario_and_every_example_of_the_docs_plays():
     for text in texts:
         whole = scenario(text)
         start = whole.model_copy(update={"ticks": 2, "impressions_per_tick": 50})
-        assert play_scenario(start, "thompson", 0).tally.totals["shown"].total() == 100
+        shown = play_scenario(start, "uniform", 0).tally.totals["shown"].total()
+        assert shown == 100 * len(whole.slots)
 
 
 def test_a_group_of_ads_is_drawn_anew_for_each_seed_within_its_bounds():
@@ -208,6 +212,15 @@ def test_a_bandit_per_segment_finds_the_best_ad_of_each():
         ('bots = [{ arm = "c", at_tick = 1, impressions = 1 }]', "'c' is not one of the arms"),
         ('bots = [{ arm = "a", at_tick = 10, impressions = 1 }]', "'a' is not running at tick 10"),
         ('segments = [{ name = "x", eligible_arms = ["c"] }]', "'c' is not one of the arms"),
+        ('goal = "conversions"', "conversions.rate: is missing for 'a'"),
+        ('goal = "revenue"\nconversions.rate = 1', "conversions.median_value: is missing"),
+        ("conversions = { rate = 1, large_share = 0.1 }", "conversions.large_factor: is missing"),
+        ("conversion_window_seconds = 60", "needs a table of conversions"),
+        ("slots = [0.4, 1]", "slots: must list each position's worth, from the highest down"),
+        (
+            'arms = [{ name = "a", rate = 0, count = 2, every_ticks = 3, min_share = 0.6 }]',
+            "the min_share of those running at tick 3 add up to 1.2",
+        ),
         ("context.x = { effect = 1 }", "context.x: needs exactly one of shares, values and edges"),
         ("context.x = { shares = [1], zipf = 1 }", "zipf needs a number of values"),
         ("context.x = { edges = [2, 1] }", "each above the one before"),
@@ -229,3 +242,75 @@ def test_a_scenario_that_cannot_be_meant_is_refused_with_the_cause(tmp_path, tex
     (file := tmp_path / "s.toml").write_text(clock + TWO_ADS * (not text.startswith("arms")) + text)
     with pytest.raises(UserError, match=re.escape(message)):
         load_scenario(file)
+
+
+SHOP = """
+goal = "revenue"
+conversions = { rate = 0.5, median_value = 10 }
+arms = [
+  { name = "a", rate = 0.1, conversions = { median_value = 90 } },
+  { name = "b", rate = 0.3 },
+]
+"""
+
+
+def test_under_the_goal_revenue_the_loss_is_revenue_and_the_dearer_ad_is_found():
+    even = play_scenario(scenario(SHOP), "uniform", 0)
+    orders, revenue = even.tally.totals["conversions"], even.tally.totals["revenue"]
+    assert [orders["a"], orders["b"]] == pytest.approx([250, 750], rel=0.12)
+    assert revenue == {"a": 90 * 10**6 * orders["a"], "b": 10 * 10**6 * orders["b"]}
+    assert even.won == pytest.approx(revenue.total() / 10**6)
+    assert even.lost[-1] == pytest.approx(even.tally.totals["shown"]["b"] * (4.5 - 1.5))
+    assert play_scenario(scenario(SHOP), "adaptive", 0).lost[-1] < even.lost[-1] / 3
+    assert lost_by(Gaussian(scenario(SHOP), 0), scenario(SHOP), 0) < even.lost[-1] / 3
+
+
+def test_order_values_have_the_mean_that_the_loss_goes_by():
+    large = {"rate": 0.5, "median_value": 10, "sigma": 0.5, "large_share": 0.1, "large_factor": 11}
+    orders = Orders(scenario(goal="revenue", conversions=large), generator(0, ORDERS))
+    values = orders.after(np.zeros(100_000, int)).values
+    assert values.mean() == pytest.approx(orders.per_click[0], rel=0.03)
+    assert orders.per_click[0] == pytest.approx(0.5 * 10 * np.exp(0.125) * 2)
+
+
+@pytest.mark.parametrize(("window", "counted"), [(100, True), (36, False)])
+def test_an_order_comes_its_own_delay_after_the_click_and_counts_by_the_rules(window, counted):
+    def after(seconds):
+        return {"kind": "lognormal", "median_seconds": seconds, "sigma": 0.01}
+
+    keys = {"delay": after(5), "window_seconds": 6, "conversion_window_seconds": window}
+    tally = play_scenario(
+        scenario(conversions={"rate": 1, "delay": after(34)}, **keys), "uniform", 0
+    ).tally
+    bins = tally.histogram("conversion_delay").sum(axis=0).nonzero()[0]
+    assert DELAY_EDGES[bins].tolist() == [32] * counted
+    assert (tally.outcomes["conversion_skipped"] > 0) != counted
+
+
+def test_each_slot_is_a_show_that_is_clicked_by_its_worth():
+    run = play_scenario(scenario(slots=[1, 0.5, 0.2]), "uniform", 0)
+    rows = run.tally.timeline
+    # Two ads leave the third slot empty, which is no lack of an ad.
+    assert np.bincount(rows["slot"], rows["shown"]).tolist() == [0, 10_000, 10_000]
+    assert not run.tally.outcomes["no_arm"]
+    assert np.bincount(rows["slot"], rows["clicks"])[1:] == pytest.approx([2000, 1000], rel=0.07)
+    wrong_way_round = rows["shown"] @ ((rows["slot"] == 1) & (rows["arm"] == 0))
+    assert run.lost[-1] == pytest.approx(wrong_way_round * (0.35 - 0.25))
+
+
+def test_a_user_keeps_an_ad_a_context_and_a_rate():
+    text = "users = { count = 50, zipf = 1, effect = 0.5, share = 0.8 }\ncontext.x = { values = 9 }"
+    whole = scenario(text, holdout=0.2, ticks=1)
+    [tick] = traffic(whole, generator(0, TRAFFIC))
+    arms = worker_for(whole, "uniform", 0).show(tick, 0)
+    visits = Counter(zip(tick.users, arms, tick.context["x"], tick.rates[:, 0], strict=True))
+    known = [count for (user, *_), count in visits.items() if user]
+    assert len(known) == len({*tick.users} - {None}) == len({rate for *_, rate in visits}) - 1
+    assert (sum(known), max(known)) == pytest.approx((800, 800 / 4.5), rel=0.15)
+
+
+def test_flights_and_minimum_shares_go_through_the_campaign():
+    late = {"name": "a", "rate": 0, "from_tick": 2, "life_ticks": 5, "min_share": 0.3}
+    run = play_scenario(scenario(arms=[late, {"name": "b", "rate": 0.5}]), "thompson", 0)
+    assert run.campaign.flights["a"] == Flight(starts=20, ends=70, min_share=0.3)
+    assert run.tally.totals["shown"]["a"] == pytest.approx(1500, abs=250)

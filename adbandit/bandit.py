@@ -167,10 +167,12 @@ class Bandit:
             raise ValueError(event.fault)
         return event
 
-    def stats(self, at: float | None = None, by: str | None = None) -> dict[str, Any]:
-        """What `adbandit stats NAME --json` says of a campaign. `by` is as its `--by`."""
+    def stats(
+        self, at: float | None = None, by: str | None = None, removed: bool = False
+    ) -> dict[str, Any]:
+        """What `adbandit stats NAME --json` says of a campaign, with its `--by` and `--removed`."""
         [now] = _milliseconds(time.time() if at is None else at, 1)
-        return campaign_report(self._campaign, self._store.state(now), by)
+        return campaign_report(self._campaign, self._store.state(now), by, removed)
 
     def _times(self, stream: str, at: Times, count: int) -> list[int]:
         latest = self._latest[stream]

@@ -7,11 +7,20 @@ docs/verdicts.md gives the results.
 
 import argparse
 from collections import Counter
+from dataclasses import replace
 
+import numpy as np
+
+from adbandit.report.campaign import campaign_report
+from adbandit.report.counts import RATE_KEYS
 from adbandit.report.verdict import Verdict
-from adbandit.simulator.play import play_scenario
+from adbandit.simulator.orders import Orders
+from adbandit.simulator.play import ORDERS, TRAFFIC, generator, play_scenario
 from adbandit.simulator.scenario import Scenario
+from adbandit.simulator.traffic import traffic
 from schemas.campaign import POLICY_NAMES
+from worker.core.state import State
+from worker.core.table import Table
 
 
 def world(*ads, **keys):
@@ -36,6 +45,12 @@ SLOW = {"delay": {"kind": "lognormal", "median_seconds": 300, "sigma": 1}}
 QUICK = {"delay": {"kind": "exponential", "mean_seconds": 10}}
 NOISY = {"noise": 0.3}
 KEEN_DEVICES = {"device": {"values": 3, "effect": 0.5}, "idle": {"values": 8}}
+SHOP = {"rate": 0.3, "median_value": 20, "sigma": 1, "large_share": 0.005, "large_factor": 30}
+REVENUE = {"goal": "revenue", "conversions": SHOP | {"delay": QUICK["delay"]}}
+FEW_AND_DEAR = {"rate": 0.006, "conversions": {"median_value": 100}}
+SLOTS = [1, 0.4, 0.15]
+RETURNING = {"count": 2000, "effect": 0.8}
+HEAVY = {"count": 20_000, "zipf": 1, "effect": 0.8}
 
 IDENTICAL = {
     "two": world(0.03, 0.03),
@@ -51,33 +66,84 @@ IDENTICAL = {
     "capped": world({"capped": 0.5}, {"capped": 0.1}),
     "tide": world(0.03, 0.03, tick_seconds=4 * 3600, tide={"amplitude": 0.6, "period_ticks": 6}),
     "context": world(0.03, 0.03, context=KEEN_DEVICES),
+    "revenue": world(0.03, 0.03, **REVENUE),
+    "revenue-few-and-dear": world(0.03, FEW_AND_DEAR, **REVENUE),
+    "revenue-slow": world(0.03, {"conversions": SLOW}, tick_seconds=120, **REVENUE),
+    "slots": world(*[0.03] * 5, slots=SLOTS),
+    "returning-users": world(0.03, 0.03, users=RETURNING),
+    "heavy-users": world(0.03, 0.03, users=HEAVY),
 }
 """Any winner is false here, and so is any lift."""
 A_IS_BEST = {
     "better": world(0.03, 0.02),
     "better-no-holdout": world(0.03, 0.02, holdout=0),
     "better-with-context": world(0.03, 0.02, context=KEEN_DEVICES),
+    "better-revenue": world({"rate": 0.02, "conversions": {"median_value": 60}}, 0.03, **REVENUE),
+    "better-slots": world(0.03, *[0.02] * 4, slots=SLOTS),
+    "better-returning-users": world(0.03, 0.02, users=RETURNING),
+    "better-heavy-users": world(0.03, 0.02, users=HEAVY),
 }
 WORLDS = IDENTICAL | A_IS_BEST
 
 
-def claims(scenario, policy, seed):
-    """All that was claimed at any look of one run."""
-    claimed = set()
-
-    def look(campaign, tally):
-        verdict = Verdict.of(campaign, tally)
-        if verdict.winner is not None:
-            claimed.update(["winner", campaign.arms[verdict.winner]])
-        if verdict.lift and not verdict.lift.low <= 0 <= verdict.lift.high:
-            claimed.update(["lift", "gain" if verdict.lift.low > 0 else "loss"])
-
-    play_scenario(scenario, policy, seed, watch=look)
-    return claimed
+def claims(campaign, tally):
+    verdict = Verdict.of(campaign.at(tally.read_to), tally)
+    if verdict.winner is not None:
+        yield from ("winner", campaign.arms[verdict.winner])
+    if verdict.lift and not verdict.lift.low <= 0 <= verdict.lift.high:
+        yield from ("lift", "gain" if verdict.lift.low > 0 else "loss")
 
 
-def count_claims(name, policy, seeds):
-    return Counter(claim for seed in seeds for claim in claims(WORLDS[name], policy, seed))
+def true_rates(scenario, seed):
+    """Per ad, the goal's rate if that ad alone got the whole run's traffic."""
+    ticks = traffic(scenario, generator(seed, TRAFFIC))
+    rates = np.mean([tick.rates.mean(axis=0) for tick in ticks], axis=0)
+    per_click = Orders(scenario, generator(seed, ORDERS)).per_click
+    return rates * per_click * (1000 if scenario.goal == "revenue" else 1)
+
+
+def intervals_that_hold(campaign, tally, truths):
+    report = campaign_report(campaign, State(tally, tally.read_to, tally.read_to))
+    for arm, truth in zip(report["arms"], truths, strict=True):
+        for kind, key in (("raw", RATE_KEYS[campaign.goal]), ("like for like", "like_for_like")):
+            if arm[key] is not None and arm[f"{key}_low"] <= truth <= arm[f"{key}_high"]:
+                yield kind
+
+
+def as_counted(tally):
+    return tally
+
+
+def uncorrected(tally):
+    """With no cohorts, a report takes each show for that of another user."""
+    return replace(tally, cohorts=Table.of())
+
+
+def count_claims(name, policy, seeds, views=(as_counted,)):
+    """For each view of the tally: the runs with each claim at any look, and the last intervals."""
+    scenario, counts = WORLDS[name], [Counter() for _ in views]
+    for seed in seeds:
+        claimed = [set() for _ in views]
+
+        def look(campaign, tally, claimed=claimed):
+            for view, each in zip(views, claimed, strict=True):
+                each.update(claims(campaign, view(tally)))
+
+        run, truths = play_scenario(scenario, policy, seed, watch=look), true_rates(scenario, seed)
+        for view, each, count in zip(views, claimed, counts, strict=True):
+            count.update([*each, *intervals_that_hold(run.campaign, view(run.tally), truths)])
+    return counts
+
+
+def print_row(label, name, counts, runs):
+    kind, keys = ("false", ("winner", "lift")) if name in IDENTICAL else ("true", ("A", "gain"))
+    winner, lift = (counts[key] / runs for key in keys)
+    raw, like = (counts[key] / runs / len(WORLDS[name].ads) for key in ("raw", "like for like"))
+    print(
+        f"{label:24} {kind:5} winner {winner:6.1%}   {kind:5} lift {lift:6.1%}   "
+        f"intervals hold: raw {raw:4.0%}, like for like {like:4.0%}",
+        flush=True,
+    )
 
 
 def main():
@@ -91,10 +157,10 @@ def main():
         parser.error(f"there is no world {min(strangers)!r}")
     seeds = range(options.first_seed, options.first_seed + options.runs)
     for name in options.worlds or WORLDS:
-        counts = count_claims(name, options.policy, seeds)
-        kind, keys = ("false", ("winner", "lift")) if name in IDENTICAL else ("true", ("A", "gain"))
-        winner, lift = (counts[key] / options.runs for key in keys)
-        print(f"{name:20} {kind:5} winner {winner:6.1%}   {kind:5} lift {lift:6.1%}", flush=True)
+        views = (as_counted, uncorrected) if WORLDS[name].users else (as_counted,)
+        found = count_claims(name, options.policy, seeds, views)
+        for label, counts in zip((name, "  uncorrected"), found, strict=False):
+            print_row(label, name, counts, options.runs)
 
 
 if __name__ == "__main__":

@@ -36,11 +36,12 @@ def stats(
         str | None,
         typer.Option(metavar="ATTRIBUTE", help="Report each value of `segment` or an attribute."),
     ] = None,
+    removed: Annotated[bool, typer.Option("--removed", help="List removed ads too.")] = False,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print one row per ad as CSV.")] = False,
 ) -> None:
     """Show each ad's counts, rate and chance of being best, and the pipeline's lag."""
-    from adbandit.report import render
+    from adbandit.report import render, spreadsheet
     from adbandit.report.breakdowns import why_no_breakdown
     from adbandit.report.campaign import campaign_report, daily_report
     from adbandit.report.pipeline import pipeline_report
@@ -64,8 +65,8 @@ def stats(
         names, states = [campaign.name for campaign in wanted], read_states(redis, wanted)
         pairs = zip(wanted, states, strict=True)
         if since or until:
-            return [daily_report(*pair, *days) for pair in pairs]
-        reports = [campaign_report(*pair, by) for pair in pairs]
+            return [daily_report(*pair, *days, removed) for pair in pairs]
+        reports = [campaign_report(*pair, by, removed) for pair in pairs]
         if name is not None:
             # The warning about crossed campaigns needs the others' outcomes too.
             states = read_states(redis, list(campaigns.values()), ["totals", "counts"])
@@ -88,7 +89,9 @@ def stats(
     with connect(settings) as (redis, admin):
         name = name if name is None else campaign_name(Campaigns(redis, admin), name)
         if as_csv:
-            render.write_csv(read_reports(), "days" if since or until else "by" if by else "arms")
+            spreadsheet.write_csv(
+                read_reports(), "days" if since or until else "by" if by else "arms"
+            )
             return
         if not watch:
             show(terminal.out.print)

@@ -11,6 +11,7 @@ from adbandit.report.pipeline import consumer_lag, live_workers
 from schemas.settings import Settings
 from worker.control.campaigns import no_such_campaign
 from worker.core.periods import period_lengths
+from worker.core.table import Ints
 from worker.core.tally import Tally
 from worker.kafka.admin import Admin
 from worker.store.connection import Connection
@@ -48,15 +49,17 @@ class Data:
         if not (campaign := Definitions(self._redis).get(name)):
             raise no_such_campaign(name)
         [state] = read_states(self._redis, [campaign])
-        return campaign_report(campaign, state) | {"traffic": _traffic(state.as_last_written())}
+        report = campaign_report(campaign, state)
+        listed = [campaign.arm_index[row["arm"]] for row in report["arms"]]
+        return report | {"traffic": _traffic(state.as_last_written(), np.array(listed, np.int64))}
 
 
-def _traffic(tally: Tally) -> dict[str, Any]:
-    """Shows per period for the busiest arms, by index, with all the others in a last column."""
+def _traffic(tally: Tally, listed: Ints) -> dict[str, Any]:
+    """Shows per period for the busiest listed arms, by row, with the others in a last column."""
     rows, (lifetime, _) = tally.timeline, tally.shown_and_clicks()
-    charted = np.sort(np.argsort(-lifetime, kind="stable")[:_CHARTED_ARMS])
+    charted = np.sort(np.argsort(-lifetime[listed], kind="stable")[:_CHARTED_ARMS])
     column = np.full(len(tally.arms), len(charted))
-    column[charted] = np.arange(len(charted))
+    column[listed[charted]] = np.arange(len(charted))
     starts, period = np.unique(rows["second"], return_inverse=True)
     shown = np.zeros((len(starts), len(charted) + 1), np.int64)
     np.add.at(shown, (period, column[rows["arm"]]), rows["shown"])

@@ -1,22 +1,25 @@
 """Each ad's counts, and its chance of being best, among the viewers who had one value."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from adbandit.report.attributes import that_matter
+from adbandit.report.counts import count_columns
 from adbandit.report.verdict import Verdict
 from schemas.campaign import SEGMENT, Campaign
 from worker.core.context import Attributes
-from worker.core.table import CLICK_TOTALS, Floats, Ints
+from worker.core.table import Column, Floats, Ints, Pairs, Table
 from worker.core.tally import Tally
 from worker.policies.beliefs import Beliefs
 
 # Many audiences are looked at, so one is said to have a best ad of its own only when that is clear.
 _SURE = 0.99
 _DRAWS = 500
+# Shows that are weighed by position have fractions, whose sums are not exact.
+_ROUNDING = 1e-4
 
 
 class Audience(NamedTuple):
@@ -24,10 +27,14 @@ class Audience(NamedTuple):
 
     label: str | None
     """None for the viewers whose value is unknown or has no place."""
-    shown: Ints
-    clicks: Ints
+    counts: Ints
+    """Each entry is the fields of `Counts`."""
     chances: Floats
-    """NaN for an ad that is paused, that these viewers never saw, or that cannot be ranked."""
+    """NaN for an ad that is not running, that these viewers never saw, or that cannot be ranked."""
+
+    @property
+    def shown(self) -> Ints:
+        return self.counts[:, 0]
 
     @property
     def best(self) -> int | None:
@@ -43,7 +50,6 @@ def why_no_breakdown(campaign: Campaign, attribute: str) -> str | None:
 class Breakdowns:
     def __init__(self, campaign: Campaign, tally: Tally, verdict: Verdict) -> None:
         self._bins, self._tally, self._verdict = Attributes(campaign.context).bins, tally, verdict
-        self._own = tally.pairs.where(tally.pairs["value"] == tally.pairs["other"])
         self._made: dict[str, list[Audience]] = {}
         ranked = verdict.active[verdict.ranking.compared[verdict.active]]
         self._arms = np.intersect1d(ranked, verdict.tastes.arms) if verdict.tastes else ranked
@@ -65,25 +71,21 @@ class Breakdowns:
                     yield name, audience
 
     def _audiences(self, attribute: str) -> Iterator[Audience]:
-        places, arms = self._tally.values.of(attribute), len(self._tally.arms)
-        row = np.full(len(self._tally.values.names) + 1, -1)
-        row[list(places.values())] = np.arange(len(places))
-        own = self._own.where(row[self._own["value"]] >= 0)
-        shown, clicks = counts = np.zeros((2, len(places) + 1, arms), np.int64)
-        for table, measure in zip(counts, CLICK_TOTALS, strict=True):
-            table[row[own["value"]], own["arm"]] = own[measure]
-            timeline = self._tally.timeline
-            table[-1] = np.bincount(timeline["arm"], timeline[measure], arms) - table.sum(axis=0)
-
-        labels, order = [*places, None], np.argsort(-shown[:-1].sum(axis=1), kind="stable").tolist()
+        places = self._tally.values.of(attribute)
+        counts = _by_place(self._tally, [*places.values()], count_columns)
+        shown, clicks = _by_place(
+            self._verdict.tally, [*places.values()], lambda t: [t["shown"], t["clicks"]]
+        ).clip(0)
+        traffic = counts[0].sum(axis=1)
+        labels, order = [*places, None], np.argsort(-traffic[:-1], kind="stable").tolist()
         position = {label: n for n, label in enumerate(self._bins.get(attribute, ()))}
         order.sort(key=lambda n: position.get(labels[n] or "", len(position)))
         for n in (*order, len(places)):
-            if shown[n].any():
+            if counts[0, n].any():
                 chances = self._chances(attribute, labels[n], shown[n], clicks[n])
-                yield Audience(labels[n], shown[n], clicks[n], chances)
+                yield Audience(labels[n], counts[:, n].T, chances)
 
-    def _chances(self, attribute: str, label: str | None, shown: Ints, clicks: Ints) -> Floats:
+    def _chances(self, attribute: str, label: str | None, shown: Floats, clicks: Floats) -> Floats:
         chances, tastes = np.full(len(shown), np.nan), self._verdict.tastes
         if not self._is_modelled(attribute, label, shown):
             return self._raw_chances(shown, clicks)
@@ -99,21 +101,23 @@ class Breakdowns:
         chances[self._arms[seen]] = wins / wins.sum()
         return chances
 
-    def _raw_chances(self, shown: Ints, clicks: Ints) -> Floats:
-        chances, rows = np.full(len(shown), np.nan), self._tally.timeline
+    def _raw_chances(self, shown: Floats, clicks: Floats) -> Floats:
+        chances, rows = np.full(len(shown), np.nan), self._verdict.tally.timeline
         if len(arms := self._verdict.active[shown[self._verdict.active] > 0]):
             # Each ad starts from one click at the campaign's rate, so that one show proves nothing.
             misses = max(rows["shown"].sum() / (rows["clicks"].sum() + 1) - 1, 1)
-            raw = Beliefs(*np.array([1 + clicks, misses + shown - clicks], float)[:, arms])
+            raw = Beliefs(
+                *np.array([1 + clicks, misses + (shown - clicks).clip(0)], float)[:, arms]
+            )
             chances[arms] = raw.chance_of_best(np.ones(len(arms), bool))
         return chances
 
-    def _is_modelled(self, attribute: str, label: str | None, shown: Ints) -> bool:
+    def _is_modelled(self, attribute: str, label: str | None, shown: Floats) -> bool:
         """Whether the ranking and the tastes speak for these viewers. If not, their counts do."""
         tastes = self._verdict.tastes
         if tastes and (self._verdict.obstacle or not tastes.fits):
             return False
-        if label is None or shown.sum() == self._tally.timeline["shown"].sum():
+        if label is None or shown.sum() > self._verdict.tally.timeline["shown"].sum() - _ROUNDING:
             return True
         return tastes is not None and tastes.has_level(attribute, label)
 
@@ -130,3 +134,21 @@ class Breakdowns:
         draws = np.random.default_rng(1).gamma(clicks, size=(len(clicks), _DRAWS))
         rates: Floats = ranking.rates[self._arms, None] * draws / clicks
         return rates
+
+
+def _by_place(
+    tally: Tally, places: list[int], columns: Callable[[Table | Pairs], list[Column]]
+) -> Column:
+    """Columns × these values and then the viewers with none of them × arms."""
+    row = np.full(len(tally.values.names) + 1, -1)
+    row[places] = np.arange(len(places))
+    pairs, timeline = tally.pairs, tally.timeline
+    own = pairs.where((pairs["value"] == pairs["other"]) & (row[pairs["value"]] >= 0))
+    of_values, of_all = columns(own), columns(timeline)
+    shape = len(of_all), len(places) + 1, len(tally.arms)
+    sums = np.zeros(shape, np.result_type(*of_values, *of_all))
+    for table, some, every in zip(sums, of_values, of_all, strict=True):
+        np.add.at(table, (row[own["value"]], own["arm"]), some)
+        np.add.at(table[-1], timeline["arm"], every)
+        table[-1] -= table[:-1].sum(axis=0)
+    return sums * (abs(sums) > _ROUNDING)

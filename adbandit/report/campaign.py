@@ -1,5 +1,8 @@
 """One campaign's statistics, as plain data that goes straight into JSON."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -8,58 +11,61 @@ import numpy as np
 from adbandit.report import estimates
 from adbandit.report.attributes import that_matter
 from adbandit.report.breakdowns import Audience, Breakdowns, why_no_breakdown
+from adbandit.report.counts import RATE_SCALES, Counts, RawRates, count_columns, with_interval
 from adbandit.report.verdict import Verdict
 from adbandit.report.warnings import warnings_for
 from adbandit.report.wording import in_words
 from schemas.campaign import SEGMENT, Campaign
+from schemas.flights import Flight
+from schemas.values import format_duration
 from worker.core.state import State
-from worker.core.tally import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES
+from worker.core.table import TOTALS, Floats, Ints, Mask
+from worker.core.tally import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES, Tally
+from worker.policies.adaptive.positions import position_worth
 
 Report = dict[str, Any]
 
+_NO_FLIGHT = Flight().model_dump()
 
-def campaign_report(campaign: Campaign, state: State, by: str | None = None) -> Report:
-    """With `by`, one of the campaign's attributes, it has a row for each of its values and ads."""
+
+def campaign_report(
+    campaign: Campaign, state: State, by: str | None = None, removed: bool = False
+) -> Report:
+    """With `by`, one of the campaign's attributes, it has a row for each of its values and ads.
+
+    Removed ads count in the totals, and have rows only with `removed`.
+    """
     if by is not None and (why := why_no_breakdown(campaign, by)):
         raise ValueError(f"by: {why}")
-    tally = state.as_last_written()
-    shown, clicks, outcomes = tally.totals["shown"], tally.totals["clicks"], tally.outcomes
-    paused, verdict = set(campaign.paused), Verdict.of(campaign, tally)
-    breakdowns = Breakdowns(campaign, tally, verdict)
-    columns = (
-        verdict.ranking.estimates(),
-        verdict.chances.tolist(),
-        estimates.present_shares(tally.timeline, len(campaign.arms)).tolist(),
-    )
+    tally, is_listed = state.as_last_written(), _listed(campaign, removed)
+    verdict = Verdict.of(campaign.at(state.now), tally)
+    breakdowns, rates = Breakdowns(campaign, tally, verdict), RawRates(tally, verdict.worth)
     winner, leader = (
         None if n is None else campaign.arms[n] for n in (verdict.winner, verdict.leader)
     )
+    shown, clicks, conversions, revenue = (tally.totals[measure].total() for measure in TOTALS)
+    tracked = int(tally.timeline["shown"] @ tally.timeline["tracked"])
     report = {
         "campaign": campaign.name,
         **campaign.model_dump(include={"policy", "window", "max_age", "holdout"}),
-        "shown": shown.total(),
-        "clicks": clicks.total(),
-        "arms": [
-            _counts(arm, shown[arm], clicks[arm])
-            | {"chance_best": chance, "share": share, "paused": arm in paused}
-            | _with_interval("like_for_like", rate)
-            for arm, rate, chance, share in zip(campaign.arms, *columns, strict=True)
-        ],
+        **_goal(campaign),
+        **Counts(shown, clicks, tracked, conversions, revenue).as_reported(),
+        "arms": _arms(campaign, tally, verdict, rates, is_listed, state.now),
+        "unlisted_arms": int((~is_listed).sum()),
         "winner": winner,
         "leader": leader,
-        "verdict": in_words(campaign, tally, verdict),
+        "verdict": in_words(campaign, verdict),
         "horizon_seconds": verdict.horizon,
         "judged_shown": int(verdict.judged["shown"].sum()),
         "lift": verdict.lift and verdict.lift._asdict(),
         "holdout_shown": int(tally.timeline["shown"] @ tally.timeline["holdout"]),
-        "click_delay_seconds": {
-            "median": estimates.delay_quantile(tally.delays, 0.5),
-            "p90": estimates.delay_quantile(tally.delays, 0.9),
-        },
-        "click_outcomes": {outcome: outcomes[outcome] for outcome in CLICK_OUTCOMES},
-        **{outcome: outcomes[outcome] for outcome in UNCOUNTED_OUTCOMES},
-        **{hint: outcomes[hint] for hint in ("repeated", "time_replaced")},
-        "segments": [_segment(campaign, each) for each in breakdowns.by(SEGMENT) if each.label],
+        "positions": _positions(tally, verdict.worth),
+        "click_delay_seconds": _delay(tally.delays),
+        "conversion_delay_seconds": _delay(tally.histogram("conversion_delay").sum(axis=0)),
+        **_outcomes(campaign, tally),
+        "segments": [
+            _segment(campaign, each, is_listed) for each in breakdowns.by(SEGMENT) if each.label
+        ],
         "attributes": [each._asdict() for each in that_matter(verdict.tastes)],
         "audiences": [
             {"attribute": name, "value": audience.label} | _best(campaign, audience)
@@ -70,37 +76,140 @@ def campaign_report(campaign: Campaign, state: State, by: str | None = None) -> 
         "warnings": list(warnings_for(campaign, state, tally)),
     }
     if by is not None:
-        report["by"] = {"attribute": by, "rows": _by_value(campaign, breakdowns.by(by))}
+        rows = _by_value(campaign, breakdowns.by(by), rates, is_listed)
+        report["by"] = {"attribute": by, "rows": rows}
     return report
 
 
-def daily_report(campaign: Campaign, state: State, since: date, until: date) -> Report:
-    """Clicks count on the UTC day of their show."""
-    rows = state.as_last_written().days.rows("second", "arm", "shown", "clicks")
-    days: list[Report] = [
-        {"day": day.isoformat()} | _counts(campaign.arms[arm], shown, clicks)
-        for start, arm, shown, clicks in rows
-        if since <= (day := datetime.fromtimestamp(start, UTC).date()) <= until
+def daily_report(
+    campaign: Campaign, state: State, since: date, until: date, removed: bool = False
+) -> Report:
+    """Clicks and conversions count on the UTC day of their show."""
+    tally, is_listed = state.as_last_written(), _listed(campaign, removed)
+    rates, days = RawRates(tally, position_worth(tally.timeline)), tally.days
+    # A day on which conversions were switched on has two rows for an ad.
+    parts: dict[tuple[date, int], list[Sequence[int]]] = defaultdict(list)
+    for start, arm, *counts in np.transpose(
+        [days["second"], days["arm"], *count_columns(days)]
+    ).tolist():
+        if since <= (day := datetime.fromtimestamp(start, UTC).date()) <= until:
+            parts[day, arm].append(counts)
+    return {
+        "campaign": campaign.name,
+        **_goal(campaign),
+        **_sum(counts for each in parts.values() for counts in each).as_reported(),
+        "days": [
+            {"day": day.isoformat(), "arm": campaign.arms[arm]} | rates.of(arm, _sum(each))
+            for (day, arm), each in parts.items()
+            if is_listed[arm]
+        ],
+        "unlisted_arms": len({arm for _, arm in parts if not is_listed[arm]}),
+    }
+
+
+def has_conversions(report: Report) -> bool:
+    """Whether the campaign counts them, or once did."""
+    return bool(report["conversion_window"] or report["tracked_shown"])
+
+
+def has_flight(arm: Report) -> bool:
+    return any(arm[key] for key in _NO_FLIGHT)
+
+
+def _sum(rows: Iterable[Sequence[int]]) -> Counts:
+    return Counts._make(map(sum, zip([0] * len(Counts._fields), *rows, strict=True)))
+
+
+def _listed(campaign: Campaign, removed: bool) -> Mask:
+    is_listed = np.ones(len(campaign.arms), bool)
+    is_listed[[campaign.arm_index[arm] for arm in campaign.removed]] = removed
+    return is_listed
+
+
+def _goal(campaign: Campaign) -> Report:
+    window = format_duration(campaign.conversion_ms) if campaign.conversion_ms else None
+    return {"goal": campaign.goal, "conversion_window": window}
+
+
+def _arms(
+    campaign: Campaign, tally: Tally, verdict: Verdict, rates: RawRates, is_listed: Mask, now: int
+) -> list[Report]:
+    timeline, count = tally.timeline, len(campaign.arms)
+    tracked = np.bincount(timeline["arm"], timeline["shown"] * timeline["tracked"], count)
+    shares = estimates.present_shares(timeline, count)
+    # A show has one click at most, and any number of orders.
+    like_for_like = verdict.ranking.estimates(1 if campaign.goal == "clicks" else math.inf)
+    scale, paused = verdict.unit * RATE_SCALES[campaign.goal], set(campaign.paused)
+    stopped = dict.fromkeys(paused, "paused") | dict.fromkeys(campaign.removed, "removed")
+    rows = []
+    for arm in np.flatnonzero(is_listed).tolist():
+        name = campaign.arms[arm]
+        shown, clicks, conversions, revenue = (tally.totals[measure][name] for measure in TOTALS)
+        flight = campaign.flights.get(name)
+        rows.append(
+            {"arm": name}
+            | rates.of(arm, Counts(shown, clicks, int(tracked[arm]), conversions, revenue))
+            | {"chance_best": float(verdict.chances[arm]), "share": float(shares[arm])}
+            | {"paused": name in paused, "status": stopped.get(name) or _status(flight, now)}
+            | (flight.model_dump() if flight else _NO_FLIGHT)
+            | with_interval("like_for_like", like_for_like.get(arm), scale)
+        )
+    return rows
+
+
+def _status(flight: Flight | None, now: int) -> str:
+    if not flight or flight.runs_at(now):
+        return "running"
+    return "scheduled" if now < (flight.starts or 0) else "ended"
+
+
+def _positions(tally: Tally, worth: Floats) -> list[Report]:
+    """Empty unless some impression had several slots. A lone ad's position has no slot."""
+    rows = tally.timeline
+    if not rows["slot"].any():
+        return []
+    shown, clicks = (np.bincount(rows["slot"], rows[measure]) for measure in ("shown", "clicks"))
+    return [
+        {
+            "slot": n or None,
+            "shown": int(shown[n]),
+            "clicks": int(clicks[n]),
+            "worth": float(worth[n]),
+        }
+        for n in np.flatnonzero(shown).tolist()
     ]
-    totals = {count: sum(row[count] for row in days) for count in ("shown", "clicks")}
-    return {"campaign": campaign.name, **totals, "days": days}
 
 
-def _counts(arm: str, shown: int, clicks: int) -> Report:
-    rate = _with_interval("rate", estimates.click_rate(shown, clicks))
-    return {"arm": arm, "shown": shown, "clicks": clicks} | rate
+def _delay(delays: Ints) -> Report:
+    return {
+        "median": estimates.delay_quantile(delays, 0.5),
+        "p90": estimates.delay_quantile(delays, 0.9),
+    }
 
 
-def _with_interval(name: str, estimate: estimates.Estimate | None) -> Report:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or [None] * 3, strict=True))
+def _outcomes(campaign: Campaign, tally: Tally) -> Report:
+    outcomes = tally.outcomes
+    # The rules skip every conversion that does not count. Where they are wanted, that is unmatched.
+    unmatched = min(outcomes["conversion_skipped"], outcomes["skipped"])
+    unmatched = max(unmatched, 0) if campaign.conversion_ms else 0
+    outcomes["skipped"] -= unmatched
+    return {
+        "click_outcomes": {outcome: outcomes[outcome] for outcome in CLICK_OUTCOMES},
+        "conversion_outcomes": {
+            "credited": outcomes["conversion_credited"],
+            "duplicate": outcomes["conversion_duplicate"],
+            "unmatched": unmatched,
+        },
+        **{name: outcomes[name] for name in (*UNCOUNTED_OUTCOMES, "repeated", "time_replaced")},
+    }
 
 
-def _segment(campaign: Campaign, audience: Audience) -> Report:
+def _segment(campaign: Campaign, audience: Audience, is_listed: Mask) -> Report:
+    shown = audience.shown * is_listed
     return {
         "segment": audience.label,
-        "shown": int(audience.shown.sum()),
-        "clicks": int(audience.clicks.sum()),
-        "most_shown": campaign.arms[audience.shown.argmax()],
+        **Counts._make(audience.counts.sum(axis=0).tolist()).as_reported(),
+        "most_shown": campaign.arms[shown.argmax()] if shown.any() else None,
     } | _best(campaign, audience)
 
 
@@ -111,11 +220,13 @@ def _best(campaign: Campaign, audience: Audience) -> Report:
     return {"best": campaign.arms[audience.best], "chance_best": chance}
 
 
-def _by_value(campaign: Campaign, audiences: list[Audience]) -> list[Report]:
+def _by_value(
+    campaign: Campaign, audiences: list[Audience], rates: RawRates, is_listed: Mask
+) -> list[Report]:
     return [
-        {"value": label}
-        | _counts(campaign.arms[arm], int(shown[arm]), int(clicks[arm]))
-        | {"chance_best": None if np.isnan(chances[arm]) else float(chances[arm])}
-        for label, shown, clicks, chances in audiences
-        for arm in np.flatnonzero(shown).tolist()
+        {"value": each.label, "arm": campaign.arms[arm]}
+        | rates.of(arm, Counts._make(each.counts[arm].tolist()))
+        | {"chance_best": None if np.isnan(each.chances[arm]) else float(each.chances[arm])}
+        for each in audiences
+        for arm in np.flatnonzero(each.shown * is_listed).tolist()
     ]

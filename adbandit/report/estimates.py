@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-def click_rate(shown: int, clicks: int) -> Estimate | None:
+def click_rate(shown: float, clicks: float) -> Estimate | None:
     """With Wilson's interval, which stays sensible at few clicks or none."""
     if not 0 <= clicks <= shown or not shown:
         return None

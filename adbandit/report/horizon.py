@@ -16,7 +16,10 @@ _ODDS_AGAINST_SLOWER = 100.0
 
 
 def horizon_seconds(tally: Tally, active: Ints, window_ms: int) -> float:
-    """How long the slowest ad's clicks may take. Delays under a second count as none."""
+    """How long the slowest ad's clicks may take. Delays under a second count as none.
+
+    In a view of another goal, the delays and the window are those of conversions.
+    """
     if np.count_nonzero(tally.shown_and_clicks()[1][active]) < 2:
         return window_ms / 1000
     arrived = tally.delays_by_arm.clip(0).cumsum(axis=1)

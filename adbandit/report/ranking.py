@@ -9,6 +9,7 @@ from scipy.special import gammaincinv
 from adbandit.report import confidence
 from adbandit.report.changes import since_changes, since_steps
 from adbandit.report.estimates import Estimate
+from adbandit.report.goal import Allowance
 from adbandit.report.noise import Noise
 from adbandit.report.quality_fit import MADE_UP_CLICKS, QualityFit
 from worker.core.table import Floats, Ints, Mask, Table
@@ -40,12 +41,13 @@ class Ranking:
     has_won: bool = False
     noise: Noise = field(default_factory=Noise)
 
-    def estimates(self) -> list[Estimate | None]:
-        ends = gammaincinv(self.clicks, [[0.025], [0.975]]) * self.rates / self.clicks
-        table = np.vstack([self.rates, ends]).clip(0, 1).T.tolist()
-        return [
-            Estimate(*row) if met else None for row, met in zip(table, self.compared, strict=True)
-        ]
+    def estimates(self, highest: float) -> dict[int, Estimate]:
+        """By the number of each ad that has been compared."""
+        [arms] = self.compared.nonzero()
+        rates, clicks = self.rates[arms], self.clicks[arms]
+        ends = gammaincinv(clicks, [[0.025], [0.975]]) * rates / clicks
+        table = np.vstack([rates, ends]).clip(0, highest).T.tolist()
+        return dict(zip(arms.tolist(), map(Estimate._make, table), strict=True))
 
     def chances_of_best(self, active: Ints) -> Floats:
         chances = np.zeros(len(self.rates))
@@ -56,7 +58,13 @@ class Ranking:
         return chances
 
 
-def rank(tally: Tally, rows: Table, active: Ints, extrapolation: Floats) -> Ranking:
+def rank(
+    tally: Tally,
+    rows: Table,
+    active: Ints,
+    extrapolation: Floats,
+    allowance: Allowance | None = None,
+) -> Ranking:
     """From some rows of a folded tally's timeline, whose clicks must all be in.
 
     `extrapolation` is a further variance of each arm's log rate.
@@ -71,13 +79,16 @@ def rank(tally: Tally, rows: Table, active: Ints, extrapolation: Floats) -> Rank
     if not evidence.clicks.any():
         # All the clicks belong to ads that were paused too long ago to be modelled.
         return Ranking(rates, clicks, compared)
-    found = _rank_columns(evidence, np.isin(arms, active), extrapolation[arms])
+    allowance = (allowance or Allowance.none(count)).of(arms)
+    found = _rank_columns(evidence, np.isin(arms, active), extrapolation[arms], allowance)
     rates[arms], clicks[arms], compared[arms] = found.rates, found.clicks, found.compared
     leader = None if found.leader is None else int(arms[found.leader])
     return Ranking(rates, clicks, compared, leader, found.has_won, found.noise)
 
 
-def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ranking:
+def _rank_columns(
+    whole: Evidence, is_active: Mask, extrapolation: Floats, allowance: Allowance
+) -> Ranking:
     """With an entry for each column of the evidence."""
     fit, noise, doubt = _compare_since_changes(whole)
     evidence, qualities = fit.evidence, fit.qualities
@@ -94,9 +105,10 @@ def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ra
 
     dispersion = noise.dispersion(whole.starts, fit.residuals, fit.information)
     # A show is clicked at most once, so high rates vary less than Poisson counts do.
-    dispersion = dispersion.clip(max(1 - min(rates[leader], level), _LEAST_DISPERSION))
+    least = max(1 - min(rates[leader], level), _LEAST_DISPERSION)
+    dispersion = allowance.factors(dispersion, least)
     variances = _own_variances(fit, evidence.clicks.sum(axis=0), leader)
-    variances = variances * dispersion + doubt + extrapolation
+    variances = variances * dispersion + doubt + extrapolation + allowance.capping_variance
     clicks = np.where(compared, np.maximum(1 / variances, MADE_UP_CLICKS), 1)
 
     rivals = is_active & (np.arange(len(rates)) != leader)

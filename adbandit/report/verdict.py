@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from adbandit.report.estimates import Estimate
+from adbandit.report.goal import GoalView
 from adbandit.report.horizon import horizon_seconds, old_enough
 from adbandit.report.lift import lift
 from adbandit.report.ranking import Ranking, rank
@@ -15,10 +16,19 @@ from worker.core.sampler import Scope
 from worker.core.table import Floats, Ints, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.evidence import modelled_arms
+from worker.policies.adaptive.positions import position_worth
 
 
 class Verdict(NamedTuple):
+    """Its clicks stand for the campaign's goal."""
+
     active: Ints
+    tally: Tally
+    """What the tastes were found from."""
+    unit: float
+    """How many conversions, or millionths of revenue, one click stands for."""
+    worth: Floats
+    """Of each position, by a table's `slot`."""
     horizon: float
     """In seconds. Younger shows are not judged."""
     judged: Table
@@ -34,19 +44,33 @@ class Verdict(NamedTuple):
 
     @classmethod
     def of(cls, campaign: Campaign, tally: Tally) -> Self:
-        """The tally must be folded."""
-        active, attributes, *_ = Scope.of(campaign)
-        horizon = horizon_seconds(tally, active, campaign.window)
-        judged = old_enough(tally, horizon)
-        tastes = Tastes.of(tally, modelled_arms(tally, active), attributes)
-        targeted = targeted_periods(tally, campaign.policy)
-        rows, extrapolation, obstacle = judged, np.zeros(len(tally.arms)), None
+        """The campaign is as it runs now, which `Campaign.at` gives. The tally must be folded."""
+        scope, worth = Scope.of(campaign), position_worth(tally.timeline)
+        active, view = scope.active, GoalView(tally, campaign.goal, worth)
+        window = max(campaign.window, campaign.conversion_ms * (campaign.goal != "clicks"))
+        horizon = horizon_seconds(view.tally, active, window)
+        judged, allowance = old_enough(view.tally, horizon), view.allowance("arm")
+        seen = view.for_audiences(allowance.design_effect)
+        tastes = Tastes.of(seen, modelled_arms(seen, active), scope.attributes)
+        targeted = targeted_periods(view.tally, campaign.policy)
+        rows, extrapolation, obstacle = view.by_worth(judged), np.zeros(len(tally.arms)), None
         if tastes and len(targeted) and judged["clicks"].any():
-            rows, extrapolation, obstacle = untargeted(tally, judged, targeted, tastes)
-        ranking = rank(tally, rows, active, extrapolation)
-        gain = lift(judged, targeted, ranking.noise)
-        chances = ranking.chances_of_best(active)
-        return cls(active, horizon, judged, tastes, extrapolation, obstacle, ranking, chances, gain)
+            rows, extrapolation, obstacle = untargeted(seen, rows, targeted, tastes)
+        ranking = rank(view.tally, rows, active, extrapolation, allowance)
+        return cls(
+            active=active,
+            tally=seen,
+            unit=view.unit,
+            worth=worth,
+            horizon=horizon,
+            judged=judged,
+            tastes=tastes,
+            extrapolation=extrapolation,
+            obstacle=obstacle,
+            ranking=ranking,
+            chances=ranking.chances_of_best(active),
+            lift=lift(judged, targeted, ranking.noise, view.allowance("holdout")),
+        )
 
     @property
     def winner(self) -> int | None:

@@ -52,8 +52,21 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
             f"At a click rate of {clicks / shown:.1%}, ucb's bonus outweighs the differences "
             "between ads, and it barely learns. Use adaptive or kl-ucb."
         )
+    yield from _conversions_that_miss(campaign, tally)
     if shown >= _ENOUGH_SHOWS:
         yield from _unknown_attributes(campaign, tally, shown)
+
+
+def _conversions_that_miss(campaign: Campaign, tally: Tally) -> Iterator[str]:
+    skipped = tally.outcomes["conversion_skipped"]
+    conversions, revenue = (tally.totals[name].total() for name in ("conversions", "revenue"))
+    if not campaign.conversion_ms and skipped >= _ENOUGH_RECORDS:
+        yield (
+            f"{skipped:,} conversions were skipped. To count those that come from now on, give the "
+            "campaign a conversion_window, or the goal conversions or revenue."
+        )
+    if campaign.goal == "revenue" and conversions >= _ENOUGH_RECORDS and not revenue:
+        yield "No conversion has a value, so there is no revenue to learn from. Send each `value`."
 
 
 def _unknown_attributes(campaign: Campaign, tally: Tally, shown: int) -> Iterator[str]:

@@ -2,21 +2,28 @@
 
 from adbandit.report.verdict import Verdict
 from schemas.campaign import Campaign
-from worker.core.tally import Tally
 from worker.policies import POLICIES
 
 _MOST_NAMES = 3
+_SO_FAR = {
+    "clicks": ("there are no clicks", "clicks"),
+    "conversions": ("there are no conversions", "conversions"),
+    "revenue": ("there is no revenue", "orders"),
+}
+"""Per goal, the words for none of it, and for the events that bring it."""
 
 
-def in_words(campaign: Campaign, tally: Tally, verdict: Verdict) -> str:
+def in_words(campaign: Campaign, verdict: Verdict) -> str:
     if verdict.winner is not None:
-        return f"Winner: {campaign.arms[verdict.winner]}, with 95% confidence"
+        by_goal = "" if campaign.goal == "clicks" else f" by {campaign.goal}"
+        return f"Winner{by_goal}: {campaign.arms[verdict.winner]}, with 95% confidence"
     if len(verdict.active) < 2:
         return "No winner: fewer than two ads are running."
     if not verdict.judged["clicks"].any():
-        if not tally.timeline["clicks"].any():
-            return "No winner yet: there are no clicks."
-        return "No winner yet: an ad may only seem worse because its clicks are on the way."
+        nothing, events = _SO_FAR[campaign.goal]
+        if not verdict.tally.timeline["clicks"].any():
+            return f"No winner yet: {nothing}."
+        return f"No winner yet: an ad may only seem worse because its {events} are on the way."
     sentences = ["No winner yet."]
     if verdict.leader is not None:
         name, chance = campaign.arms[verdict.leader], as_chance(verdict.chances[verdict.leader])
@@ -35,7 +42,8 @@ def _why_uncompared(campaign: Campaign, verdict: Verdict) -> str:
     if (more := len(verdict.uncompared) - len(names)) > 0:
         names.append(f"{more:,} more")
     if verdict.leader is None:
-        why = "The ads cannot be ranked, since they have not competed for a click on like traffic."
+        prize = "a click" if campaign.goal == "clicks" else "an order"
+        why = f"The ads cannot be ranked, since they have not competed for {prize} on like traffic."
     else:
         why = f"Not yet compared with it on like traffic: {', '.join(names)}."
     is_certain = not POLICIES[campaign.policy].reusable

@@ -9,7 +9,8 @@ from rich.console import Console
 
 from adbandit import Bandit, plots
 from adbandit.report.campaign import campaign_report
-from adbandit.report.render import as_tables, write_csv
+from adbandit.report.render import as_tables
+from adbandit.report.spreadsheet import write_csv
 from adbandit.report.warnings import crossed_campaigns
 from schemas.campaign import Campaign
 from tests.support.tallies import table_of

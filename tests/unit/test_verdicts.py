@@ -191,12 +191,12 @@ def test_with_entangled_attributes_only_the_holdout_counts():
 
 @pytest.mark.parametrize("name", ["slow", "noisy", "keen-placement"])
 def test_identical_ads_seldom_get_a_winner_or_a_lift_at_any_look(name):
-    counts = count_claims(name, "adaptive", range(12))
+    [counts] = count_claims(name, "adaptive", range(12))
     assert counts["winner"] <= 1 and counts["lift"] <= 1
 
 
 def test_three_percent_against_two_is_called_within_100_000_shows():
-    counts = count_claims("better", "adaptive", range(15))
+    [counts] = count_claims("better", "adaptive", range(15))
     assert min(counts["A"], counts["gain"]) >= 12 and not counts["B"]
 
 

@@ -62,6 +62,8 @@ const duration = (seconds) => (seconds < 120 ? `${Math.max(Math.round(seconds), 
 
 function tiles(report) {
   const { lift, click_delay_seconds: delay, click_outcomes: outcomes } = report;
+  const liftLabel = report.goal === "clicks" ? "Lift over an even split" : `Lift in ${report.goal} over an even split`;
+  const events = report.goal === "clicks" ? "clicks" : "conversions";
   const uncredited = outcomes.duplicate + outcomes.late + outcomes.unmatched;
   return html(
     "section",
@@ -69,8 +71,8 @@ function tiles(report) {
     tile("Shown", count(report.shown), `${count(report.stale)} stale, ${count(report.not_shown)} not shown`),
     tile("Clicks", count(report.clicks), `${count(uncredited)} duplicate, late or unmatched`),
     lift
-      ? tile("Lift over an even split", signed(lift.value), `${signed(lift.low)} to ${signed(lift.high)}`)
-      : tile("Lift over an even split", "–", report.holdout ? "too few clicks yet" : "set a holdout to measure it"),
+      ? tile(liftLabel, signed(lift.value), `${signed(lift.low)} to ${signed(lift.high)}`)
+      : tile(liftLabel, "–", report.holdout ? `too few ${events} yet` : "set a holdout to measure it"),
     delay.median === null
       ? tile("Median click delay", "–", "no clicks yet")
       : tile("Median click delay", duration(delay.median), `90% within ${duration(delay.p90)}`),
@@ -82,7 +84,13 @@ function table(headings, rows) {
   return html("table", {}, html("thead", {}, row("th", headings)), html("tbody", {}, rows.map((cells) => row("td", cells))));
 }
 
-function adsTable({ arms, traffic, winner, verdict }) {
+const LIKE_FOR_LIKE = {
+  clicks: "Like for like",
+  conversions: "Conversion rate, like for like",
+  revenue: "Revenue per 1,000, like for like",
+};
+
+function adsTable({ arms, goal, traffic, winner, verdict }) {
   const rates = arms.map((arm) => arm.rate ?? 0);
   // An ad with three shows has an interval that would squeeze all the others flat.
   const highest = Math.min(Math.max(...arms.map((arm) => arm.rate_high ?? 0)), 1.6 * Math.max(...rates) || 1);
@@ -92,21 +100,22 @@ function adsTable({ arms, traffic, winner, verdict }) {
     .map(([index, arm]) => {
       const column = traffic.arms.indexOf(index);
       const series = `series-${column < 0 ? "other" : column}`;
-      const badge = arm.paused ? "paused" : arm.arm === winner && "winner";
+      const isRunning = arm.status === "running";
+      const badge = !isRunning ? arm.status : arm.arm === winner && "winner";
       return [
         [html("i", { class: series }), arm.arm, badge && html("em", { class: badge }, badge)],
         count(arm.shown),
         count(arm.clicks),
         percent(arm.rate, 2),
         intervalChart(arm, highest, series),
-        percent(arm.like_for_like, 2),
-        arm.paused ? "–" : percent(arm.chance_best),
+        goal === "revenue" ? (arm.like_for_like?.toFixed(2) ?? "–") : percent(arm.like_for_like, 2),
+        isRunning ? percent(arm.chance_best) : "–",
         percent(arm.share),
       ];
     });
   const more = arms.length - MOST_ROWS;
   return [
-    table(["Ad", "Shown", "Clicks", "Rate", "95% interval", "Like for like", "Chance best", "Share now"], rows),
+    table(["Ad", "Shown", "Clicks", "Rate", "95% interval", LIKE_FOR_LIKE[goal], "Chance best", "Share now"], rows),
     more > 0 && html("p", { class: "quiet" }, `and ${count(more)} ads with less traffic`),
     html("p", {}, verdict),
   ];
@@ -119,13 +128,13 @@ function showDetail(report) {
   const names = [...traffic.arms.map((index) => report.arms[index].arm), "other ads"];
   show(
     element("detail"),
-    html("h2", {}, report.campaign, html("small", {}, `${report.policy} · window ${report.window} · holdout ${percent(report.holdout, 0)}`)),
+    html("h2", {}, report.campaign, html("small", {}, `${report.policy} · goal ${report.goal} · window ${report.window} · holdout ${percent(report.holdout, 0)}`)),
     report.warnings.map((warning) => html("p", { class: "warning" }, warning)),
     tiles(report),
     card("Share of traffic", traffic.starts.length ? trafficChart(traffic, names) : html("p", { class: "quiet" }, "No impressions yet.")),
     card("Ads", ...adsTable(report)),
     segments.length > 0 &&
-      card("Segments", table(["Segment", "Shown", "Clicks", "Most shown", "Best ad"], segments.map((s) => [s.segment, count(s.shown), count(s.clicks), s.most_shown, s.best ?? "–"]))),
+      card("Segments", table(["Segment", "Shown", "Clicks", "Most shown", "Best ad"], segments.map((s) => [s.segment, count(s.shown), count(s.clicks), s.most_shown ?? "–", s.best ?? "–"]))),
   );
 }
 

@@ -1,0 +1,89 @@
+"""A tally with the goal in the place of clicks, and how far its counts can be trusted."""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from adbandit.report.baskets import Baskets
+from adbandit.report.design_effect import design_effects
+from schemas.campaign import Goal
+from worker.core.table import Columns, Floats, Ints, Table
+from worker.core.tally import Tally
+from worker.policies.adaptive.goal import as_clicks
+from worker.policies.adaptive.positions import in_one_position
+
+AnyTable = TypeVar("AnyTable", bound=Columns)
+
+
+class Allowance(NamedTuple):
+    """For all that makes counts tell less than as many clicks by different users would.
+
+    Arrays have an entry for each arm, or for the policy and the holdout.
+    """
+
+    dispersion: Floats
+    """What the sizes of baskets give."""
+    design_effect: Floats
+    capping_variance: Floats
+
+    @classmethod
+    def none(cls, groups: int) -> Self:
+        return cls(np.ones(groups), np.ones(groups), np.zeros(groups))
+
+    def of(self, arms: Ints) -> Self:
+        return type(self)(*(each[arms] for each in self))
+
+    def factors(self, measured: Floats, least: float = 1) -> Floats:
+        """By which to multiply variances, given the dispersion that was measured over time.
+
+        That includes what large baskets add. `least` is what clicks alone must have.
+        """
+        large, small = np.maximum(self.dispersion, 1), np.minimum(self.dispersion, 1)
+        factors: Floats = np.maximum(measured, large - 1 + least) * small * self.design_effect
+        return factors
+
+
+class GoalView:
+    def __init__(self, tally: Tally, goal: Goal, worth: Floats) -> None:
+        """The tally must be folded. `worth` is that of each position."""
+        view, self._worth = as_clicks(tally, goal), worth
+        self.tally, self.unit = view.tally, view.unit
+        """One of the tally's clicks stands for `unit` conversions, or millionths of revenue."""
+        self._baskets = None if goal == "clicks" else Baskets(tally.timeline, goal, len(tally.arms))
+        if self._baskets:
+            self._cap = self._baskets.cap_for(view.unit * view.tally.timeline["clicks"].sum())
+            self.unit *= self._baskets.loading(self._cap)
+
+    def allowance(self, dimension: Literal["arm", "holdout"]) -> Allowance:
+        groups = len(self.tally.arms) if dimension == "arm" else 2
+        dispersion, effects, capping = Allowance.none(groups)
+        if self._baskets:
+            dispersion = self._baskets.dispersion(dimension, groups, self._cap)
+            capping = self._baskets.capping_variance(dimension, groups, self._cap)
+        if len(self.tally.cohorts):
+            rows, cohorts = map(self.by_worth, (self.tally.timeline, self.tally.cohorts))
+            shown = np.bincount(rows[dimension], rows["shown"], groups).astype(float)
+            effects = design_effects(cohorts, dimension, shown, dispersion)
+        return Allowance(dispersion, effects, capping)
+
+    def by_worth(self, rows: Table) -> Table:
+        """With each show counted by its position's worth. The slots stay apart."""
+        if "slot" not in rows:
+            return rows
+        worth = self._worth[np.minimum(rows["slot"], len(self._worth) - 1)]
+        return _scaled(rows, worth, "shown", "extra_weight")
+
+    def for_audiences(self, design_effects: Floats) -> Tally:
+        """In one position, and cut down to as many shows as would tell the same with no users."""
+        tally = in_one_position(self.tally, self._worth)
+        if not len(tally.cohorts) or not len(tally.pairs) or not len(rows := tally.timeline):
+            return tally
+        share = rows["shown"].sum() / (rows["shown"] @ design_effects[rows["arm"]])
+        timeline = _scaled(rows, share, "shown", "clicks", "extra_weight")
+        pairs = _scaled(tally.pairs, share, "shown", "clicks")
+        return replace(tally, timeline=timeline, pairs=pairs)
+
+
+def _scaled(table: AnyTable, factor: Floats | float, *measures: str) -> AnyTable:
+    return table.replace(**{name: table[name] * factor for name in measures if name in table})

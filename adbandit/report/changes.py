@@ -15,6 +15,9 @@ _LEAST_INFORMATION = 5
 _MOST_STEPS = 3
 # The policy suspects changes freely, so as to explore. A report heeds those with this chance.
 _LIKELY = 0.8
+# An ad's latest shows are this part of its own, and they have moved if they are this many standard
+# deviations from the rest.
+_LATEST_PART, _MOVED = 0.2, 2.0
 
 
 def since_changes(evidence: Evidence) -> tuple[Evidence, Floats]:
@@ -48,3 +51,21 @@ def since_steps(fit: QualityFit, dispersion: float) -> QualityFit:
         period, arm = divmod(int(squares.argmax()), squares.shape[1])
         fit = QualityFit(fit.evidence.without(arm, before=period + 1))
     return fit
+
+
+def latest_range(evidence: Evidence, dispersion: Floats) -> Floats:
+    """The ends of an interval × arms: each ad's latest rate over its whole one, or 1 if steady.
+
+    A fall in the ad that has most of the traffic looks like a fall in all, so it can go unproven
+    for long. Either way, the ad's rate is no longer its average.
+    """
+    exposure = evidence.exposure.sum(axis=0) + 1e-9
+    is_latest = evidence.exposure.cumsum(axis=0) > (1 - _LATEST_PART) * exposure
+    part = (evidence.exposure * is_latest).sum(axis=0) / exposure
+    clicks, due = (evidence.clicks * is_latest).sum(axis=0), part * evidence.clicks.sum(axis=0)
+    variance = due * (1 - part)
+    has_moved = (variance >= _LEAST_INFORMATION) & (
+        (clicks - due) ** 2 > _MOVED**2 * variance * dispersion
+    )
+    reach = 1.96 * np.sqrt(dispersion / (clicks + 1))
+    return np.where(has_moved, (clicks + 1) / (due + 1) * np.exp([-reach, reach]), 1)

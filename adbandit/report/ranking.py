@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from adbandit.report import confidence
-from adbandit.report.changes import since_changes, since_steps
+from adbandit.report.changes import latest_range, since_changes, since_steps
 from adbandit.report.estimates import Estimate
 from adbandit.report.goal import Allowance
 from adbandit.report.noise import Noise
@@ -40,13 +40,17 @@ class Ranking:
     leader: int | None = None
     has_won: bool = False
     noise: Noise = field(default_factory=Noise)
+    latest: Floats | float = 1
+    """What `latest_range` gives."""
 
     def estimates(self, highest: float) -> dict[int, Estimate]:
-        """By the number of each ad that has been compared."""
+        """Of the ads that have been compared. An interval also holds the ad's latest rate."""
         [arms] = self.compared.nonzero()
         rates, clicks = self.rates[arms], self.clicks[arms]
         ends = gammaincinv(clicks, [[0.025], [0.975]]) * rates / clicks
-        table = np.vstack([rates, ends]).clip(0, highest).T.tolist()
+        latest = (self.latest * self.rates)[..., arms]
+        every = np.vstack([ends, latest])
+        table = np.vstack([rates, every.min(axis=0), every.max(axis=0)]).clip(0, highest).T.tolist()
         return dict(zip(arms.tolist(), map(Estimate._make, table), strict=True))
 
     def chances_of_best(self, active: Ints) -> Floats:
@@ -83,7 +87,9 @@ def rank(
     found = _rank_columns(evidence, np.isin(arms, active), extrapolation[arms], allowance)
     rates[arms], clicks[arms], compared[arms] = found.rates, found.clicks, found.compared
     leader = None if found.leader is None else int(arms[found.leader])
-    return Ranking(rates, clicks, compared, leader, found.has_won, found.noise)
+    latest = np.ones((2, count))
+    latest[:, arms] = found.latest
+    return Ranking(rates, clicks, compared, leader, found.has_won, found.noise, latest)
 
 
 def _rank_columns(
@@ -115,7 +121,9 @@ def _rank_columns(
     risk = confidence.RISK if evidence is whole else _RISK_AFTER_CHANGE
     beaten = compared & _is_beaten(rates, 1 / variances, leader, risk)
     has_won = bool(rivals.any() and beaten[rivals].all())
-    return Ranking(rates, clicks, compared, leader, has_won, noise)
+    return Ranking(
+        rates, clicks, compared, leader, has_won, noise, latest_range(evidence, dispersion)
+    )
 
 
 def _compare_since_changes(whole: Evidence) -> tuple[QualityFit, Noise, Floats]:

@@ -37,6 +37,8 @@ class Untargeted(NamedTuple):
     """What the new weights add to each arm's log rate."""
     obstacle: Obstacle | None = None
     """Why the targeting could not be undone. The targeted rows are then left out."""
+    is_unchecked: bool = False
+    """The viewers or their attributes changed, and there is no holdout to check the weights by."""
 
 
 def targeted_periods(tally: Tally, policy: PolicyName) -> Ints:
@@ -55,7 +57,8 @@ def untargeted(tally: Tally, rows: Table, periods: Ints, tastes: Tastes) -> Unta
     scales, variances = np.ones(len(tally.arms)), np.zeros(len(tally.arms))
     if not tastes.fits:
         return Untargeted(rows.where(~_is_in(rows, periods)), variances, "entangled")
-    scales[tastes.arms], doubt = _scales(tally, periods, tastes)
+    in_waves = _came_in_waves(tally.timeline, _is_in(tally.timeline, periods), tastes)
+    scales[tastes.arms], doubt = _scales(tally, periods, tastes, in_waves)
     drift = doubt + _drift(rows.where(_is_in(rows, periods)), scales)[tastes.arms]
     if drift.max() > _MOST_DRIFT and _has_a_holdout(rows):
         return Untargeted(rows.where(rows["holdout"] > 0), variances, "drifted")
@@ -67,10 +70,13 @@ def untargeted(tally: Tally, rows: Table, periods: Ints, tastes: Tastes) -> Unta
     scaled = _scaled(rows, periods, scales)
     # Points are divided by weights, and must not pass for more clicks, or fewer, than they came of.
     in_clicks = (_unweighted(rows)["wins"].sum() + 1) / (scaled["wins"].sum() + 1)
-    return Untargeted(scaled.replace(wins=scaled["wins"] * in_clicks), variances)
+    is_unchecked = (in_waves or tastes.has_retired_levels) and not _has_a_holdout(rows)
+    return Untargeted(
+        scaled.replace(wins=scaled["wins"] * in_clicks), variances, None, is_unchecked
+    )
 
 
-def _scales(tally: Tally, periods: Ints, tastes: Tastes) -> tuple[Floats, Floats]:
+def _scales(tally: Tally, periods: Ints, tastes: Tastes, in_waves: bool) -> tuple[Floats, Floats]:
     """What gives each ad's logged weights the mean that the regression now finds.
 
     If viewers came in waves, the regression may take a change with time for a taste. The logged
@@ -87,7 +93,7 @@ def _scales(tally: Tally, periods: Ints, tastes: Tastes) -> tuple[Floats, Floats
     average, total = per_arm(shown * (~targeted & (rows["restricted"] == 0))), per_arm(shown)
     found = (tastes.own_weights * total - average + 1) / (total - average + 1)
     scales = np.maximum(found, _LOWEST_WEIGHT) / logged
-    if not _came_in_waves(rows, targeted, tastes):
+    if not in_waves:
         return scales, np.zeros(len(scales))
     # A scale that rests on few shows can be wild, even where neither side sees any targeting.
     seen = _off_centre(logged, total) + _off_centre(tastes.own_weights, total)

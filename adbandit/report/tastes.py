@@ -154,6 +154,10 @@ class Tastes:
         is_declared = label is not None and attribute in self._attributes.names
         return is_declared and label in self._attributes.bins.get(attribute, [label])
 
+    @property
+    def has_retired_levels(self) -> bool:
+        return not all(self._current_levels(name)[:-1].all() for name in self._factors)
+
     def current_effects(self, names: tuple[str, ...]) -> tuple[Floats, Floats]:
         """Arms × the current levels of an attribute or cells of a cross, and their due clicks."""
         span, (first, *other) = self.spans[names], map(self._current_levels, names)

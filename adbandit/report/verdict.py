@@ -9,7 +9,7 @@ from adbandit.report.goal import GoalView
 from adbandit.report.horizon import horizon_seconds, old_enough
 from adbandit.report.lift import lift
 from adbandit.report.ranking import Ranking, rank
-from adbandit.report.targeting import Obstacle, targeted_periods, untargeted
+from adbandit.report.targeting import Obstacle, Untargeted, targeted_periods, untargeted
 from adbandit.report.tastes import Tastes
 from schemas.campaign import Campaign
 from worker.core.sampler import Scope
@@ -17,6 +17,9 @@ from worker.core.table import Floats, Ints, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.evidence import modelled_arms
 from worker.policies.adaptive.positions import position_worth
+
+# Unchecked weights can be out by half, which is enough to give the wrong ad a chance of 90%.
+_SURE_ENOUGH_UNCHECKED = 0.99
 
 
 class Verdict(NamedTuple):
@@ -37,6 +40,8 @@ class Verdict(NamedTuple):
     """Per arm, the variance in its log rate that comes of viewers whom it seldom had."""
     obstacle: Obstacle | None
     """Why the targeted shows are left out, if they are."""
+    is_unchecked: bool
+    """The targeting has shifted, and no holdout tells whether it was undone rightly."""
     ranking: Ranking
     chances: Floats
     """Per arm, that it is the best of the active ones."""
@@ -53,10 +58,10 @@ class Verdict(NamedTuple):
         seen = view.for_audiences(allowance.design_effect)
         tastes = Tastes.of(seen, modelled_arms(seen, active), scope.attributes)
         targeted = targeted_periods(view.tally, campaign.policy)
-        rows, extrapolation, obstacle = view.by_worth(judged), np.zeros(len(tally.arms)), None
+        fair = Untargeted(view.by_worth(judged), np.zeros(len(tally.arms)))
         if tastes and len(targeted) and judged["clicks"].any():
-            rows, extrapolation, obstacle = untargeted(seen, rows, targeted, tastes)
-        ranking = rank(view.tally, rows, active, extrapolation, allowance)
+            fair = untargeted(seen, fair.rows, targeted, tastes)
+        ranking = rank(view.tally, fair.rows, active, fair.variances, allowance)
         return cls(
             active=active,
             tally=seen,
@@ -65,8 +70,9 @@ class Verdict(NamedTuple):
             horizon=horizon,
             judged=judged,
             tastes=tastes,
-            extrapolation=extrapolation,
-            obstacle=obstacle,
+            extrapolation=fair.variances,
+            obstacle=fair.obstacle,
+            is_unchecked=fair.is_unchecked,
             ranking=ranking,
             chances=ranking.chances_of_best(active),
             lift=lift(judged, targeted, ranking.noise, view.allowance("holdout")),
@@ -82,7 +88,10 @@ class Verdict(NamedTuple):
         compared = self.active[self.ranking.compared[self.active]]
         if self.ranking.has_won or len(compared) < 2:
             return self.winner
-        return int(compared[np.argmax(self.chances[compared])])
+        leader = int(compared[np.argmax(self.chances[compared])])
+        return (
+            None if self.is_unchecked and self.chances[leader] < _SURE_ENOUGH_UNCHECKED else leader
+        )
 
     @property
     def uncompared(self) -> Ints:

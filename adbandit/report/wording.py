@@ -28,7 +28,11 @@ def in_words(campaign: Campaign, verdict: Verdict) -> str:
     if verdict.leader is not None:
         name, chance = campaign.arms[verdict.leader], as_chance(verdict.chances[verdict.leader])
         sentences.append(f"{name} leads, and its chance of being best is {chance}.")
-    if len(verdict.uncompared):
+    if verdict.is_unchecked and verdict.leader is None:
+        sentences.append(
+            "The targeting has shifted with time, so it takes a holdout to name a leader."
+        )
+    elif len(verdict.uncompared):
         sentences.append(_why_uncompared(campaign, verdict))
     if verdict.tastes and not verdict.tastes.fits and campaign.policy == "adaptive":
         sentences.append("With attributes this entangled, only a holdout can compare ads.")

@@ -66,3 +66,13 @@ def test_the_present_share_leaves_old_traffic_out():
 def test_delay_quantiles():
     assert estimates.delay_quantile(np.array([0, 0, 0, 0, 0, 10]), 0.5) == 5
     assert estimates.delay_quantile(np.zeros(6, int), 0.5) is None
+
+
+@pytest.mark.parametrize(("others", "is_narrower"), [(100, True), (4000, False)])
+def test_a_targeted_lift_gains_precision_only_where_one_ad_has_nearly_all(others, is_narrower):
+    cells = [(0, 0, 4000, 120), (1, 0, others, others // 50), (0, 1, 200, 6), (1, 1, 200, 4)]
+    rows = table_of([[period, *cell] for period in range(20) for cell in cells]).summed()
+    targeted = lift(rows, np.arange(20), Noise(of_totals=1))
+    raw = lift(rows.replace(restricted=np.ones(80, int)), np.arange(20), Noise(of_totals=1))
+    assert targeted.value == pytest.approx(raw.value, abs=0.01)
+    assert (targeted.high - targeted.low < 0.85 * (raw.high - raw.low)) == is_narrower

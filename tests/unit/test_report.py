@@ -5,14 +5,13 @@ import re
 from dataclasses import replace
 
 import pytest
-from rich.console import Console
 
 from adbandit import Bandit, plots
 from adbandit.report.campaign import campaign_report
-from adbandit.report.render import as_tables
 from adbandit.report.spreadsheet import write_csv
 from adbandit.report.warnings import crossed_campaigns
 from schemas.campaign import Campaign
+from tests.support.reports import printed
 from tests.support.tallies import table_of
 from worker.core.state import State
 from worker.core.tally import Tally, delay_bin
@@ -140,13 +139,6 @@ def shop():
         lambda viewer, arm: (arm == "B") == (viewer["context"]["device"] == "007"),
         context={"device": "category", "age": [9, 30]},
     )
-
-
-def printed(report):
-    pipeline = {"workers": 1, "lag": {"impressions": 0, "feedback": 0}}
-    console = Console(width=80, file=io.StringIO())
-    console.print(as_tables([report], pipeline | {"dead_letters": {}, "dead_letters_error": None}))
-    return console.file.getvalue()
 
 
 def test_a_breakdown_adds_up_and_finds_each_values_best_ad():

@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 
 from adbandit import Bandit
-from adbandit.report.campaign import campaign_report
-from adbandit.simulator.play import play_scenario
 from benchmarks.verdicts import count_claims, world
-from schemas.campaign import Campaign
 from tests.support.aged import aged_tally
+from tests.support.reports import covers, played, report_of
 from tests.support.tallies import tally_from
-from worker.core.state import State
 from worker.core.tally import delay_bin
 
 RED_AND_GREEN = [
@@ -20,23 +17,8 @@ RED_AND_GREEN = [
 """With rates of 10%, A earns 17% alone and B earns 12%."""
 
 
-def report_of(tally, campaign=None, **terms):
-    campaign = campaign or Campaign(name="spring", generation=1, arms=tally.arms, **terms)
-    return campaign_report(campaign, State(tally, tally.read_to, tally.read_to))
-
-
-def played(scenario, policy="adaptive", seed=0):
-    run = play_scenario(scenario, policy, seed)
-    return report_of(run.tally, run.campaign)
-
-
 def rates(report):
     return [arm["like_for_like"] for arm in report["arms"]]
-
-
-def covers(report, truths):
-    pairs = zip(report["arms"], truths, strict=True)
-    return all(arm["like_for_like_low"] < truth < arm["like_for_like_high"] for arm, truth in pairs)
 
 
 @pytest.mark.parametrize("policy", ["adaptive", "thompson", "uniform"])
@@ -300,3 +282,18 @@ def test_attributes_that_say_the_same_do_not_hide_a_taste():
         [n] for n in names
     ]
     assert [each["attribute"] for each in report["audiences"]] == names
+
+
+def test_no_leader_is_named_on_targeting_that_nothing_checks():
+    site = Site(seed=2, context={"age": [40]})
+    site.visit(10, AGES)
+    site.bandit.set(context={"age": [45]})
+    site.visit(10, AGES)
+    report = site.stats()
+    assert report["leader"] is None and "takes a holdout" in report["verdict"]
+
+
+def test_the_interval_of_an_ad_that_fell_alone_reaches_its_latest_rate():
+    rows = [[600 * n, 0, 0, 5000, 200 if n < 16 else 150] for n in range(20)]
+    rows += [[600 * n, 1, 0, 100, 3] for n in range(20)]
+    assert covers(report_of(tally_from(rows, now=12_000)), [0.03, 0.03])

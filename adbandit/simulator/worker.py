@@ -37,7 +37,7 @@ class Worker:
         self.campaign, self.tally = campaign, Tally(campaign.arms)
         self._rng, self._segmented = rng, segmented
         self._waiting, self._runs_until = Waiting(), -math.inf
-        self._shown: tuple[Sequence[Any], ...] = ()
+        self._shown: tuple[Any, ...] = ()
         """The latest tick's choices by column, and last their times."""
 
     def show(self, tick: Tick, now: int) -> Ints:
@@ -54,7 +54,7 @@ class Worker:
         self._waiting.note(update.unplaced)
         choices = _by_show(proposals, list(islice(contexts, len(viewers))), tick.slots)
         times = tick.times.repeat(tick.slots)
-        self._shown = (*choices, times.tolist())
+        self._shown = (*choices, times)
         # A tally goes by the second, so equal shows within one are counted together.
         alike = Counter(zip(*choices, (times // 1000 * 1000).tolist(), strict=True))
         for show, count in zip(self._shows(alike), alike.values(), strict=True):
@@ -65,8 +65,9 @@ class Worker:
         return np.fromiter(choices[0], np.int64, len(times))
 
     def remember(self, rows: list[int]) -> list[Show]:
-        picked = ([column[row] for row in rows] for column in self._shown)
-        return self._shows(zip(*picked, strict=True))
+        *choices, times = self._shown
+        picked = ([column[row] for row in rows] for column in choices)
+        return self._shows(zip(*picked, times[rows].tolist(), strict=True))
 
     def click(self, clicks: Iterable[tuple[Show, int, int]]) -> None:
         changes = Changes()

@@ -10,6 +10,10 @@ from adbandit.report.estimates import Estimate
 from schemas.campaign import Goal
 from worker.core.table import Floats, Table
 
+# The longer the tail, the further the next basket may lie beyond it. With this power of the tail's
+# length, intervals hold where over half of the revenue comes from one order in 25.
+_TAIL_POWER = 1 / 6
+
 
 class Baskets:
     """The timeline has a row for each class of size, so a row's mean stands for its baskets."""
@@ -23,7 +27,12 @@ class Baskets:
         two_largest = self._sizes[last].repeat(np.minimum(self._counts[last], 2))[-2:]
         # The very largest may be a mistake or a test, so it says nothing about the other ads.
         self._second_largest = float(two_largest[0]) if len(rows) else 0.0
-        self._largest = np.full(arms, self._second_largest)
+        self._unseen = self._second_largest
+        """How large a basket may be that any ad has yet to get."""
+        if len(rows):
+            usual = np.exp(np.average(np.log(self._sizes), weights=self._counts))
+            self._unseen *= max(self._second_largest / usual, 1) ** _TAIL_POWER
+        self._largest = np.full(arms, self._unseen)
         np.maximum.at(self._largest, rows["arm"], self._sizes)
         sums, squares = (self._sums("arm", arms, self._sizes**power) for power in (1, 2))
         self._variance_per_unit = np.divide(squares, sums, out=self._largest.copy(), where=sums > 0)
@@ -35,7 +44,7 @@ class Baskets:
         """Of some or all of an ad's shows, with the gamma interval of Fay and Feuer.
 
         A total looks most certain just when it lacks its rare large orders. So the upper end
-        allows for one more basket, as large as the largest.
+        allows for one more large basket.
         """
         if shown <= 0 or total < 0 or not self._second_largest:
             return None
@@ -72,6 +81,12 @@ class Baskets:
         """The factor that gives back what the cap took, apart from the very largest basket."""
         whole, capped = (np.minimum(self._sizes, each) for each in (self._second_largest, cap))
         return float(self._counts @ whole / (self._counts @ capped))
+
+    def loading_variance(self, cap: float) -> float:
+        """Of its logarithm. It rests on a few baskets, and on the one that may yet come."""
+        whole = np.minimum(self._sizes, self._second_largest)
+        squares = self._counts @ (whole - cap).clip(0) ** 2 + max(self._unseen - cap, 0) ** 2
+        return float(squares / (self._counts @ whole) ** 2)
 
     def capping_variance(self, dimension: str, groups: int, cap: float) -> Floats:
         """Of each group's log total. One loading for all is unfair to a group that earned another.

@@ -138,7 +138,8 @@ def _arms(
     tracked = np.bincount(timeline["arm"], timeline["shown"] * timeline["tracked"], count)
     shares = estimates.present_shares(timeline, count)
     # A show has one click at most, and any number of orders.
-    like_for_like = verdict.ranking.estimates(1 if campaign.goal == "clicks" else math.inf)
+    highest = 1 if campaign.goal == "clicks" else math.inf
+    like_for_like = verdict.ranking.estimates(highest, verdict.unit_variance)
     scale, paused = verdict.unit * RATE_SCALES[campaign.goal], set(campaign.paused)
     stopped = dict.fromkeys(paused, "paused") | dict.fromkeys(campaign.removed, "removed")
     rows = []

@@ -50,10 +50,12 @@ class GoalView:
         view, self._worth = as_clicks(tally, goal), worth
         self.tally, self.unit = view.tally, view.unit
         """One of the tally's clicks stands for `unit` conversions, or millionths of revenue."""
+        self.unit_variance = 0.0
         self._baskets = None if goal == "clicks" else Baskets(tally.timeline, goal, len(tally.arms))
         if self._baskets:
             self._cap = self._baskets.cap_for(view.unit * view.tally.timeline["clicks"].sum())
             self.unit *= self._baskets.loading(self._cap)
+            self.unit_variance = self._baskets.loading_variance(self._cap)
 
     def allowance(self, dimension: Literal["arm", "holdout"]) -> Allowance:
         groups = len(self.tally.arms) if dimension == "arm" else 2

@@ -43,10 +43,11 @@ class Ranking:
     latest: Floats | float = 1
     """What `latest_range` gives."""
 
-    def estimates(self, highest: float) -> dict[int, Estimate]:
+    def estimates(self, highest: float, shared_variance: float) -> dict[int, Estimate]:
         """Of the ads that have been compared. An interval also holds the ad's latest rate."""
         [arms] = self.compared.nonzero()
         rates, clicks = self.rates[arms], self.clicks[arms]
+        clicks = clicks / (1 + clicks * shared_variance)
         ends = gammaincinv(clicks, [[0.025], [0.975]]) * rates / clicks
         latest = (self.latest * self.rates)[..., arms]
         every = np.vstack([ends, latest])

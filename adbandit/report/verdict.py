@@ -30,6 +30,8 @@ class Verdict(NamedTuple):
     """What the tastes were found from."""
     unit: float
     """How many conversions, or millionths of revenue, one click stands for."""
+    unit_variance: float
+    """Of its logarithm. All ads share it, so it widens their intervals and decides nothing."""
     worth: Floats
     """Of each position, by a table's `slot`."""
     horizon: float
@@ -66,6 +68,7 @@ class Verdict(NamedTuple):
             active=active,
             tally=seen,
             unit=view.unit,
+            unit_variance=view.unit_variance,
             worth=worth,
             horizon=horizon,
             judged=judged,

@@ -90,13 +90,13 @@ def test_an_ad_is_not_beaten_because_its_large_orders_are_capped():
 
 
 def test_the_interval_of_revenue_holds_under_heavy_tails():
-    rng, held = np.random.default_rng(0), 0
+    rng, shares, held = np.random.default_rng(0), np.array([0.04, 0.005]), 0
     for _ in range(300):
-        arm = np.repeat([0, 1], rng.poisson([40, 400]))
-        sizes = rng.lognormal(10, 1, len(arm)) * np.where(rng.random(len(arm)) < 0.01, 30, 1)
+        arm = np.repeat([0, 1], rng.poisson([100, 900]))
+        sizes = rng.lognormal(10, 1, len(arm)) * np.where(rng.random(len(arm)) < shares[arm], 30, 1)
         rows = Table.of(len(arm), arm=arm, converted=1, revenue=sizes)
-        found = Baskets(rows, "revenue", 2).per_show(0, sizes[arm == 0].sum(), 40, 1)
-        held += found.low < np.exp(10.5) * 1.29 < found.high
+        found = Baskets(rows, "revenue", 2).per_show(0, sizes[arm == 0].sum(), 100, 1)
+        held += found.low < np.exp(10.5) * (1 + 29 * shares[0]) < found.high
     assert held >= 285
 
 

@@ -239,6 +239,25 @@ def test_stats_by_an_attribute(world):
     assert "needs a campaign's name" in world.run("stats", "--by", "device", status=1).stderr
 
 
+def test_stats_of_revenue_with_a_removed_ad(world):
+    world.create(policy="uniform", goal="revenue")
+    world.start_worker()
+    world.decide(1, 2, slots=2)
+    for slot in (1, 2):
+        world.click(1, type="conversion", event_id=slot, slot=slot, value="59.90")
+    world.settle()
+    world.campaigns().change("spring", lambda _: {"removed": ["A"]})
+
+    stats = world.json("stats", "spring")
+    assert (stats["revenue"], [arm["arm"] for arm in stats["arms"]]) == (119.8, ["B"])
+    for by_day in ([], ["--since", "2000-01-01"]):
+        lines = csv.DictReader(
+            io.StringIO(world.run("stats", "--csv", "--removed", *by_day).stdout)
+        )
+        rates = {line["arm"]: float(line["revenue_per_thousand"]) for line in lines}
+        assert rates == pytest.approx({"A": 29_950, "B": 29_950})
+
+
 def test_stats_in_each_form(world):
     world.create(policy="uniform")
     world.start_worker()

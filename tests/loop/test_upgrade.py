@@ -21,6 +21,10 @@ NOT_COMPARED = {
     # These are new.
     *("repeated", "time_replaced", "leader", "verdict", "horizon_seconds", "judged_shown"),
     *("attributes", "audiences", "like_for_like", "like_for_like_low", "like_for_like_high"),
+    *("goal", "conversion_window", "tracked_shown", "conversions", "revenue", "positions"),
+    *("conversion_rate", "conversion_rate_low", "conversion_rate_high", "conversion_outcomes"),
+    *("revenue_per_thousand", "revenue_per_thousand_low", "revenue_per_thousand_high"),
+    *("conversion_delay_seconds", "unlisted_arms", "status", "starts", "ends", "min_share"),
 }
 
 
@@ -80,7 +84,7 @@ def compared(part):
 
 def everything(world, **options):
     reports = compared(world.json("stats", **options)["campaigns"])
-    return reports, world.json("stats", "--since", "2000-01-01", **options)["campaigns"]
+    return reports, compared(world.json("stats", "--since", "2000-01-01", **options)["campaigns"])
 
 
 def v1_keys(world):

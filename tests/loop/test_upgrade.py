@@ -105,7 +105,8 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
     assert everything(world) == before and v1_keys(world) == []
     tally = world.state().as_last_written()
     assert tally.values.names[:2] == [("segment", "de"), ("segment", "fr")]
-    by_segment = tally.pairs.replace(arm=0).summed().rows("value", "shown", "clicks")
+    pooled = tally.pairs.replace(arm=0 * tally.pairs["arm"]).summed()
+    by_segment = pooled.rows("value", "shown", "clicks")
     assert by_segment == [[1, 98, 25], [2, 50, 1]]
 
     for command in (

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtri
 
-from adbandit.report.comparison import Comparison
+from adbandit.report.quality_fit import QualityFit
 from worker.core.table import Floats
 from worker.policies.adaptive.change import deviance, follow_changes
 from worker.policies.adaptive.evidence import Evidence
@@ -15,6 +15,9 @@ _LEAST_INFORMATION = 5
 _MOST_STEPS = 3
 # The policy suspects changes freely, so as to explore. A report heeds those with this chance.
 _LIKELY = 0.8
+# An ad's latest shows are this part of its own, and they have moved if they are this many standard
+# deviations from the rest.
+_LATEST_PART, _MOVED = 0.2, 2.0
 
 
 def since_changes(evidence: Evidence) -> tuple[Evidence, Floats]:
@@ -29,15 +32,15 @@ def since_changes(evidence: Evidence) -> tuple[Evidence, Floats]:
     return evidence, np.where(doubt.chance > _LIKELY, doubt.shift**2, 0)
 
 
-def since_steps(comparison: Comparison, dispersion: float) -> Comparison:
+def since_steps(fit: QualityFit, dispersion: float) -> QualityFit:
     """After any clear step in an ad's share of the clicks.
 
     The policy waits to learn whether one ad fell or another rose. A ranking need not.
     """
     for _ in range(_MOST_STEPS):
-        before = comparison.information.cumsum(axis=0)
+        before = fit.information.cumsum(axis=0)
         total = before[-1] + 1e-9
-        surplus = comparison.residuals.cumsum(axis=0)
+        surplus = fit.residuals.cumsum(axis=0)
         surplus -= surplus[-1] * before / total
         information = before * (1 - before / total)
         tried = information >= _LEAST_INFORMATION
@@ -46,5 +49,23 @@ def since_steps(comparison: Comparison, dispersion: float) -> Comparison:
         if squares.max() < chdtri(1, _RISK / (tried.sum() + 1)) * max(dispersion, 1):
             break
         period, arm = divmod(int(squares.argmax()), squares.shape[1])
-        comparison = Comparison(comparison.evidence.without(arm, before=period + 1))
-    return comparison
+        fit = QualityFit(fit.evidence.without(arm, before=period + 1))
+    return fit
+
+
+def latest_range(evidence: Evidence, dispersion: Floats) -> Floats:
+    """The ends of an interval × arms: each ad's latest rate over its whole one, or 1 if steady.
+
+    A fall in the ad that has most of the traffic looks like a fall in all, so it can go unproven
+    for long. Either way, the ad's rate is no longer its average.
+    """
+    exposure = evidence.exposure.sum(axis=0) + 1e-9
+    is_latest = evidence.exposure.cumsum(axis=0) > (1 - _LATEST_PART) * exposure
+    part = (evidence.exposure * is_latest).sum(axis=0) / exposure
+    clicks, due = (evidence.clicks * is_latest).sum(axis=0), part * evidence.clicks.sum(axis=0)
+    variance = due * (1 - part)
+    has_moved = (variance >= _LEAST_INFORMATION) & (
+        (clicks - due) ** 2 > _MOVED**2 * variance * dispersion
+    )
+    reach = 1.96 * np.sqrt(dispersion / (clicks + 1))
+    return np.where(has_moved, (clicks + 1) / (due + 1) * np.exp([-reach, reach]), 1)

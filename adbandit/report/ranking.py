@@ -7,10 +7,11 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from adbandit.report import confidence
-from adbandit.report.changes import since_changes, since_steps
-from adbandit.report.comparison import MADE_UP_CLICKS, Comparison
+from adbandit.report.changes import latest_range, since_changes, since_steps
 from adbandit.report.estimates import Estimate
+from adbandit.report.goal import Allowance
 from adbandit.report.noise import Noise
+from adbandit.report.quality_fit import MADE_UP_CLICKS, QualityFit
 from worker.core.table import Floats, Ints, Mask, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.evidence import Evidence, modelled_arms
@@ -39,13 +40,19 @@ class Ranking:
     leader: int | None = None
     has_won: bool = False
     noise: Noise = field(default_factory=Noise)
+    latest: Floats | float = 1
+    """What `latest_range` gives."""
 
-    def estimates(self) -> list[Estimate | None]:
-        ends = gammaincinv(self.clicks, [[0.025], [0.975]]) * self.rates / self.clicks
-        table = np.vstack([self.rates, ends]).clip(0, 1).T.tolist()
-        return [
-            Estimate(*row) if met else None for row, met in zip(table, self.compared, strict=True)
-        ]
+    def estimates(self, highest: float, shared_variance: float) -> dict[int, Estimate]:
+        """Of the ads that have been compared. An interval also holds the ad's latest rate."""
+        [arms] = self.compared.nonzero()
+        rates, clicks = self.rates[arms], self.clicks[arms]
+        clicks = clicks / (1 + clicks * shared_variance)
+        ends = gammaincinv(clicks, [[0.025], [0.975]]) * rates / clicks
+        latest = (self.latest * self.rates)[..., arms]
+        every = np.vstack([ends, latest])
+        table = np.vstack([rates, every.min(axis=0), every.max(axis=0)]).clip(0, highest).T.tolist()
+        return dict(zip(arms.tolist(), map(Estimate._make, table), strict=True))
 
     def chances_of_best(self, active: Ints) -> Floats:
         chances = np.zeros(len(self.rates))
@@ -56,7 +63,13 @@ class Ranking:
         return chances
 
 
-def rank(tally: Tally, rows: Table, active: Ints, extrapolation: Floats) -> Ranking:
+def rank(
+    tally: Tally,
+    rows: Table,
+    active: Ints,
+    extrapolation: Floats,
+    allowance: Allowance | None = None,
+) -> Ranking:
     """From some rows of a folded tally's timeline, whose clicks must all be in.
 
     `extrapolation` is a further variance of each arm's log rate.
@@ -71,18 +84,23 @@ def rank(tally: Tally, rows: Table, active: Ints, extrapolation: Floats) -> Rank
     if not evidence.clicks.any():
         # All the clicks belong to ads that were paused too long ago to be modelled.
         return Ranking(rates, clicks, compared)
-    found = _rank_columns(evidence, np.isin(arms, active), extrapolation[arms])
+    allowance = (allowance or Allowance.none(count)).of(arms)
+    found = _rank_columns(evidence, np.isin(arms, active), extrapolation[arms], allowance)
     rates[arms], clicks[arms], compared[arms] = found.rates, found.clicks, found.compared
     leader = None if found.leader is None else int(arms[found.leader])
-    return Ranking(rates, clicks, compared, leader, found.has_won, found.noise)
+    latest = np.ones((2, count))
+    latest[:, arms] = found.latest
+    return Ranking(rates, clicks, compared, leader, found.has_won, found.noise, latest)
 
 
-def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ranking:
+def _rank_columns(
+    whole: Evidence, is_active: Mask, extrapolation: Floats, allowance: Allowance
+) -> Ranking:
     """With an entry for each column of the evidence."""
-    comparison, noise, doubt = _compare_since_changes(whole)
-    evidence, qualities = comparison.evidence, comparison.qualities
-    information = comparison.information.sum(axis=0)
-    compared = comparison.linked_to(int(np.where(is_active, information, -1).argmax()))
+    fit, noise, doubt = _compare_since_changes(whole)
+    evidence, qualities = fit.evidence, fit.qualities
+    information = fit.information.sum(axis=0)
+    compared = fit.linked_to(int(np.where(is_active, information, -1).argmax()))
     if compared.sum() < 2:
         ones = np.ones(len(compared))
         return Ranking(ones, ones, np.zeros_like(compared), noise=noise)
@@ -92,37 +110,40 @@ def _rank_columns(whole: Evidence, is_active: Mask, extrapolation: Floats) -> Ra
     lower_bounds = np.log(qualities) - 2 / np.sqrt(information + MADE_UP_CLICKS)
     leader = int(np.where(compared & is_active, lower_bounds, -np.inf).argmax())
 
-    dispersion = noise.dispersion(whole.starts, comparison.residuals, comparison.information)
+    dispersion = noise.dispersion(whole.starts, fit.residuals, fit.information)
     # A show is clicked at most once, so high rates vary less than Poisson counts do.
-    dispersion = dispersion.clip(max(1 - min(rates[leader], level), _LEAST_DISPERSION))
-    variances = _own_variances(comparison, evidence.clicks.sum(axis=0), leader)
-    variances = variances * dispersion + doubt + extrapolation
+    least = max(1 - min(rates[leader], level), _LEAST_DISPERSION)
+    dispersion = allowance.factors(dispersion, least)
+    variances = _own_variances(fit, evidence.clicks.sum(axis=0), leader)
+    variances = variances * dispersion + doubt + extrapolation + allowance.capping_variance
     clicks = np.where(compared, np.maximum(1 / variances, MADE_UP_CLICKS), 1)
 
     rivals = is_active & (np.arange(len(rates)) != leader)
     risk = confidence.RISK if evidence is whole else _RISK_AFTER_CHANGE
     beaten = compared & _is_beaten(rates, 1 / variances, leader, risk)
     has_won = bool(rivals.any() and beaten[rivals].all())
-    return Ranking(rates, clicks, compared, leader, has_won, noise)
+    return Ranking(
+        rates, clicks, compared, leader, has_won, noise, latest_range(evidence, dispersion)
+    )
 
 
-def _compare_since_changes(whole: Evidence) -> tuple[Comparison, Noise, Floats]:
+def _compare_since_changes(whole: Evidence) -> tuple[QualityFit, Noise, Floats]:
     """The last is the variance that a likely but unproven change adds to each ad's log rate."""
     followed, doubt = since_changes(whole)
-    comparison = Comparison(followed)
-    stepped = since_steps(comparison, _noise_of(comparison).of_totals)
-    return stepped, _noise_of(stepped), doubt if stepped is comparison else 0 * doubt
+    fit = QualityFit(followed)
+    stepped = since_steps(fit, _noise_of(fit).of_totals)
+    return stepped, _noise_of(stepped), doubt if stepped is fit else 0 * doubt
 
 
-def _noise_of(comparison: Comparison) -> Noise:
-    evidence = comparison.evidence
-    seconds, due = evidence.ends[-1] - evidence.starts[0], evidence.exposure @ comparison.qualities
+def _noise_of(fit: QualityFit) -> Noise:
+    evidence = fit.evidence
+    seconds, due = evidence.ends[-1] - evidence.starts[0], evidence.exposure @ fit.qualities
     return Noise.of(evidence.starts, seconds, evidence.clicks.sum(axis=1), due)
 
 
-def _own_variances(comparison: Comparison, clicks: Floats, leader: int) -> Floats:
+def _own_variances(fit: QualityFit, clicks: Floats, leader: int) -> Floats:
     """Quasi-variances: the leader's plus another ad's is the variance of their log ratio."""
-    pairs, clicks = comparison.variances_against(leader), clicks + MADE_UP_CLICKS
+    pairs, clicks = fit.variances_against(leader), clicks + MADE_UP_CLICKS
     own = np.delete(pairs * clicks / (clicks + clicks[leader]), leader).min()
     variances: Floats = pairs - own
     variances[leader] = own

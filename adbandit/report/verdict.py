@@ -5,20 +5,35 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from adbandit.report.estimates import Estimate
+from adbandit.report.goal import GoalView
 from adbandit.report.horizon import horizon_seconds, old_enough
 from adbandit.report.lift import lift
 from adbandit.report.ranking import Ranking, rank
-from adbandit.report.targeting import Obstacle, targeted_periods, untargeted
+from adbandit.report.targeting import Obstacle, Untargeted, targeted_periods, untargeted
 from adbandit.report.tastes import Tastes
 from schemas.campaign import Campaign
 from worker.core.sampler import Scope
 from worker.core.table import Floats, Ints, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.evidence import modelled_arms
+from worker.policies.adaptive.positions import position_worth
+
+# Unchecked weights can be out by half, which is enough to give the wrong ad a chance of 90%.
+_SURE_ENOUGH_UNCHECKED = 0.99
 
 
 class Verdict(NamedTuple):
+    """Its clicks stand for the campaign's goal."""
+
     active: Ints
+    tally: Tally
+    """What the tastes were found from."""
+    unit: float
+    """How many conversions, or millionths of revenue, one click stands for."""
+    unit_variance: float
+    """Of its logarithm. All ads share it, so it widens their intervals and decides nothing."""
+    worth: Floats
+    """Of each position, by a table's `slot`."""
     horizon: float
     """In seconds. Younger shows are not judged."""
     judged: Table
@@ -27,6 +42,8 @@ class Verdict(NamedTuple):
     """Per arm, the variance in its log rate that comes of viewers whom it seldom had."""
     obstacle: Obstacle | None
     """Why the targeted shows are left out, if they are."""
+    is_unchecked: bool
+    """The targeting has shifted, and no holdout tells whether it was undone rightly."""
     ranking: Ranking
     chances: Floats
     """Per arm, that it is the best of the active ones."""
@@ -34,19 +51,35 @@ class Verdict(NamedTuple):
 
     @classmethod
     def of(cls, campaign: Campaign, tally: Tally) -> Self:
-        """The tally must be folded."""
-        active, attributes, *_ = Scope.of(campaign)
-        horizon = horizon_seconds(tally, active, campaign.window)
-        judged = old_enough(tally, horizon)
-        tastes = Tastes.of(tally, modelled_arms(tally, active), attributes)
-        targeted = targeted_periods(tally, campaign.policy)
-        rows, extrapolation, obstacle = judged, np.zeros(len(tally.arms)), None
+        """The campaign is as it runs now, which `Campaign.at` gives. The tally must be folded."""
+        scope, worth = Scope.of(campaign), position_worth(tally.timeline)
+        active, view = scope.active, GoalView(tally, campaign.goal, worth)
+        window = max(campaign.window, campaign.conversion_ms * (campaign.goal != "clicks"))
+        horizon = horizon_seconds(view.tally, active, window)
+        judged, allowance = old_enough(view.tally, horizon), view.allowance("arm")
+        seen = view.for_audiences(allowance.design_effect)
+        tastes = Tastes.of(seen, modelled_arms(seen, active), scope.attributes)
+        targeted = targeted_periods(view.tally, campaign.policy)
+        fair = Untargeted(view.by_worth(judged), np.zeros(len(tally.arms)))
         if tastes and len(targeted) and judged["clicks"].any():
-            rows, extrapolation, obstacle = untargeted(tally, judged, targeted, tastes)
-        ranking = rank(tally, rows, active, extrapolation)
-        gain = lift(judged, targeted, ranking.noise)
-        chances = ranking.chances_of_best(active)
-        return cls(active, horizon, judged, tastes, extrapolation, obstacle, ranking, chances, gain)
+            fair = untargeted(seen, fair.rows, targeted, tastes)
+        ranking = rank(view.tally, fair.rows, active, fair.variances, allowance)
+        return cls(
+            active=active,
+            tally=seen,
+            unit=view.unit,
+            unit_variance=view.unit_variance,
+            worth=worth,
+            horizon=horizon,
+            judged=judged,
+            tastes=tastes,
+            extrapolation=fair.variances,
+            obstacle=fair.obstacle,
+            is_unchecked=fair.is_unchecked,
+            ranking=ranking,
+            chances=ranking.chances_of_best(active),
+            lift=lift(judged, targeted, ranking.noise, view.allowance("holdout")),
+        )
 
     @property
     def winner(self) -> int | None:
@@ -58,7 +91,10 @@ class Verdict(NamedTuple):
         compared = self.active[self.ranking.compared[self.active]]
         if self.ranking.has_won or len(compared) < 2:
             return self.winner
-        return int(compared[np.argmax(self.chances[compared])])
+        leader = int(compared[np.argmax(self.chances[compared])])
+        return (
+            None if self.is_unchecked and self.chances[leader] < _SURE_ENOUGH_UNCHECKED else leader
+        )
 
     @property
     def uncompared(self) -> Ints:

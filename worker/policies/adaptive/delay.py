@@ -8,6 +8,9 @@ from worker.core.tally import DELAY_EDGES
 
 # Most ads share the campaign's delays. One that does not starts from this many clicks of them.
 _LOG_ODDS_OF_OWN_DELAYS, _CLICKS_BORROWED = -3.0, 2.0
+# A bin is believed by half once it should have had this many clicks. Otherwise one click in a bin
+# that hardly any show has reached would outweigh all the rest.
+_CLICKS_TO_TELL = 4
 _NEAR_ZERO = 1e-9
 
 
@@ -30,8 +33,7 @@ def share_arrived(delays: Ints, ages: Floats, shows: Floats) -> Floats:
 
     shows_per_click = (shows.sum() + 2) / (clicks.sum() + 1)
     rates = (clicks + 1) / (shows.sum(axis=0)[:, None] + shows_per_click)
-    # The extra click keeps a bin that hardly any show has reached from outweighing the rest.
-    shared = _as_shares(counts.sum(axis=0) / ((rates * reached).sum(axis=0) + 1))
+    shared = _as_shares(counts.sum(axis=0) / ((rates * reached).sum(axis=0) + _CLICKS_TO_TELL))
     rates = (clicks + 1) / (reached @ shared + shows_per_click)[:, None]
     own = _as_shares((counts + _CLICKS_BORROWED * shared) / (rates * reached + _CLICKS_BORROWED))
     differs = _chance_of_own_delays(counts, _as_shares(reached * shared))[:, None]

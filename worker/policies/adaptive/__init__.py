@@ -14,7 +14,6 @@ from worker.core.tally import Tally
 from worker.policies import thompson
 from worker.policies.adaptive.audiences import Audiences
 from worker.policies.adaptive.by_viewer import ByViewer
-from worker.policies.adaptive.evidence import modelled_arms
 from worker.policies.adaptive.exploration import Exploration
 from worker.policies.adaptive.levels import Levels
 from worker.policies.adaptive.model import Qualities
@@ -24,15 +23,16 @@ _EVEN_SHARE = 0.001
 
 
 def fit(tally: Tally, scope: Scope) -> Fit:
-    exploration = Exploration(Qualities(tally, scope.active))
-    arms = modelled_arms(tally, scope.active)
+    qualities = Qualities(tally, scope.active)
+    arms = qualities.modelled
     scope.rest()
     if len(tally.pairs) and (levels := Levels(tally, arms, scope.attributes)).factors:
         # The evidence seeds the draws, so that each new fit has others, and a seeded run repeats.
         rng = np.random.default_rng(int(levels.arm_shows @ (arms + 1) + levels.arm_clicks.sum()))
-        columns = arms.searchsorted(scope.active)
-        return _with_even_share(ByViewer(exploration, Audiences(levels, scope), columns, rng))
-    beliefs = exploration.beliefs()
+        audiences, columns = Audiences(levels, scope), arms.searchsorted(scope.active)
+        qualities.reweigh(audiences.hindsight()[columns])
+        return _with_even_share(ByViewer(Exploration(qualities), audiences, columns, rng))
+    beliefs = Exploration(qualities).beliefs()
     return _with_even_share(lambda eligible, _viewers: Chances(beliefs.chance_of_best(eligible)))
 
 

@@ -22,6 +22,8 @@ _GROWTH, _ROUNDS = 1.25, 5
 _CLICKS_MADE_UP = 10
 # An ad that is always clicked would seem to have no noise, and so to tell infinitely much.
 _FEWEST_MISSES = 1e-3
+# A sum of effects can come out at zero or less, which no rate is.
+LOWEST_WEIGHT = 0.2
 
 _Group = tuple[str, ...]
 """The name of some effects that have one prior variance."""
@@ -54,6 +56,7 @@ class Audiences:
         groups, self._coding = _coding(levels, self._crosses, scope.attributes)
         posterior = self._regress(shows, clicks, groups, scope, _ROUNDS if has_grown else 1)
         self._roots, self._effects = posterior.roots, posterior.effects @ self._coding.T
+        self._tastes = self._effects - self._effects.mean(axis=0)
 
     def _regress(
         self,
@@ -77,7 +80,7 @@ class Audiences:
         members = np.arange(len(groups)).repeat(list(groups.values()))
         for _ in range(rounds):
             scope.rest()
-            posterior = regress(information, scores, members, variances)
+            posterior = regress(information, scores, members, variances, sparse=True)
             variances = posterior.variances
         scope.rest()
         hints["variances"] = dict(zip(groups, variances.T, strict=True))
@@ -85,19 +88,38 @@ class Audiences:
 
     def weights(self) -> Floats:
         """Arms × levels. The sum over a viewer's levels is the weight, which averages 1."""
-        return self._as_weights(np.zeros_like(self._effects[:, None]))[:, 0]
+        return self._as_weights(self._effects, np.zeros_like(self._effects[:, None]))[:, 0]
+
+    def hindsight(self) -> Floats:
+        """Per arm, the weight that its viewers have by today's effects, over the one logged.
+
+        Clicks that revealed a taste were logged at too low a weight. Without this they would count
+        twice, for the taste and for the ad's quality. Only as much is made up as its tastes can
+        explain, since a keen hour or placement is in the level already.
+        """
+        today, liking = (
+            np.maximum(1 + (effects * (self._own - self._everyone)).sum(axis=1), LOWEST_WEIGHT)
+            for effects in (self._effects, self._tastes)
+        )
+        limits = np.minimum(liking, 1 / liking), np.maximum(liking, 1)
+        ratios: Floats = np.clip(today / self._levels.mean_weights, *limits)
+        return ratios
 
     def draw(self, rng: np.random.Generator, count: int, sharpness: float) -> Floats:
-        """Arms × draws × levels. Draws come in opposite pairs, which evens out their luck."""
+        """Arms × draws × levels, of weights. Opposite pairs of draws even out their luck.
+
+        What all ads share is left out. It would not change which ad is best if it multiplied, but
+        in a sum it lets slight tastes decide for the viewers who seldom click.
+        """
         noise = rng.standard_normal((len(self._roots), count // 2, self._roots.shape[1]))
         noise = noise @ self._roots @ self._coding.T / np.sqrt(sharpness)
-        return self._as_weights(np.concatenate([noise, -noise], axis=1))
+        return self._as_weights(self._tastes, np.concatenate([noise, -noise], axis=1))
 
-    def _as_weights(self, noise: Floats) -> Floats:
+    def _as_weights(self, effects: Floats, noise: Floats) -> Floats:
         # An ad is best known among its own viewers, so the noise averages zero over those.
-        shift = 1 - (self._effects @ self._everyone)[:, None, None] - noise @ self._own[:, :, None]
+        shift = 1 - (effects @ self._everyone)[:, None, None] - noise @ self._own[:, :, None]
         terms = len(self._levels.factors) + len(self._crosses)
-        weights: Floats = self._effects[:, None] + noise + shift / terms
+        weights: Floats = effects[:, None] + noise + shift / terms
         return weights
 
     def finder(self) -> "LevelFinder":

@@ -8,14 +8,14 @@ from worker.core.context import Viewer
 from worker.core.model import UNIT_WEIGHT
 from worker.core.sampler import Chances
 from worker.core.table import Ints, Mask
-from worker.policies.adaptive.audiences import Audiences
+from worker.policies.adaptive.audiences import LOWEST_WEIGHT, Audiences
 from worker.policies.adaptive.exploration import Exploration
 
 _DRAWS = 64
 # Each click counts this many times in the width of a draw of tastes, which get no bonus.
-_SHARPNESS = 5.0
-# A sum of effects can come out at zero or less, which no rate is. A decision has two bytes for it.
-_LOWEST_WEIGHT, _HIGHEST_WEIGHT = 0.2 * UNIT_WEIGHT, 60 * UNIT_WEIGHT
+_SHARPNESS = 8.0
+# A decision has two bytes for its weight.
+_LOWEST_WEIGHT, _HIGHEST_WEIGHT = LOWEST_WEIGHT * UNIT_WEIGHT, 60 * UNIT_WEIGHT
 # Viewers are scored a few at a time, so that the scores stay in the processor's cache.
 _SCORES_AT_ONCE = 200_000
 

@@ -13,7 +13,7 @@ from worker.core.table import Floats
 from worker.policies.adaptive.evidence import Evidence
 from worker.policies.adaptive.quality import Comparison, compare
 from worker.policies.adaptive.shapes import RAMP_STARTS, Shapes
-from worker.policies.adaptive.tide import Tide
+from worker.policies.adaptive.tide import Tide, Totals
 
 # In the log rate, the best ad's change is a fall as a rule. That of an ad that is behind it is
 # less sure, and closes the gap. So does that of an ad whose lead is too good to last.
@@ -22,7 +22,7 @@ _LEVEL_STEP_VARIANCE = 1.0
 # Some ad changes once in this many of the campaign's clicks, and the level once in this many.
 _CLICKS_PER_CHANGE, _CLICKS_PER_LEVEL_STEP = 450_000, 50_000
 # An ad also wears, at once or slowly, once in this many of its own clicks.
-_CLICKS_PER_WEAR = 50_000
+_CLICKS_PER_WEAR = 120_000
 # However many clicks there are, the prior odds of any one change stay under this.
 _HIGHEST_ODDS = 0.05
 # What changed one ad, such as a new audience, may well have changed others at the same time. And a
@@ -44,6 +44,16 @@ class Doubt(NamedTuple):
     variance: Floats
 
 
+class History(NamedTuple):
+    """What is left to go by, once the proven changes are allowed for."""
+
+    evidence: Evidence
+    comparison: Comparison
+    doubt: Doubt
+    tide: Floats
+    """The prior covariance of the settled periods' levels, for a campaign of this kind."""
+
+
 class _Change(NamedTuple):
     period: int
     column: int
@@ -51,14 +61,19 @@ class _Change(NamedTuple):
 
 def follow_changes(evidence: Evidence) -> tuple[Comparison, Doubt]:
     """The comparison of each ad since its last proven change, and the doubt that is left."""
+    history = trace_history(evidence)
+    return history.comparison, history.doubt
+
+
+def trace_history(evidence: Evidence) -> History:
     comparison, arms = compare(evidence), evidence.clicks.shape[1]
     if evidence.settled < 2:
-        return comparison, Doubt(*np.zeros((3, arms)))
+        return History(evidence, comparison, Doubt(*np.zeros((3, arms))), np.zeros((0, 0)))
     tide, proven = Tide(evidence), list[_Change]()
     while True:
-        change, doubt = _weigh(evidence, comparison, tide, proven)
+        change, doubt, kinds = _weigh(evidence, comparison, tide, proven)
         if not change or len(proven) == _MOST_CHANGES:
-            return comparison, doubt
+            return History(evidence, comparison, doubt, tide.covariance(kinds))
         proven.append(change)
         if change.column == arms:
             tide.allow_step(change.period)
@@ -69,12 +84,16 @@ def follow_changes(evidence: Evidence) -> tuple[Comparison, Doubt]:
 
 def _weigh(
     evidence: Evidence, comparison: Comparison, tide: Tide, proven: list[_Change]
-) -> tuple[_Change | None, Doubt]:
-    """A further change, if one is proven. Arrays are kinds of tide × shapes × columns."""
+) -> tuple[_Change | None, Doubt, Floats]:
+    """A further change if one is proven, the doubt, and the chance of each kind of tide.
+
+    Arrays are kinds of tide × shapes × columns.
+    """
     due = evidence.exposure[: evidence.settled] * comparison.qualities
+    totals = Totals.of(evidence.clicks[: len(due)], due, comparison.information.sum(axis=0))
     due = np.column_stack([due, due.sum(axis=1)])
     shapes = Shapes(due)
-    log_chances, score, information = tide.weigh(evidence.clicks[: len(due)], due, shapes)
+    log_chances, score, information = tide.weigh(totals, shapes)
     own_score, own_information, part_left = _in_share(comparison, len(due), shapes)
 
     # The prior and the likelihood of a change's size are both normal, so its posterior is too.
@@ -92,7 +111,9 @@ def _weigh(
     runner_up, first = by_column.argsort()[-2:]
     rivals = np.full(len(by_column), by_column[first])
     rivals[first] = by_column[runner_up]
-    chances = by_column / (by_column + rivals + np.exp(log_chances - highest).sum())
+    unchanged = np.exp(log_chances - highest)
+    chances = by_column / (by_column + rivals + unchanged.sum())
+    kinds = unchanged + weights.sum(axis=(1, 2))
     # A ramp too is cut where a step fits it best. What is left of it is weighed again.
     change = _Change(int(weights[:, : len(due), first].sum(axis=0).argmax()), int(first))
 
@@ -101,7 +122,7 @@ def _weigh(
     square = (weights * (sizes**2 + spread) * part_left**2).sum(axis=(0, 1))
     doubt = Doubt(chances[:-1], shift[:-1], (square - shift**2)[:-1])
     proof = _PROOF if first < len(doubt.chance) else _PROOF_FOR_LEVEL
-    return change if chances[first] > proof else None, doubt
+    return change if chances[first] > proof else None, doubt, kinds / kinds.sum()
 
 
 def _in_share(

@@ -4,13 +4,11 @@ import numpy as np
 
 from worker.core.table import Floats, Ints
 from worker.core.tally import Tally
-from worker.policies.adaptive.change import Doubt, follow_changes
+from worker.policies.adaptive.change import Doubt, trace_history
 from worker.policies.adaptive.evidence import Evidence, modelled_arms
 from worker.policies.adaptive.quality import Comparison, learn_prior
+from worker.policies.adaptive.records import records
 
-# Clicks that an ad had with no rival beside it say nothing of its quality. So its clicks count for
-# at most this many times their information, which in an even contest of two ads is half of them.
-_CLICKS_PER_INFORMATION = 3
 # An ad that joins late, or has changed, is a challenger: it starts near the best ad's rate, and not
 # at the typical one. It is half late once the others have had this many clicks without it.
 _CHALLENGER_RATE, _CHALLENGER_CLICKS, _CLICKS_FOR_HALF_LATE = 0.9, 8.0, 100
@@ -22,21 +20,25 @@ class Qualities:
 
     def __init__(self, tally: Tally, active: Ints) -> None:
         """The tally must be folded."""
-        arms = modelled_arms(tally, active)
+        self.modelled = arms = modelled_arms(tally, active)
+        """The arms that were compared, which are the active ones and some that are paused."""
         evidence, columns = Evidence.of(tally, arms), arms.searchsorted(active)
-        comparison, doubt = follow_changes(evidence)
-        clicks, due, information = (each.sum(axis=0) for each in comparison[1:])
-        counted = (_CLICKS_PER_INFORMATION * information + _NEAR_ZERO) / (due + _NEAR_ZERO)
-        counted = np.minimum(counted, 1) * _worth_of_a_click(evidence)
-        clicks, exposure = counted * [clicks, due / comparison.qualities]
+        history = trace_history(evidence)
+        comparison, doubt = history.comparison, history.doubt
+        clicks, exposure = _worth_of_a_click(evidence) * np.array(records(history))
         prior_clicks, prior_exposure = _priors(comparison, clicks, exposure)
 
         self.prior_clicks = prior_clicks[columns]
         self.clicks: Floats = (clicks + prior_clicks)[columns]
         self.exposure: Floats = (exposure + prior_exposure)[columns]
+        self._own_exposure = exposure[columns]
         self.pending = evidence.pending[columns]
         self.total_clicks = float(evidence.clicks.sum())
         self.doubt = Doubt(*(each[columns] for each in doubt))
+
+    def reweigh(self, ratios: Floats) -> None:
+        """As if each arm's shows had been logged at so many times their weight."""
+        self.exposure = self.exposure + (ratios - 1) * self._own_exposure
 
     def if_changed(self) -> tuple[Floats, Floats]:
         """Per arm, the clicks and rate of a Gamma that holds if its doubt is true."""

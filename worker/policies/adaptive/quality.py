@@ -2,7 +2,7 @@
 
 The model is clicks ≈ exposure × the period's level × the arm's quality. Every period has a level of
 its own for each line-up of active ads, so no tide, outage or pause can favour an ad. A duel is the
-same, with a level for its pair.
+same, with a level for its pair. records.py adds what the levels themselves tell.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _MADE_UP_CLICKS = 1.0
 _STEPS, _STEP_LENGTH = 6, 0.7
 # Candidates for the prior strength, in clicks. At 1, ads differ by as much as their mean.
 _STRENGTHS = np.array([1.0, 2, 4, 8, 16, 32])
-_STRENGTH_LOG_ODDS = np.log([0.1, 0.2, 0.5, 2, 4, 2])
+_STRENGTH_LOG_ODDS = np.log([0.02, 0.1, 0.5, 2.5, 4, 2])
 _NEAR_ZERO = 1e-9
 
 

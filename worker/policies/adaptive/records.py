@@ -3,7 +3,7 @@
 Who got the clicks says nothing of an ad that has the traffic to itself, so a leader would keep its
 early luck for good. But the level moves only so fast. If the total does not rise as a new leader's
 quality promised, that quality was too high. So the periods' levels are smoothed: in a steady
-campaign they are all the same, and in an erratic one each is left as its own clicks have it.
+campaign they come out all the same, and in an erratic one each is as its own clicks have it.
 """
 
 import numpy as np
@@ -17,38 +17,54 @@ from worker.policies.adaptive.tide import Totals
 _NEAR_ZERO = 1e-9
 
 
-def records(history: History) -> Floats:
-    """Clicks and exposure per arm, as many as would tell as much at a level that is known."""
+def records(history: History) -> tuple[Floats, Floats]:
+    """Per arm, the clicks and exposure that would tell as much if the level were known."""
     evidence, comparison, _, tide = history
-    if not len(evidence.starts):
-        return np.zeros((2, len(comparison.qualities)))
     qualities, information = comparison.qualities, comparison.information.sum(axis=0)
-    clicks, due = evidence.by_period(evidence.open_clicks), _due(evidence, qualities)
-    seen, expected = clicks.sum(axis=1), due.sum(axis=1) + _NEAR_ZERO
-    # Duels are left as they are, since each has a level of its own.
-    in_duels = comparison.clicks - clicks, (comparison.due - due * (seen / expected)[:, None])
-    prior = 1 + np.eye(len(due))
-    prior[: len(tide), : len(tide)] = tide
-    totals = Totals.of(clicks, due, information)
-    root = inverse_root(prior + totals.noise)
-    gain = root @ prior
-    scale = (seen.sum() + 1) / (expected.sum() + 1)
-    levels = scale * np.maximum(1 + (root @ totals.levels) @ gain / 2, 0) ** 2
-    due = due * levels[:, None]
-    own = due.sum(axis=0)
-    when = due / (own + _NEAR_ZERO)
-    when -= (when @ information / (information.sum() + _NEAR_ZERO))[:, None]
-    variance = (when * (prior @ when)).sum(axis=0) - ((gain @ when) ** 2).sum(axis=0)
-    counted = 1 / (1 + own * variance.clip(0))
-    found = counted * [clicks.sum(axis=0), own] + np.sum(in_duels, axis=1).clip(0)
-    found[1] /= qualities
-    return found
+    if not len(evidence.starts):
+        return 0 * qualities, 0 * qualities
+    # Only open impressions are smoothed. The others may have had keener viewers, so they count by
+    # their duels, which are the rest of the comparison.
+    clicks, due = evidence.by_period(evidence.open_clicks), _due_by_period(evidence, qualities)
+    own_levels = clicks.sum(axis=1) / (due.sum(axis=1) + _NEAR_ZERO)
+    won = comparison.clicks.sum(axis=0) - clicks.sum(axis=0)
+    due_in_duels = np.maximum(comparison.due.sum(axis=0) - own_levels @ due, 0)
+
+    levels, covariance = _smoothed(Totals.of(clicks, due, information), tide)
+    due = due * levels[:, None] * (clicks.sum() + 1) / (due.sum() + 1)
+    counted = _share_counted(due, information, covariance)
+    return (
+        counted * clicks.sum(axis=0) + won,
+        (counted * due.sum(axis=0) + due_in_duels) / qualities,
+    )
 
 
-def _due(evidence: Evidence, qualities: Floats) -> Floats:
+def _due_by_period(evidence: Evidence, qualities: Floats) -> Floats:
+    """At a level of 1. Within a period, each line-up keeps the level that its own clicks show."""
     due = evidence.open_exposure * qualities
     if len(evidence.strata) == len(evidence.starts):
         return due
     both = np.column_stack([evidence.open_clicks.sum(axis=1), due.sum(axis=1)]) + _NEAR_ZERO
     seen, expected = (both / evidence.by_period(both)[evidence.strata]).T
     return evidence.by_period(due * (seen / expected)[:, None])
+
+
+def _smoothed(totals: Totals, tide: Floats) -> tuple[Floats, Floats]:
+    """The posterior of the periods' levels: over their mean, and the covariance of their logs."""
+    # A period that is not settled may lack clicks, so its level is free.
+    prior = 1 + np.eye(len(totals.levels))
+    prior[: len(tide), : len(tide)] = tide
+    root = inverse_root(prior + totals.noise)
+    gain = root @ prior
+    # This undoes the square root that the totals are read by.
+    return np.maximum(1 + root @ totals.levels @ gain / 2, 0) ** 2, prior - gain.T @ gain
+
+
+def _share_counted(due: Floats, information: Floats, covariance: Floats) -> Floats:
+    """An ad's clicks count for less, as the level at its times is unsure against the others'."""
+    clicks = due.sum(axis=0)
+    when = due / (clicks + _NEAR_ZERO)
+    when -= (when @ information / (information.sum() + _NEAR_ZERO))[:, None]
+    variance = (when * (covariance @ when)).sum(axis=0)
+    counted: Floats = 1 / (1 + clicks * np.maximum(variance, 0))
+    return counted

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from worker.core.table import Floats, Ints
+from worker.policies.adaptive.relevance import taste_variances
 
 # Before there is evidence, in units of an ad's rate: the variance of a shared effect, and that of
 # tastes over all groups together. More attributes do not make viewers more different.
@@ -32,10 +33,15 @@ def first_variances(groups: int) -> Floats:
     return np.array([_SHARED_VARIANCE, _VARIANCE_OF_ALL_TASTES / groups])
 
 
-def regress(information: Floats, scores: Floats, groups: Ints, variances: Floats) -> Posterior:
-    """`information` is XᵀX and `scores` is Xᵀy per arm, both over the noise's variance."""
+def regress(
+    information: Floats, scores: Floats, groups: Ints, variances: Floats, sparse: bool = False
+) -> Posterior:
+    """`information` is XᵀX and `scores` is Xᵀy per arm, both over the noise's variance.
+
+    With `sparse`, most groups are expected to have no tastes at all.
+    """
     shared_precision, precision = 1 / variances[:, groups]
-    roots = np.array([_inverse_root(each) for each in information + np.diag(precision)])
+    roots = np.array([inverse_root(each) for each in information + np.diag(precision)])
     covariances = roots.swapaxes(1, 2) @ roots
     alone = (covariances @ scores[:, :, None])[:, :, 0]
     # With the tastes integrated out, what is left is a regression for the shared effects.
@@ -46,20 +52,26 @@ def regress(information: Floats, scores: Floats, groups: Ints, variances: Floats
     shared_covariance = np.linalg.inv(left)
     shared = shared_covariance @ (precision * alone.sum(axis=0))
     effects = alone + pull @ shared
+    tastes = effects - shared
 
     # MacKay's update: a group's squared effects, over how many of them the data have pinned down.
     pull -= np.eye(len(groups))
-    unsure = np.einsum("aii->i", covariances) + ((pull @ shared_covariance) * pull).sum(axis=(0, 2))
-    pinned = 1 - np.diag(shared_covariance) * shared_precision, len(scores) - unsure * precision
-    squares = shared**2, ((effects - shared) ** 2).sum(axis=0)
+    unsure = np.einsum("aii->ai", covariances) + ((pull @ shared_covariance) * pull).sum(axis=2)
+    pinned = 1 - np.diag(shared_covariance) * shared_precision, (1 - unsure * precision).sum(axis=0)
+    squares = shared**2, (tastes**2).sum(axis=0)
     squared, counted = (
         np.array([np.bincount(groups, x) for x in each]) for each in (squares, pinned)
     )
     made_up = _EFFECTS_MADE_UP * first_variances(variances.shape[1])[:, None]
-    return Posterior(effects, roots, (squared + made_up) / (counted.clip(0) + _EFFECTS_MADE_UP))
+    better = (squared + made_up) / (counted.clip(0) + _EFFECTS_MADE_UP)
+    if sparse:
+        # A taste's posterior less its prior is what the data say of it.
+        better[1] = taste_variances((1 / unsure - precision).clip(0), tastes / unsure, groups)
+    return Posterior(effects, roots, better)
 
 
-def _inverse_root(precision: Floats) -> Floats:
-    lower, _ = dpotrf(precision, lower=True)
+def inverse_root(matrix: Floats) -> Floats:
+    """A triangular R, such that RᵀR is the inverse of this positive definite matrix."""
+    lower, _ = dpotrf(matrix, lower=True)
     root: Floats = dtrtri(lower, lower=True, overwrite_c=True)[0]
     return root

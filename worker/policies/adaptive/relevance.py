@@ -12,15 +12,15 @@ from worker.core.table import Floats, Ints
 # Candidates for a group's variance, in units of an ad's rate. The first stands for none.
 _VARIANCES = np.array([0.0003, 0.01, 0.03, 0.1, 0.3, 1])
 _CHANCES_IF_IT_MATTERS = np.array([0, 0.13, 0.4, 0.4, 0.06, 0.01])
-# The kinds of campaign: without tastes and with. Each has a prior chance, and about this many groups
-# that matter. More attributes do not make viewers more different, so it is a number and not a share.
+# The kinds of campaign: without tastes and with. Each has a prior chance, and a usual number of
+# groups that matter. It is not a share, since more attributes do not make viewers more different.
 _CHANCES_OF_KINDS, _GROUPS_THAT_MATTER = np.array([0.3, 0.7]), np.array([0.1, 3])
 # This keeps exp() out of subnormal numbers.
 _LOWEST_LOG_CHANCE = -200
 
 
 def taste_variances(information: Floats, scores: Floats, groups: Ints) -> Floats:
-    """Each group's posterior mean, from what the data alone say of each taste, as arms × effects."""
+    """Each group's posterior mean, from what the data alone say of the tastes, arms × effects."""
     variances = _VARIANCES[:, None, None]
     spread = 1 + information * variances
     fits = (scores**2 * variances / spread - np.log(spread)).sum(axis=1) / 2

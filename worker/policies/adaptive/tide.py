@@ -4,13 +4,14 @@ When the leading ad wears out, the total falls. It also falls in the evening, an
 feed is down. So the level is a Gaussian process, and how much it moves by itself is learned.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from worker.core.periods import DAY_SECONDS
 from worker.core.table import Floats
 from worker.policies.adaptive.evidence import Evidence
+from worker.policies.adaptive.regression import inverse_root
 from worker.policies.adaptive.shapes import Shapes
 
 # The kinds of campaign: steady, with a daily tide, restless and erratic. Each has a prior chance,
@@ -34,6 +35,29 @@ class Weighed(NamedTuple):
     information: Floats
 
 
+class Totals(NamedTuple):
+    """Each period's total of clicks, as a noisy reading of its level."""
+
+    levels: Floats
+    """Near their mean, which is zero, they move as logarithms do."""
+    noise: Floats
+    """The covariance of the errors in those readings."""
+    shares: Floats
+    """Periods × arms, of the clicks that are due."""
+
+    @classmethod
+    def of(cls, clicks: Floats, due: Floats, information: Floats) -> Self:
+        """`due` is what each arm's quality expects, and `information` is about that quality."""
+        clicks, expected = clicks.sum(axis=1), due.sum(axis=1)
+        shares = due / (expected[:, None] + 1e-9)
+        expected = expected * (clicks.sum() + 1) / (expected.sum() + 1) + 1e-3
+        # Square roots give counts an even noise.
+        levels = 2 * (np.sqrt(clicks + 3 / 8) - np.sqrt(expected + 3 / 8)) / np.sqrt(expected)
+        # An error in an ad's quality is an error in every period in which the ad was shown.
+        noise = (shares / (information + 1)) @ shares.T + np.diag(1 / expected + _LEAST_NOISE)
+        return cls(levels, noise, shares)
+
+
 class Tide:
     def __init__(self, evidence: Evidence) -> None:
         starts, ends = evidence.starts[: evidence.settled], evidence.ends[: evidence.settled]
@@ -47,20 +71,21 @@ class Tide:
         for start in range(max(period - 1, 0), period + 2):
             self._covariances[:, start:, start:] += 1
 
-    def weigh(self, clicks: Floats, due: Floats, shapes: Shapes) -> Weighed:
-        """`due` has the clicks that each arm's quality expects, and in a last column their sum."""
-        clicks, shares = clicks.sum(axis=1), due / (due[:, -1:] + 1e-9)
-        totals = due[:, -1] * (clicks.sum() + 1) / (due[:, -1].sum() + 1) + 1e-3
-        # Square roots give counts an even noise, and near 1 they move as logarithms do.
-        levels = 2 * (np.sqrt(clicks + 3 / 8) - np.sqrt(totals + 3 / 8)) / np.sqrt(totals)
-        covariances = self._covariances + np.diag(1 / totals + _LEAST_NOISE)
-        precisions = np.linalg.inv(covariances)
-        surprises = precisions @ levels
-        fit = -(surprises @ levels + np.linalg.slogdet(covariances)[1]) / 2
+    def weigh(self, totals: Totals, shapes: Shapes) -> Weighed:
+        roots = np.array([inverse_root(each) for each in self._covariances + totals.noise])
+        precisions = roots.swapaxes(1, 2) @ roots
+        surprises = precisions @ totals.levels
+        fit = np.log(np.einsum("kii->ki", roots)).sum(axis=1) - surprises @ totals.levels / 2
+        shares = np.column_stack([totals.shares, totals.shares.sum(axis=1)])
         score = shapes.sums(surprises[:, :, None] * shares)
         return Weighed(
             fit + np.log(_KINDS[:, 0]), score, shapes.quadratic_forms(shares, precisions)
         )
+
+    def covariance(self, chances: Floats) -> Floats:
+        """Of the periods' levels, where each kind of campaign has this chance."""
+        covariance: Floats = np.einsum("k,kij->ij", chances, self._covariances)
+        return covariance
 
 
 def _daily_cycle(starts: Floats, ends: Floats) -> Floats:

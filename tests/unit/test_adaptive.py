@@ -9,6 +9,7 @@ from schemas.campaign import Campaign
 from tests.support.servers import ROOT
 from tests.support.tallies import tally_from, tally_of
 from worker.core.sampler import Scope
+from worker.core.table import TOTALS, Table
 from worker.core.tally import DELAY_BINS, delay_bin
 from worker.policies import POLICIES
 from worker.policies.adaptive.delay import share_arrived
@@ -152,6 +153,37 @@ def test_a_tide_favours_no_ad():
     assert second / first == pytest.approx(1.22, abs=0.06)
 
 
+def test_a_leader_that_runs_alone_does_not_keep_its_early_luck():
+    rows = steady_hours((0, 1), (250, 9), (250, 7)) + steady_hours((1, 6), (2000, 50), (0, 0))
+    leader, rival = rates(tally_from(rows, now=6 * HOUR))
+    assert 0.025 / 0.028 < leader / rival < 1
+
+
+def test_a_leader_that_runs_alone_is_not_blamed_for_the_tide():
+    rows = steady_hours((0, 2), (2000, 100), (2000, 80))
+    for hour in range(2, 12):
+        clicks = round(200 * (1 + 0.6 * np.cos(2 * np.pi * (hour - 0.5) / 24)) / 1.6)
+        rows += steady_hours((hour, hour + 1), (4000, clicks), (0, 0))
+    tally = tally_from(rows, now=12 * HOUR)
+    shown, clicks = tally.shown_and_clicks()
+    assert (clicks / shown).argmax() == 1
+    leader, rival = rates(tally)
+    assert leader / rival == pytest.approx(1.25, abs=0.08)
+
+
+def test_shows_and_clicks_may_be_fractions():
+    tally = tally_from(steady_hours((0, 5), (10_000, 401), (999, 21)), now=5 * HOUR)
+    whole = rates(tally)
+
+    class Halved(Table):
+        def __getitem__(self, name):
+            return super().__getitem__(name) / 2 if name in TOTALS else super().__getitem__(name)
+
+    tally.timeline = Halved(tally.timeline.columns)
+    assert rates(tally) == pytest.approx(whole, rel=0.05)
+    assert chances(tally)[0] > 0.95
+
+
 def test_a_burst_that_awaits_its_clicks_does_not_erase_an_ads_record():
     rows = [[s, arm, 0, 1000, n] for s in range(5) for arm, n in enumerate((300, 100))]
     tally = tally_from([*rows, [5, 0, 0, 1000, 0], [5, 1, 0, 1000, 100]], now=5.5)
@@ -185,6 +217,13 @@ def test_each_ads_delays_are_corrected_for_shows_too_young_to_have_had_them():
     shares = share_arrived(np.array(seen), ages, np.full((len(ages), 2), 2000.0))
     truth = -np.expm1(-ages[:, None] / means)
     assert shares / shares[-1] == pytest.approx(truth / truth[-1], abs=0.03)
+
+
+def test_one_click_that_few_shows_could_have_had_does_not_double_the_clicks_to_come():
+    delays = np.zeros((1, DELAY_BINS), np.int64)
+    delays[0, delay_bin(5000)], delays[0, delay_bin(600_000)] = 200, 1
+    young, old = share_arrived(delays, np.array([60.0, 800]), np.array([[10_000.0], [10]]))
+    assert young / old > 0.75
 
 
 def test_the_shortcuts_for_shapes_equal_the_plain_sums():

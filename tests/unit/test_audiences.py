@@ -8,7 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adbandit import Bandit
+from schemas.campaign import Campaign
+from tests.support.tallies import tally_from
+from worker.core.context import Values
+from worker.core.sampler import Scope
+from worker.core.table import Pairs
+from worker.policies import POLICIES
+from worker.policies.adaptive.audiences import Audiences
+from worker.policies.adaptive.levels import Levels
 from worker.policies.adaptive.regression import regress
+from worker.policies.adaptive.relevance import taste_variances
 
 START = 1_790_000_000
 
@@ -79,6 +88,78 @@ def test_with_context_each_ad_comes_up_as_often_as_its_probability_says():
     assert sorted(arm for arm, _ in drawn) == ["A", "C"]
     for (_, probability), count in drawn.items():
         assert count / len(decisions) == pytest.approx(probability, abs=0.015)
+
+
+def scope_of(tally):
+    return Scope.of(
+        Campaign(name="spring", generation=1, arms=tally.arms, context={"page": "category"})
+    )
+
+
+def tally_by_value(shown, clicks):
+    """The counts are ads × values of one attribute, all logged at a weight of 1."""
+    shown, clicks = np.array(shown), np.array(clicks)
+    totals = enumerate(zip(shown.sum(axis=1), clicks.sum(axis=1), strict=True))
+    tally = tally_from([[0, arm, 0, *both] for arm, both in totals], now=100)
+    labels = list(map(str, range(shown.shape[1])))
+    tally.values = Values({("page", label): n for n, label in enumerate(labels, 1)})
+    arm, value = np.indices(shown.shape).reshape(2, -1)
+    tally.pairs = Pairs.of(
+        len(arm), arm=arm, value=value + 1, other=value + 1, shown=shown.flat, clicks=clicks.flat
+    )
+    return tally
+
+
+def chances_by_value(shown, clicks):
+    """Of the first ad."""
+    tally = tally_by_value(shown, clicks)
+    viewers = [(None, label) for _, label in tally.values.names]
+    fit = POLICIES["adaptive"].fit(tally, scope_of(tally))
+    return fit(np.ones(len(shown), bool), viewers).probabilities[:, 0]
+
+
+def test_the_clicks_that_reveal_a_taste_do_not_count_for_the_ads_quality_too():
+    # The first ad gets 4% on the page where it mostly ran and 2% on the others, and the second 3%.
+    shown, clicks = [[9000, 1000, 1000], [1000, 9000, 9000]], [[360, 20, 20], [30, 270, 270]]
+    liked, *others = chances_by_value(shown, clicks)
+    assert liked > 0.9 and max(others) < 0.3
+
+
+def test_a_keen_hour_is_not_held_against_the_ad_that_ran_in_it():
+    # Each ad is as good as the other in both hours, and the first hour is three times as keen.
+    shown, clicks = np.array([[5000, 1000], [5000, 50_000]]), np.array([[300, 20], [300, 1000]])
+    tally = tally_by_value(shown, clicks)
+    scope = scope_of(tally)
+    audiences = Audiences(Levels(tally, scope.active, scope.attributes), scope)
+    assert audiences.weights()[0, 0] > 1.5 and audiences.hindsight()[0] < 1.1
+
+
+def test_viewers_who_seldom_click_get_the_better_ad_too():
+    rng, rates = np.random.default_rng(0), np.outer([0.06, 0.04], [1.5, 1.5, 1, 0.01])
+    shown = np.full(rates.shape, 5000)
+    assert min(chances_by_value(shown, rng.binomial(shown, rates))) > 0.9
+
+
+def learned_tastes(true_variances):
+    """For ten ads, and attributes of eight values with 50 clicks each."""
+    rng, groups = np.random.default_rng(0), np.arange(len(true_variances)).repeat(8)
+    information = np.full((10, len(groups)), 50.0)
+    tastes = rng.normal(0, np.sqrt(np.array(true_variances)[groups] + 1 / information))
+    return taste_variances(information, tastes * information, groups)
+
+
+def test_attributes_without_tastes_shrink_to_nothing_beside_one_that_has_them():
+    real, *idle = learned_tastes([0.1] + [0] * 9)
+    assert real == pytest.approx(0.1, rel=0.3) and np.median(idle) < 0.001
+
+
+def test_an_attribute_with_no_evidence_is_judged_by_the_others():
+    def variance_of_the_last(spread):
+        information = np.full((10, 6), 50.0) * [1, 1, 1, 1, 1, 0]
+        tastes = np.random.default_rng(0).normal(0, np.sqrt(spread**2 + 1 / 50), information.shape)
+        return taste_variances(information, tastes * information, np.arange(6))[-1]
+
+    assert variance_of_the_last(0.4) > 2 * variance_of_the_last(0)
 
 
 VALUES = st.sampled_from([None, "x", "y", 1, 30])

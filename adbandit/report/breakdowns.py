@@ -114,10 +114,10 @@ class Breakdowns:
 
     def _is_modelled(self, attribute: str, label: str | None, shown: Floats) -> bool:
         """Whether the ranking and the tastes speak for these viewers. If not, their counts do."""
-        tastes = self._verdict.tastes
+        tastes, tally = self._verdict.tastes, self._verdict.tally
         if tastes and (self._verdict.obstacle or not tastes.fits):
             return False
-        if label is None or shown.sum() > self._verdict.tally.timeline["shown"].sum() - _ROUNDING:
+        if label is None or shown.sum() > tally.kept_rows(tally.timeline)["shown"].sum() - _ROUNDING:
             return True
         return tastes is not None and tastes.has_level(attribute, label)
 
@@ -142,7 +142,8 @@ def _by_place(
     """Columns × these values and then the viewers with none of them × arms."""
     row = np.full(len(tally.values.names) + 1, -1)
     row[places] = np.arange(len(places))
-    pairs, timeline = tally.pairs, tally.timeline
+    # A removed ad has no pairs left, and its viewers must not pass for unknown ones.
+    pairs, timeline = tally.pairs, tally.kept_rows(tally.timeline)
     own = pairs.where((pairs["value"] == pairs["other"]) & (row[pairs["value"]] >= 0))
     of_values, of_all = columns(own), columns(timeline)
     shape = len(of_all), len(places) + 1, len(tally.arms)

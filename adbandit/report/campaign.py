@@ -25,7 +25,7 @@ from worker.policies.adaptive.positions import position_worth
 
 Report = dict[str, Any]
 
-_NO_FLIGHT = Flight().model_dump()
+_NO_FLIGHT = Flight()
 
 
 def campaign_report(
@@ -113,7 +113,7 @@ def has_conversions(report: Report) -> bool:
 
 
 def has_flight(arm: Report) -> bool:
-    return any(arm[key] for key in _NO_FLIGHT)
+    return any(arm[key] for key in Flight.model_fields)
 
 
 def _sum(rows: Iterable[Sequence[int]]) -> Counts:
@@ -146,22 +146,16 @@ def _arms(
     for arm in np.flatnonzero(is_listed).tolist():
         name = campaign.arms[arm]
         shown, clicks, conversions, revenue = (tally.totals[measure][name] for measure in TOTALS)
-        flight = campaign.flights.get(name)
+        flight = campaign.flights.get(name, _NO_FLIGHT)
         rows.append(
             {"arm": name}
             | rates.of(arm, Counts(shown, clicks, int(tracked[arm]), conversions, revenue))
             | {"chance_best": float(verdict.chances[arm]), "share": float(shares[arm])}
-            | {"paused": name in paused, "status": stopped.get(name) or _status(flight, now)}
-            | (flight.model_dump() if flight else _NO_FLIGHT)
+            | {"paused": name in paused, "status": stopped.get(name) or flight.status_at(now)}
+            | flight.model_dump()
             | with_interval("like_for_like", like_for_like.get(arm), scale)
         )
     return rows
-
-
-def _status(flight: Flight | None, now: int) -> str:
-    if not flight or flight.runs_at(now):
-        return "running"
-    return "scheduled" if now < (flight.starts or 0) else "ended"
 
 
 def _positions(tally: Tally, worth: Floats) -> list[Report]:

@@ -64,7 +64,9 @@ class GoalView:
             dispersion = self._baskets.dispersion(dimension, groups, self._cap)
             capping = self._baskets.capping_variance(dimension, groups, self._cap)
         if len(self.tally.cohorts):
-            rows, cohorts = map(self.by_worth, (self.tally.timeline, self.tally.cohorts))
+            # Removed ads have no cohorts left, so they are taken to have had users like the rest.
+            rows = self.by_worth(self.tally.kept_rows(self.tally.timeline))
+            cohorts = self.by_worth(self.tally.cohorts)
             shown = np.bincount(rows[dimension], rows["shown"], groups).astype(float)
             effects = design_effects(cohorts, dimension, shown, dispersion)
         return Allowance(dispersion, effects, capping)

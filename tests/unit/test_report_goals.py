@@ -189,7 +189,7 @@ def test_an_ad_outside_its_flight_is_no_contender():
     assert bandit.stats(NOON)["winner"] == "A"
     report = bandit.stats(NOON + 60)
     assert (report["winner"], report["arms"][0]["chance_best"]) == ("B", 0)
-    assert [arm["status"] for arm in report["arms"]] == ["ended", "running", "scheduled", "running"]
+    assert [arm["status"] for arm in report["arms"]] == ["over", "running", "waiting", "running"]
     assert "2026-03-02 12:00:00" in printed(report)
 
 

@@ -81,7 +81,8 @@ class Levels:
             both[:, rests] = each[:, None] - np.add.reduceat(both, firsts, axis=1)
             each[:, rests] = totals[:, None] - np.add.reduceat(each, firsts, axis=1)
             both[:, :, rests] = each[:, :, None] - np.add.reduceat(both, firsts, axis=2)
-        return both
+        # Where clicks stand for revenue, a few small baskets can come to less than none.
+        return both.clip(0, out=both)
 
 
 def _factors(tally: Tally, attributes: Attributes, room: int) -> list[Factor]:

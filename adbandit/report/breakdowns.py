@@ -117,7 +117,10 @@ class Breakdowns:
         tastes, tally = self._verdict.tastes, self._verdict.tally
         if tastes and (self._verdict.obstacle or not tastes.fits):
             return False
-        if label is None or shown.sum() > tally.kept_rows(tally.timeline)["shown"].sum() - _ROUNDING:
+        if (
+            label is None
+            or shown.sum() > tally.kept_rows(tally.timeline)["shown"].sum() - _ROUNDING
+        ):
             return True
         return tastes is not None and tastes.has_level(attribute, label)
 

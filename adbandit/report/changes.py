@@ -5,7 +5,7 @@ from scipy.special import chdtri
 
 from adbandit.report.quality_fit import QualityFit
 from worker.core.table import Floats
-from worker.policies.adaptive.change import deviance, follow_changes
+from worker.policies.adaptive.change import deviance, trace_history
 from worker.policies.adaptive.evidence import Evidence
 
 # The chance of a false step at one look, which is shared among all the periods and ads tried.
@@ -22,13 +22,7 @@ _LATEST_PART, _MOVED = 0.2, 2.0
 
 def since_changes(evidence: Evidence) -> tuple[Evidence, Floats]:
     """After the changes that the policy has proven, and the variance that a likely one adds."""
-    kept, doubt = follow_changes(evidence)
-    dropped = evidence.by_period(evidence.open_exposure) > 0
-    duels = evidence.duels.where(evidence.duels.winner < dropped.shape[1])
-    dropped[duels.period, duels.winner] = True
-    dropped &= kept.due.cumsum(axis=0) == 0
-    for arm in np.flatnonzero(dropped.any(axis=0)).tolist():
-        evidence = evidence.without(arm, before=int(np.flatnonzero(dropped[:, arm])[-1]) + 1)
+    evidence, _, doubt, _ = trace_history(evidence)
     return evidence, np.where(doubt.chance > _LIKELY, doubt.shift**2, 0)
 
 

@@ -1,19 +1,17 @@
 """A tally with the goal in the place of clicks, and how far its counts can be trusted."""
 
 from dataclasses import replace
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from adbandit.report.baskets import Baskets
 from adbandit.report.design_effect import design_effects
 from schemas.campaign import Goal
-from worker.core.table import Columns, Floats, Ints, Table
+from worker.core.table import Floats, Ints, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.goal import as_clicks
 from worker.policies.adaptive.positions import in_one_position
-
-AnyTable = TypeVar("AnyTable", bound=Columns)
 
 
 class Allowance(NamedTuple):
@@ -76,7 +74,7 @@ class GoalView:
         if "slot" not in rows:
             return rows
         worth = self._worth[np.minimum(rows["slot"], len(self._worth) - 1)]
-        return _scaled(rows, worth, "shown", "extra_weight")
+        return rows.scaled(worth, "shown", "extra_weight")
 
     def for_audiences(self, design_effects: Floats) -> Tally:
         """In one position, and cut down to as many shows as would tell the same with no users."""
@@ -84,10 +82,6 @@ class GoalView:
         if not len(tally.cohorts) or not len(tally.pairs) or not len(rows := tally.timeline):
             return tally
         share = rows["shown"].sum() / (rows["shown"] @ design_effects[rows["arm"]])
-        timeline = _scaled(rows, share, "shown", "clicks", "extra_weight")
-        pairs = _scaled(tally.pairs, share, "shown", "clicks")
+        timeline = rows.scaled(share, "shown", "clicks", "extra_weight")
+        pairs = tally.pairs.scaled(share, "shown", "clicks")
         return replace(tally, timeline=timeline, pairs=pairs)
-
-
-def _scaled(table: AnyTable, factor: Floats | float, *measures: str) -> AnyTable:
-    return table.replace(**{name: table[name] * factor for name in measures if name in table})

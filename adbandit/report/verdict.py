@@ -12,7 +12,7 @@ from adbandit.report.ranking import Ranking, rank
 from adbandit.report.targeting import Obstacle, Untargeted, targeted_periods, untargeted
 from adbandit.report.tastes import Tastes
 from schemas.campaign import Campaign
-from worker.core.sampler import Scope
+from worker.core.chances import Scope
 from worker.core.table import Floats, Ints, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.evidence import modelled_arms

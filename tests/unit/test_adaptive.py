@@ -8,7 +8,7 @@ from adbandit.simulator.scenario import Scenario, load_scenario
 from schemas.campaign import Campaign
 from tests.support.servers import ROOT
 from tests.support.tallies import tally_from, tally_of
-from worker.core.sampler import Scope
+from worker.core.chances import Scope
 from worker.core.table import TOTALS, Table
 from worker.core.tally import DELAY_BINS, delay_bin
 from worker.policies import POLICIES

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from adbandit import Bandit
 from schemas.campaign import Campaign
 from tests.support.tallies import tally_from
+from worker.core.chances import Scope
 from worker.core.context import Values
-from worker.core.sampler import Scope
 from worker.core.table import Pairs
 from worker.policies import POLICIES
 from worker.policies.adaptive.audiences import Audiences

@@ -17,10 +17,10 @@ from schemas import events
 from schemas.campaign import Campaign
 from tests.support.servers import ROOT
 from tests.support.tallies import tally_from
+from worker.core.chances import Scope
 from worker.core.context import Values
 from worker.core.periods import DAY_SECONDS
 from worker.core.records import read_shows
-from worker.core.sampler import Scope
 from worker.core.table import Pairs, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.audiences import Audiences

@@ -10,10 +10,11 @@ from producer.click_file import ClickFile
 from schemas.campaign import POLICY_NAMES, Campaign
 from tests.support.servers import shared_file
 from tests.support.tallies import table_of, tally_of
+from worker.core.chances import Chances, Scope
 from worker.core.context import Values
 from worker.core.model import NO_ARM
 from worker.core.periods import by_period, period_lengths
-from worker.core.sampler import Chances, Sampler, Scope
+from worker.core.sampler import Sampler
 from worker.core.table import Table
 from worker.policies import POLICIES
 from worker.policies.beliefs import Beliefs

@@ -6,62 +6,26 @@ probability is the very number that the draw used. So it is true under every pol
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, cycle, repeat
 from operator import not_
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from schemas.campaign import SEGMENT, Campaign, Goal
-from worker.core.context import Attributes, Values, Viewer
-from worker.core.model import NO_ARM, UNIT_WEIGHT, Pick, Proposals
+from schemas.campaign import SEGMENT, Campaign
+from worker.core.chances import Chances, Fit, Scope, even_split
+from worker.core.context import Values, Viewer
+from worker.core.draws import Drawer, as_stored
+from worker.core.model import NO_ARM, UNIT_WEIGHT, Proposals
 from worker.core.shares import at_least, min_shares
-from worker.core.table import Floats, Ints, Mask
+from worker.core.table import Mask
 from worker.core.users import Lottery, Users
 
 # From this many impressions, NumPy draws them quicker than a loop does.
 _FEWEST_FOR_NUMPY = 32
 _DRAWN_AHEAD = 64
-_NO_PICK: Pick = NO_ARM, 0.0, NO_ARM, UNIT_WEIGHT
-
-
-class Scope(NamedTuple):
-    """What a policy is to choose among and by, in one version of a campaign."""
-
-    active: Ints
-    """The numbers of the arms that are not paused."""
-    attributes: Attributes
-    hints: dict[str, Any]
-    """Where the policy's last fit ended its searches, so that the next can start from there."""
-    goal: Goal = "clicks"
-    rest: Callable[[], None] = lambda: None
-    """A long fit calls this between its steps, so that decisions can have the processor."""
-
-    @classmethod
-    def of(cls, campaign: Campaign) -> Self:
-        active = np.array(campaign.active, np.int64)
-        return cls(active, Attributes(campaign.context), {}, campaign.goal)
-
-
-class Chances(NamedTuple):
-    """A column for each active arm. One row for all the impressions, or a row for each."""
-
-    probabilities: Floats
-    weights: Ints | None = None
-    """Of a show, if the policy tells viewers apart. A row for each impression."""
-
-
-Fit = Callable[[Mask, Sequence[Viewer]], Chances]
-"""A fitted policy: from the eligible arms and the viewers of some impressions, to their chances.
-
-The eligible arms are one row for all the impressions, or a row for each, and no row is empty.
-"""
-
-
-def even_split(eligible: Mask, viewers: Sequence[Viewer] = ()) -> Chances:
-    return Chances(eligible / eligible.sum(axis=-1, keepdims=True))
 
 
 class _Row(NamedTuple):
@@ -76,7 +40,7 @@ def _rows(chances: Chances) -> list[_Row]:
     probabilities = np.atleast_2d(chances.probabilities)
     running = probabilities.cumsum(axis=1)
     weights = np.full(running.shape, UNIT_WEIGHT) if chances.weights is None else chances.weights
-    tables = _as_stored(probabilities), running / running[:, -1:], weights.astype(np.uint16)
+    tables = as_stored(probabilities), running / running[:, -1:], weights.astype(np.uint16)
     return [
         _Row(array("d", p.tobytes()), array("d", c.tobytes()), array("H", w.tobytes()))
         for p, c, w in zip(*tables, strict=True)
@@ -110,6 +74,7 @@ class Sampler:
         self._even_split = self._with_min_shares(even_split)
         # Each call into NumPy lets another thread take the interpreter, so draws are made ahead.
         self._draws = chain.from_iterable(iter(lambda: rng.random(_DRAWN_AHEAD).tolist(), None))
+        self._in_use = _InUse(self._even_split, {}, None)
         if self._arms:
             [self._even] = _rows(self._even_split(self._all_eligible, ()))
             self._in_use = _InUse(self._even_split, {}, self._even)
@@ -186,7 +151,7 @@ class Sampler:
         ready = [self._even if held else next(found) for held in holdouts]
         if users:
             chances = np.frombuffer(b"".join([row.probabilities for row in ready]))
-            drawn = self._lottery.winners(users.keys, chances.reshape(count, -1), 0).tolist()
+            drawn = users.winners(chances.reshape(count, -1), slot=0).tolist()
         else:
             drawn = map(bisect_right, [row.cumulative for row in ready], self._draws)
         arms, probabilities, weights = [], [], []
@@ -204,79 +169,11 @@ class Sampler:
         users: Users | None = None,
         slots: Sequence[int | None] = (),
     ) -> Proposals:
-        """`eligible` has a column for each active arm, and one row or a row for each impression.
-
-        Each slot is drawn among the eligible ads that the slots before it have left.
-        """
-        count, held, in_use = len(viewers), np.array(holdouts), self._arms and self._in_use
-        left = np.array(np.broadcast_to(eligible, (count, len(self._arms))))
-        answered, restricted = left.any(axis=1), ~left.all(axis=1)
-        wanted = np.array([each or 1 for each in slots]) if any(slots) else np.ones(count, np.int64)
-        # Impressions that have drawn the same ads so far have the same ads left.
-        history = np.zeros(count, np.int64) if eligible.ndim == 1 else None
-        columns: list[tuple[list[Any], ...]] = []
-        for slot in range(wanted.max()):
-            is_filled = (wanted > slot) & left.any(axis=1)
-            if not (in_use and is_filled.any()):
-                columns.append(tuple([each] * count for each in _NO_PICK))
-                continue
-            chances, weights = self._chances(in_use, left, viewers, is_filled, held, history)
-            if users:
-                drawn = np.arange(count), self._lottery.winners(users.keys, chances, slot)
-            else:
-                drawn = np.arange(count), self._draw_columns(chances)
-            arms = np.where(is_filled, self.scope.active[drawn[1]], NO_ARM)
-            probabilities, rivals = _as_stored(chances[drawn]).tolist(), [NO_ARM] * count
-            if history is None:
-                chances[drawn] = 0
-                others = self.scope.active[self._draw_columns(chances)]
-                others = np.where(chances.any(axis=1), others, arms)
-                rivals = np.where(restricted, others, NO_ARM).tolist()
-            elif slot + 1 < wanted.max():
-                history = np.unique(history * len(self._arms) + drawn[1], return_inverse=True)[1]
-            left[drawn] = False
-            columns.append((arms.tolist(), probabilities, rivals, weights[drawn].tolist()))
-
-        later: Sequence[tuple[Pick, ...]] = [()] * count
-        if len(columns) > 1:
-            picks = zip(*(zip(*each, strict=True) for each in columns[1:]), strict=True)
-            later = [each if n > 1 else () for each, n in zip(picks, wanted.tolist(), strict=True)]
-        cohorts = users.cohorts.tolist() if users else [0] * count
-        first_arms, first_probabilities, *rest = columns[0]
-        holdouts = (held & answered).tolist()
-        return Proposals._make((first_arms, first_probabilities, holdouts, *rest, cohorts, later))
-
-    def _chances(
-        self,
-        in_use: _InUse,
-        left: Mask,
-        viewers: Sequence[Viewer],
-        is_filled: Mask,
-        held: Mask,
-        history: Ints | None,
-    ) -> tuple[Floats, Ints]:
-        """Impressions × arms, of the chances and of the weights."""
-        chances, weights = np.zeros(left.shape), np.full(left.shape, UNIT_WEIGHT)
-        ignores_viewers = in_use.other_row and not in_use.rows
-        for fit, chosen in ((in_use.fit, is_filled & ~held), (self._even_split, is_filled & held)):
-            if not len(rows := chosen.nonzero()[0]):
-                continue
-            asked, answers = rows, np.arange(len(rows))
-            if history is not None and ignores_viewers:
-                _, firsts, answers = np.unique(history[rows], True, True)
-                asked = rows[firsts]
-            some = viewers if len(asked) == len(viewers) else [viewers[n] for n in asked.tolist()]
-            probabilities, given = fit(left[asked], some)
-            chances[rows] = probabilities[answers]
-            if given is not None:
-                weights[rows] = given[answers]
-        return chances, weights
-
-    def _draw_columns(self, chances: Floats) -> Ints:
-        running = chances.cumsum(axis=1)
-        passed = running[:, :-1] <= self._rng.random((len(chances), 1)) * running[:, -1:]
-        columns: Ints = passed.sum(axis=1)
-        return columns
+        """`eligible` has a column for each active arm, and one row or a row for each impression."""
+        fit, rows, other_row = self._in_use
+        ignores_viewers = bool(other_row and not rows)
+        drawer = Drawer(self.scope.active, fit, self._even_split, ignores_viewers, self._rng)
+        return drawer.draw(eligible, viewers, holdouts, users, slots)
 
     def _eligible(self, eligible_arms: Sequence[list[str] | None]) -> Mask:
         active = len(self._arms)
@@ -288,8 +185,3 @@ class Sampler:
         table[rows, np.fromiter(columns, np.intp, len(rows))] = True
         table[[names is None for names in eligible_arms]] = True
         return table[:, :active]
-
-
-def _as_stored(chances: Floats) -> Floats:
-    """A stored probability has single precision, and a repeated decision must equal the first."""
-    return chances.astype(np.float32).astype(float)

@@ -3,7 +3,7 @@
 import math
 from functools import cache
 from itertools import compress
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -100,6 +100,9 @@ class Columns:
     def replace(self, **columns: Column) -> Self:
         return type(self)(self.columns | columns)
 
+    def scaled(self, factor: Floats | float, *measures: str) -> Self:
+        return self.replace(**{name: self[name] * factor for name in measures if name in self})
+
     def without(self, *names: str) -> Self:
         """With these columns set to zero."""
         return type(self)({n: column for n, column in self.columns.items() if n not in names})
@@ -127,6 +130,9 @@ class Columns:
             start: type(self)({n: column[end - size : end] for n, column in self.columns.items()})
             for start, size, end in spans
         }
+
+
+AnyTable = TypeVar("AnyTable", bound=Columns)
 
 
 def _sort_keys(dimensions: list[Ints]) -> Ints:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from worker.core.context import Values
 from worker.core.duels import THE_FIELD, is_kept_apart, points_for
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import FOLDINGS
-from worker.core.table import LOG_UNIT, TOTALS, Columns, Floats, Ints, Mask, Pairs, Table
-
-AnyTable = TypeVar("AnyTable", bound=Columns)
+from worker.core.table import LOG_UNIT, TOTALS, AnyTable, Floats, Ints, Mask, Pairs, Table
 
 CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
 CONVERSION_OUTCOMES = ("conversion_credited", "conversion_duplicate")

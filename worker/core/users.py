@@ -32,6 +32,18 @@ class Users(NamedTuple):
     holdout_ranks: Ints
     """Spread evenly below 2^32."""
     cohorts: Ints
+    arm_keys: Keys
+    """This has an entry for each active arm instead."""
+
+    def winners(self, chances: Floats, slot: int) -> Ints:
+        """The column that each user draws. Each slot has clocks of its own."""
+        mixed = self.keys[:, None] + (self.arm_keys + slot * _STEP % 2**64)
+        for shift, factor in _ROUNDS:
+            mixed ^= mixed >> shift
+            mixed *= factor
+        evenly = ((mixed >> 12) + 0.5) / 2**52
+        columns: Ints = (chances / np.log(evenly)).argmin(axis=1)
+        return columns
 
 
 class Lottery:
@@ -55,14 +67,4 @@ class Lottery:
                 digests.append(spare[number * size : (number + 1) * size])
         found = np.frombuffer(b"".join(digests), _USER)
         cohorts = (found["cohort"] % COHORTS + 1) * np.fromiter(map(bool, ids), np.int64)
-        return Users(found["key"], found["holdout"], cohorts)
-
-    def winners(self, keys: Keys, chances: Floats, slot: int) -> Ints:
-        """The column that each user draws. Each slot has clocks of its own."""
-        mixed = keys[:, None] + (self._arm_keys + slot * _STEP % 2**64)
-        for shift, factor in _ROUNDS:
-            mixed ^= mixed >> shift
-            mixed *= factor
-        evenly = ((mixed >> 12) + 0.5) / 2**52
-        columns: Ints = (chances / np.log(evenly)).argmin(axis=1)
-        return columns
+        return Users(found["key"], found["holdout"], cohorts, self._arm_keys)

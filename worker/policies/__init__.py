@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from schemas.campaign import PolicyName
-from worker.core.sampler import Fit, Sampler, Scope, even_split
+from worker.core.chances import Fit, Scope, even_split
+from worker.core.sampler import Sampler
 from worker.core.tally import Part, Tally
 from worker.policies import adaptive, kl_ucb, thompson, ucb
 

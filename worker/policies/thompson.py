@@ -3,7 +3,7 @@
 An arm is drawn with the chance that it is best under Beta(1 + clicks, 1 + shown − clicks).
 """
 
-from worker.core.sampler import Chances, Fit, Scope
+from worker.core.chances import Chances, Fit, Scope
 from worker.core.tally import Tally
 from worker.policies.beliefs import Beliefs
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from worker.core.chances import Chances, Scope
 from worker.core.context import Viewer
-from worker.core.sampler import Chances, Scope
 from worker.core.table import Mask
 from worker.core.tally import Tally
 

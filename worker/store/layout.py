@@ -7,18 +7,15 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import groupby
 from operator import itemgetter
-from typing import TypeVar
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from worker.core.context import Values
 from worker.core.rules import Early
-from worker.core.table import CLICK_TOTALS, TOTALS, Columns, Pairs, Table
+from worker.core.table import CLICK_TOTALS, TOTALS, AnyTable, Columns, Pairs, Table
 from worker.core.tally import Changes, Tally, viewer_rows
 from worker.store.keys import PLACE
-
-AnyTable = TypeVar("AnyTable", bound=Columns)
 
 TABLES = ("timeline", "days", "cohorts", "pairs")
 """Those of a tally, as the tables hash has them: in a slice per period, or for pairs per arm."""

@@ -10,12 +10,11 @@ from typing import Any, get_args
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UnavailableError
 from worker.core.state import State
-from worker.core.table import CLICK_TOTALS, TOTALS, Pairs, Table
+from worker.core.table import CLICK_TOTALS, TOTALS, AnyTable, Pairs, Table
 from worker.core.tally import Part, Tally
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
 from worker.store.keys import campaign_key, campaign_keys
-from worker.store.layout import AnyTable
 
 _MOST_TRIES = 20
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from worker.core.chances import Chances, Fit, Scope, even_split
 from worker.core.context import Viewer
-from worker.core.sampler import Chances, Fit, Scope, even_split
 from worker.core.table import Mask
 from worker.core.tally import Tally
 from worker.policies import thompson

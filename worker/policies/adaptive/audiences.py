@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import block_diag
 
+from worker.core.chances import Scope
 from worker.core.context import Attributes, Viewer
-from worker.core.sampler import Scope
 from worker.core.table import Floats, Ints
 from worker.policies.adaptive.crosses import Cross, find_crosses, with_cells
 from worker.policies.adaptive.levels import Factor, Levels

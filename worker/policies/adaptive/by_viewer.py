@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from worker.core.chances import Chances
 from worker.core.context import Viewer
 from worker.core.model import UNIT_WEIGHT
-from worker.core.sampler import Chances
 from worker.core.table import Ints, Mask
 from worker.policies.adaptive.audiences import LOWEST_WEIGHT, Audiences
 from worker.policies.adaptive.exploration import Exploration

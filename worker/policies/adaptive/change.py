@@ -59,13 +59,8 @@ class _Change(NamedTuple):
     column: int
 
 
-def follow_changes(evidence: Evidence) -> tuple[Comparison, Doubt]:
-    """The comparison of each ad since its last proven change, and the doubt that is left."""
-    history = trace_history(evidence)
-    return history.comparison, history.doubt
-
-
 def trace_history(evidence: Evidence) -> History:
+    """Each ad is compared since its last proven change."""
     comparison, arms = compare(evidence), evidence.clicks.shape[1]
     if evidence.settled < 2:
         return History(evidence, comparison, Doubt(*np.zeros((3, arms))), np.zeros((0, 0)))

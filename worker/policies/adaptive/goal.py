@@ -7,15 +7,13 @@ second model.
 
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from schemas.campaign import Goal
-from worker.core.table import BASKET_MEASURES, LOG_UNIT, Columns, Floats, Pairs, Table
+from worker.core.table import BASKET_MEASURES, LOG_UNIT, AnyTable, Floats, Pairs, Table
 from worker.core.tally import Tally
-
-AnyTable = TypeVar("AnyTable", bound=Columns)
 
 _ABOUT_ORDERS = ("tracked", "basket", "conversions", "revenue", *BASKET_MEASURES)
 # The largest baskets count only as much as the next one, so that one huge order decides nothing.
@@ -79,8 +77,7 @@ class _Worth:
                 found, total = (np.bincount(group, each)[group] for each in (counts, amounts))
                 sizes = np.divide(total, found, out=sizes, where=found > 0)
         worth = np.minimum(sizes, self._cap) / self.unit
-        duels = {name: rows[name] * worth for name in ("wins", "losses") if name in rows}
-        return rows.replace(clicks=counts * worth, **duels)
+        return rows.scaled(worth, "wins", "losses").replace(clicks=counts * worth)
 
 
 def _cap(sizes: Floats, counts: Floats) -> float:

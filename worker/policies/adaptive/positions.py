@@ -5,15 +5,12 @@ comes only from one ad standing in different slots within one period, which the 
 """
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from worker.core.model import UNIT_WEIGHT
-from worker.core.table import Columns, Floats, Table
+from worker.core.table import AnyTable, Floats, Table
 from worker.core.tally import Tally
-
-AnyTable = TypeVar("AnyTable", bound=Columns)
 
 # Before there is evidence, slot n is worth n to this power, with this variance in the logarithm.
 _USUAL_POWER, _VARIANCE = -0.7, 0.4
@@ -57,7 +54,6 @@ def in_one_position(tally: Tally, worth: Floats) -> Tally:
 
     def weighed(table: AnyTable) -> AnyTable:
         factor = worth[np.minimum(table["slot"], len(worth) - 1)]
-        scaled = {name: table[name] * factor for name in ("shown", "extra_weight") if name in table}
-        return table.replace(**scaled).without("slot").summed()
+        return table.scaled(factor, "shown", "extra_weight").without("slot").summed()
 
     return replace(tally, timeline=weighed(tally.timeline), pairs=weighed(tally.pairs))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from adbandit import Bandit
 from schemas.campaign import Campaign
 from tests.support.tallies import tally_from
-from worker.core.context import Values
+from worker.core.context import Attributes, Values
 from worker.core.sampler import Scope
 from worker.core.table import Pairs
 from worker.policies import POLICIES
@@ -132,6 +132,14 @@ def test_a_keen_hour_is_not_held_against_the_ad_that_ran_in_it():
     scope = scope_of(tally)
     audiences = Audiences(Levels(tally, scope.active, scope.attributes), scope)
     assert audiences.weights()[0, 0] > 1.5 and audiences.hindsight()[0] < 1.1
+
+
+def test_bins_that_are_no_longer_declared_have_no_share_of_the_viewers():
+    tally = tally_by_value([[900, 300, 100], [100, 300, 300]], [[90, 30, 10], [10, 30, 30]])
+    attributes = Attributes({"age": [45]})
+    labels = [Attributes({"age": [40]}).bins["age"][0], *attributes.bins["age"]]
+    tally.values = Values({("age", label): n for n, label in enumerate(labels, 1)})
+    assert Levels(tally, np.arange(2), attributes).shares == pytest.approx([0.6, 0.4, 0])
 
 
 def test_viewers_who_seldom_click_get_the_better_ad_too():

@@ -47,7 +47,7 @@ class Audiences:
         # Each level's share of all viewers, and of each ad's own. A sliver of an average viewer
         # stands in for those of an ad that has not been shown.
         each = np.einsum("aii->ai", shows)
-        self._everyone = each.sum(axis=0) / total
+        self._everyone = np.append(levels.shares, each.sum(axis=0)[levels.count :] / total)
         self._own = (each + 1e-6 * self._everyone) / (levels.arm_shows + 1e-6)[:, None]
         # Effects count from each ad's own viewers, since its quality is known from elsewhere.
         shows = shows - each[:, :, None] * self._own[:, None, :]

@@ -68,6 +68,15 @@ class Levels:
         kept = (places >= 0).all(axis=0)
         self.shows = self._both(places[:, kept], pairs["shown"][kept], self.arm_shows)
         self.clicks = self._both(places[:, kept], pairs["clicks"][kept], self.arm_clicks)
+        self.shares: Floats = np.einsum("aii->ai", self.shows).sum(axis=0)
+        """Each level's share of the viewers that are still to come."""
+        # Shows in bins that are no longer declared lie in the rest, but no viewer will join them.
+        own = pairs.where((pairs["value"] == pairs["other"]) & (places[0] >= 0))
+        traffic = np.bincount(own["value"], own["shown"], len(level))
+        for factor in self.factors:
+            retired = traffic[_retired_bins(tally, attributes, factor.name)].sum()
+            self.shares[factor.span.stop - 1] -= retired
+            self.shares[factor.span] /= self.arm_shows.sum() - retired
 
     def _both(self, places: Ints, counts: Ints, totals: Floats) -> Floats:
         both = np.zeros((len(totals), self.count, self.count))
@@ -82,6 +91,13 @@ class Levels:
             each[:, rests] = totals[:, None] - np.add.reduceat(each, firsts, axis=1)
             both[:, :, rests] = each[:, :, None] - np.add.reduceat(both, firsts, axis=2)
         return both
+
+
+def _retired_bins(tally: Tally, attributes: Attributes, name: str) -> list[int]:
+    """The numbers of the values that an attribute had under other edges."""
+    if not (bins := attributes.bins.get(name)):
+        return []
+    return [number for label, number in tally.values.of(name).items() if label not in bins]
 
 
 def _factors(tally: Tally, attributes: Attributes, room: int) -> list[Factor]:

@@ -21,8 +21,9 @@ _USUAL_FALL, _VARIANCE, _VARIANCE_PER_GAP, _USUAL_LEAD = 0.2, 0.1, 0.5, 0.5
 _LEVEL_STEP_VARIANCE = 1.0
 # Some ad changes once in this many of the campaign's clicks, and the level once in this many.
 _CLICKS_PER_CHANGE, _CLICKS_PER_LEVEL_STEP = 450_000, 50_000
-# An ad also wears, at once or slowly, once in this many of its own clicks.
-_CLICKS_PER_WEAR = 120_000
+# An ad also wears, at once or slowly, once in this many of its own clicks. A report suspects wear
+# sooner, since a doubt costs it only a wider interval, where it costs the policy clicks.
+_CLICKS_PER_WEAR, _CLICKS_PER_WEAR_IN_REPORTS = 120_000, 50_000
 # However many clicks there are, the prior odds of any one change stay under this.
 _HIGHEST_ODDS = 0.05
 # What changed one ad, such as a new audience, may well have changed others at the same time. And a
@@ -60,18 +61,18 @@ class _Change(NamedTuple):
 
 
 def follow_changes(evidence: Evidence) -> tuple[Comparison, Doubt]:
-    """The comparison of each ad since its last proven change, and the doubt that is left."""
-    history = trace_history(evidence)
+    """For a report: each ad compared since its last proven change, and the doubt that is left."""
+    history = trace_history(evidence, _CLICKS_PER_WEAR_IN_REPORTS)
     return history.comparison, history.doubt
 
 
-def trace_history(evidence: Evidence) -> History:
+def trace_history(evidence: Evidence, clicks_per_wear: float = _CLICKS_PER_WEAR) -> History:
     comparison, arms = compare(evidence), evidence.clicks.shape[1]
     if evidence.settled < 2:
         return History(evidence, comparison, Doubt(*np.zeros((3, arms))), np.zeros((0, 0)))
     tide, proven = Tide(evidence), list[_Change]()
     while True:
-        change, doubt, kinds = _weigh(evidence, comparison, tide, proven)
+        change, doubt, kinds = _weigh(evidence, comparison, tide, proven, clicks_per_wear)
         if not change or len(proven) == _MOST_CHANGES:
             return History(evidence, comparison, doubt, tide.covariance(kinds))
         proven.append(change)
@@ -83,7 +84,11 @@ def trace_history(evidence: Evidence) -> History:
 
 
 def _weigh(
-    evidence: Evidence, comparison: Comparison, tide: Tide, proven: list[_Change]
+    evidence: Evidence,
+    comparison: Comparison,
+    tide: Tide,
+    proven: list[_Change],
+    clicks_per_wear: float,
 ) -> tuple[_Change | None, Doubt, Floats]:
     """A further change if one is proven, the doubt, and the chance of each kind of tide.
 
@@ -104,7 +109,8 @@ def _weigh(
     log_weights = (score * sizes - means**2 / variances + np.log(spread / variances)) / 2
     log_weights += log_chances[:, None, None]
     highest = max(log_weights.max(), log_chances.max())
-    weights = np.exp(np.maximum(log_weights - highest, -100)) * _odds(due, proven) + 1e-60
+    odds = _odds(due, proven, clicks_per_wear)
+    weights = np.exp(np.maximum(log_weights - highest, -100)) * odds + 1e-60
 
     # Changes do not exclude each other, so each is held against none and its strongest rival.
     by_column = weights.sum(axis=(0, 1))
@@ -159,10 +165,10 @@ def _prior_of_sizes(comparison: Comparison) -> tuple[Floats, Floats]:
     return np.append(gaps - _USUAL_FALL, 0), np.append(variances, _LEVEL_STEP_VARIANCE)
 
 
-def _odds(due: Floats, proven: list[_Change]) -> Floats:
+def _odds(due: Floats, proven: list[_Change], clicks_per_wear: float) -> Floats:
     """Of each change, as shapes × columns, before the evidence."""
     total, arms = due[:, -1:], due.shape[1] - 1
-    steps = due / _CLICKS_PER_WEAR + total / _CLICKS_PER_CHANGE / arms
+    steps = due / clicks_per_wear + total / _CLICKS_PER_CHANGE / arms
     steps[:, -1:] = total / _CLICKS_PER_LEVEL_STEP
     np.minimum(steps, _HIGHEST_ODDS, out=steps)
     for period, column in proven:
@@ -173,6 +179,6 @@ def _odds(due: Floats, proven: list[_Change]) -> Floats:
             steps[around, -1] += _ODDS_OF_JOINT_CHANGE
     # A step needs something before it.
     steps *= due.cumsum(axis=0) > due
-    ramp = np.minimum(due.sum(axis=0) / _CLICKS_PER_WEAR / len(RAMP_STARTS), _HIGHEST_ODDS)
+    ramp = np.minimum(due.sum(axis=0) / clicks_per_wear / len(RAMP_STARTS), _HIGHEST_ODDS)
     ramp[-1] = 0
     return np.vstack([steps, *[ramp] * len(RAMP_STARTS)])

@@ -13,7 +13,9 @@ _RISK = 0.001
 # A side of a step with less information than this tells too little to be worth a test.
 _LEAST_INFORMATION = 5
 _MOST_STEPS = 3
-# The policy suspects changes freely, so as to explore. A report heeds those with this chance.
+# A report suspects wear sooner than the policy, since a doubt costs it only a wider interval.
+_CLICKS_PER_WEAR = 50_000
+# It heeds the changes that have this chance.
 _LIKELY = 0.8
 # An ad's latest shows are this part of its own, and they have moved if they are this many standard
 # deviations from the rest.
@@ -22,7 +24,7 @@ _LATEST_PART, _MOVED = 0.2, 2.0
 
 def since_changes(evidence: Evidence) -> tuple[Evidence, Floats]:
     """After the changes that the policy has proven, and the variance that a likely one adds."""
-    evidence, _, doubt, _ = trace_history(evidence)
+    evidence, _, doubt, _ = trace_history(evidence, _CLICKS_PER_WEAR)
     return evidence, np.where(doubt.chance > _LIKELY, doubt.shift**2, 0)
 
 

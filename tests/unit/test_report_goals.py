@@ -198,8 +198,9 @@ def test_a_removed_ad_counts_in_the_totals_and_is_listed_on_request():
     bandit.set(removed=["A"])
     for removed, names in ((False, ["B"]), (True, ["A", "B"])):
         report, days = bandit.stats(NOON, "segment", removed), days_of(bandit, NOON, removed)
-        for rows in (report["arms"], report["by"]["rows"], days["days"]):
+        for rows in (report["arms"], days["days"]):
             assert [row["arm"] for row in rows] == names
+        assert [(row["value"], row["arm"]) for row in report["by"]["rows"]] == [("x", "B")]
         assert (report["shown"], report["revenue"], days["revenue"]) == (100, 100, 100)
         assert ("Removed ads: 1." in printed(report)) != removed
     traffic = _traffic(bandit._store.tally.as_of(NOON), np.array([1]))

@@ -59,14 +59,14 @@ class _Change(NamedTuple):
     column: int
 
 
-def trace_history(evidence: Evidence) -> History:
+def trace_history(evidence: Evidence, clicks_per_wear: float = _CLICKS_PER_WEAR) -> History:
     """Each ad is compared since its last proven change."""
     comparison, arms = compare(evidence), evidence.clicks.shape[1]
     if evidence.settled < 2:
         return History(evidence, comparison, Doubt(*np.zeros((3, arms))), np.zeros((0, 0)))
     tide, proven = Tide(evidence), list[_Change]()
     while True:
-        change, doubt, kinds = _weigh(evidence, comparison, tide, proven)
+        change, doubt, kinds = _weigh(evidence, comparison, tide, proven, clicks_per_wear)
         if not change or len(proven) == _MOST_CHANGES:
             return History(evidence, comparison, doubt, tide.covariance(kinds))
         proven.append(change)
@@ -78,7 +78,11 @@ def trace_history(evidence: Evidence) -> History:
 
 
 def _weigh(
-    evidence: Evidence, comparison: Comparison, tide: Tide, proven: list[_Change]
+    evidence: Evidence,
+    comparison: Comparison,
+    tide: Tide,
+    proven: list[_Change],
+    clicks_per_wear: float,
 ) -> tuple[_Change | None, Doubt, Floats]:
     """A further change if one is proven, the doubt, and the chance of each kind of tide.
 
@@ -99,7 +103,8 @@ def _weigh(
     log_weights = (score * sizes - means**2 / variances + np.log(spread / variances)) / 2
     log_weights += log_chances[:, None, None]
     highest = max(log_weights.max(), log_chances.max())
-    weights = np.exp(np.maximum(log_weights - highest, -100)) * _odds(due, proven) + 1e-60
+    odds = _odds(due, proven, clicks_per_wear)
+    weights = np.exp(np.maximum(log_weights - highest, -100)) * odds + 1e-60
 
     # Changes do not exclude each other, so each is held against none and its strongest rival.
     by_column = weights.sum(axis=(0, 1))
@@ -154,10 +159,10 @@ def _prior_of_sizes(comparison: Comparison) -> tuple[Floats, Floats]:
     return np.append(gaps - _USUAL_FALL, 0), np.append(variances, _LEVEL_STEP_VARIANCE)
 
 
-def _odds(due: Floats, proven: list[_Change]) -> Floats:
+def _odds(due: Floats, proven: list[_Change], clicks_per_wear: float) -> Floats:
     """Of each change, as shapes × columns, before the evidence."""
     total, arms = due[:, -1:], due.shape[1] - 1
-    steps = due / _CLICKS_PER_WEAR + total / _CLICKS_PER_CHANGE / arms
+    steps = due / clicks_per_wear + total / _CLICKS_PER_CHANGE / arms
     steps[:, -1:] = total / _CLICKS_PER_LEVEL_STEP
     np.minimum(steps, _HIGHEST_ODDS, out=steps)
     for period, column in proven:
@@ -168,6 +173,6 @@ def _odds(due: Floats, proven: list[_Change]) -> Floats:
             steps[around, -1] += _ODDS_OF_JOINT_CHANGE
     # A step needs something before it.
     steps *= due.cumsum(axis=0) > due
-    ramp = np.minimum(due.sum(axis=0) / _CLICKS_PER_WEAR / len(RAMP_STARTS), _HIGHEST_ODDS)
+    ramp = np.minimum(due.sum(axis=0) / clicks_per_wear / len(RAMP_STARTS), _HIGHEST_ODDS)
     ramp[-1] = 0
     return np.vstack([steps, *[ramp] * len(RAMP_STARTS)])

@@ -33,6 +33,8 @@ def find_crosses(levels: Levels) -> list[tuple[str, str]]:
 
 def _score(shows: Floats, clicks: Floats) -> float:
     """A score test of whether each ad's cells vary around its row × column effects."""
+    # Where clicks stand for revenue, a cell of small baskets can come to less than none.
+    clicks = clicks.clip(0)
     rows, columns = (clicks.sum(axis=axis, keepdims=True) + _NEAR_ZERO for axis in (2, 1))
     due = shows + _NEAR_ZERO
     for _ in range(_ROUNDS):

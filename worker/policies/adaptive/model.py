@@ -7,7 +7,7 @@ from worker.core.tally import Tally
 from worker.policies.adaptive.change import Doubt, trace_history
 from worker.policies.adaptive.evidence import Evidence, modelled_arms
 from worker.policies.adaptive.quality import Comparison, learn_prior
-from worker.policies.adaptive.records import records
+from worker.policies.adaptive.smoothing import smoothed_counts
 
 # An ad that joins late, or has changed, is a challenger: it starts near the best ad's rate, and not
 # at the typical one. It is half late once the others have had this many clicks without it.
@@ -25,7 +25,7 @@ class Qualities:
         evidence, columns = Evidence.of(tally, arms), arms.searchsorted(active)
         history = trace_history(evidence)
         comparison, doubt = history.comparison, history.doubt
-        clicks, exposure = _worth_of_a_click(evidence) * np.array(records(history))
+        clicks, exposure = _worth_of_a_click(evidence) * np.array(smoothed_counts(history))
         prior_clicks, prior_exposure = _priors(comparison, clicks, exposure)
 
         self.prior_clicks = prior_clicks[columns]

@@ -2,7 +2,7 @@
 
 The model is clicks ≈ exposure × the period's level × the arm's quality. Every period has a level of
 its own for each line-up of active ads, so no tide, outage or pause can favour an ad. A duel is the
-same, with a level for its pair. records.py adds what the levels themselves tell.
+same, with a level for its pair. smoothing.py adds what the levels themselves tell.
 """
 
 from typing import NamedTuple

@@ -17,7 +17,7 @@ from worker.policies.adaptive.tide import Totals
 _NEAR_ZERO = 1e-9
 
 
-def records(history: History) -> tuple[Floats, Floats]:
+def smoothed_counts(history: History) -> tuple[Floats, Floats]:
     """Per arm, the clicks and exposure that would tell as much if the level were known."""
     evidence, comparison, _, tide = history
     qualities, information = comparison.qualities, comparison.information.sum(axis=0)

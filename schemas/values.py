@@ -29,6 +29,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _END_OF_MOMENTS_MS = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
 _FRACTIONS = [f".{ms:03}Z" for ms in range(1000)]
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+_DATE = r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _DURATION_PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd])"
 # From here up, a float stands for more than one whole number.
 _EXACT_FLOATS_END = 2**53
@@ -199,7 +200,9 @@ def _whole_seconds(seconds: int) -> str:
 
 
 def _moment(value: object) -> int:
-    if (ms := read_time(value)) is None or (isinstance(value, str) and ":" not in value):
+    # A date such as 20270301 would pass for a number of seconds, and so for a day in 1970.
+    is_date = ":" not in value if isinstance(value, str) else re.fullmatch(_DATE, str(value))
+    if (ms := read_time(value)) is None or is_date:
         raise ValueError("must be a time with its zone, such as 2027-03-01T09:00:00+01:00")
     if not 0 <= ms < _END_OF_MOMENTS_MS:
         raise ValueError("must be in the years 1970 to 9998")

@@ -8,7 +8,7 @@ from scipy.special import gammaincinv
 
 from adbandit.report.estimates import Estimate
 from schemas.campaign import Goal
-from worker.core.table import Floats, Table
+from worker.core.table import Floats, Mask, Table
 
 # The longer the tail, the further the next basket may lie beyond it. With this power of the tail's
 # length, intervals hold where over half of the revenue comes from one order in 25.
@@ -22,11 +22,11 @@ class Baskets:
         rows = timeline.where((timeline["converted"] > 0) & (timeline[measure] > 0))
         self._rows, self._counts = rows, rows["converted"]
         self._sizes: Floats = rows[measure] / self._counts
-        self._order = np.argsort(self._sizes)
-        last = self._order[-2:]
+        last = np.argsort(self._sizes)[-2:]
         two_largest = self._sizes[last].repeat(np.minimum(self._counts[last], 2))[-2:]
         # The very largest may be a mistake or a test, so it says nothing about the other ads.
         self._second_largest = float(two_largest[0]) if len(rows) else 0.0
+        self._whole = np.minimum(self._sizes, self._second_largest)
         self._unseen = self._second_largest
         """How large a basket may be that any ad has yet to get."""
         if len(rows):
@@ -54,54 +54,56 @@ class Baskets:
         high = _gamma_quantile(total + largest, variance + largest**2, 0.975)
         return Estimate(total / shown, low / shown, high / shown)
 
-    def cap_for(self, capped_total: float) -> float:
-        """The size to which the largest baskets were cut, if this total was left."""
-        sizes, counts = self._sizes[self._order], self._counts[self._order]
-        totals = (sizes * counts).cumsum() + sizes * (counts.sum() - counts.cumsum())
-        return float(np.interp(capped_total, totals, sizes))
-
-    def dispersion(self, dimension: str, groups: int, cap: float) -> Floats:
+    def dispersion(self, dimension: str, groups: int, caps: Floats) -> Floats:
         """How much noisier each group's capped total is than one of typical baskets.
 
         A group that lacks large baskets may only have been unlucky. So it is taken to vary at
         least as all do, scaled to the upper end of what its usual size may be.
         """
-        capped = np.minimum(self._sizes, cap)
+        capped = self._capped(caps)
         counts, sums, squares = (self._sums(dimension, groups, capped**n) for n in range(3))
         has_any, counts = counts > 0, np.maximum(counts, 1)
         own = squares / np.maximum(sums, 1) / (squares.sum() / sums.sum())
-        logs = np.log(np.minimum(self._sizes, self._second_largest))
+        logs = np.log(self._whole)
         usual = self._sums(dimension, groups, logs) / counts
         spread = np.average((logs - usual[self._rows[dimension]]) ** 2, weights=self._counts) ** 0.5
         scale = np.exp(usual + spread / np.sqrt(counts)) / np.average(np.exp(usual), weights=sums)
         dispersion: Floats = np.where(has_any, np.maximum(own, scale), 1)
         return dispersion
 
-    def loading(self, cap: float) -> float:
+    def loading(self, caps: Floats) -> float:
         """The factor that gives back what the cap took, apart from the very largest basket."""
-        whole, capped = (np.minimum(self._sizes, each) for each in (self._second_largest, cap))
-        return float(self._counts @ whole / (self._counts @ capped))
+        return float(self._counts @ self._whole / (self._counts @ self._capped(caps)))
 
-    def loading_variance(self, cap: float) -> float:
+    def loading_variance(self, caps: Floats) -> float:
         """Of its logarithm. It rests on a few baskets, and on the one that may yet come."""
-        whole = np.minimum(self._sizes, self._second_largest)
-        squares = self._counts @ (whole - cap).clip(0) ** 2 + max(self._unseen - cap, 0) ** 2
-        return float(squares / (self._counts @ whole) ** 2)
+        squares = self._counts @ (self._whole - self._capped(caps)) ** 2
+        squares += max(self._unseen - caps.max(), 0) ** 2
+        return float(squares / (self._counts @ self._whole) ** 2)
 
-    def capping_variance(self, dimension: str, groups: int, cap: float) -> Floats:
+    def capping_variance(self, dimension: str, groups: int, caps: Floats) -> Floats:
         """Of each group's log total. One loading for all is unfair to a group that earned another.
 
         A 95% interval then just reaches the total that the group's own loading would give.
         """
         whole, capped = (
-            self._sums(dimension, groups, np.minimum(self._sizes, each))
-            for each in (self._second_largest, cap)
+            self._sums(dimension, groups, each) for each in (self._whole, self._capped(caps))
         )
         usual = capped.sum() / len(self)
         variances: Floats = (
-            np.log((whole / self.loading(cap) + usual) / (capped + usual)) / 2
+            np.log((whole / self.loading(caps) + usual) / (capped + usual)) / 2
         ) ** 2
         return variances
+
+    def has_only_capped(self, dimension: str, groups: int, caps: Floats) -> Mask:
+        """Per group. One large basket may be a mistake, or the first of its usual size."""
+        is_capped = (self._sizes > self._capped(caps)).astype(float)
+        capped, others = (self._sums(dimension, groups, x) for x in (is_capped, 1 - is_capped))
+        has_only_capped: Mask = (capped > 0) & (others == 0)
+        return has_only_capped
+
+    def _capped(self, caps: Floats) -> Floats:
+        return np.minimum(self._sizes, caps[self._rows["arm"]])
 
     def _sums(self, dimension: str, groups: int, each: Floats) -> Floats:
         return np.bincount(self._rows[dimension], self._counts * each, groups).astype(float)

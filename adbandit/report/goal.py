@@ -8,7 +8,7 @@ import numpy as np
 from adbandit.report.baskets import Baskets
 from adbandit.report.design_effect import design_effects
 from schemas.campaign import Goal
-from worker.core.table import Floats, Ints, Table
+from worker.core.table import Column, Floats, Ints, Mask, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.goal import as_clicks
 from worker.policies.adaptive.positions import in_one_position
@@ -24,13 +24,16 @@ class Allowance(NamedTuple):
     """What the sizes of baskets give."""
     design_effect: Floats
     capping_variance: Floats
+    has_only_capped: Mask
+    """Such an ad's rate may be far too low, so it is not ranked yet."""
 
     @classmethod
     def none(cls, groups: int) -> Self:
-        return cls(np.ones(groups), np.ones(groups), np.zeros(groups))
+        return cls(np.ones(groups), np.ones(groups), np.zeros(groups), np.zeros(groups, bool))
 
     def of(self, arms: Ints) -> Self:
-        return type(self)(*(each[arms] for each in self))
+        columns: list[Column] = [each[arms] for each in self]
+        return type(self)(*columns)
 
     def factors(self, measured: Floats, least: float = 1) -> Floats:
         """By which to multiply variances, given the dispersion that was measured over time.
@@ -51,23 +54,24 @@ class GoalView:
         self.unit_variance = 0.0
         self._baskets = None if goal == "clicks" else Baskets(tally.timeline, goal, len(tally.arms))
         if self._baskets:
-            self._cap = self._baskets.cap_for(view.unit * view.tally.timeline["clicks"].sum())
-            self.unit *= self._baskets.loading(self._cap)
-            self.unit_variance = self._baskets.loading_variance(self._cap)
+            self._caps = view.caps
+            self.unit *= self._baskets.loading(self._caps)
+            self.unit_variance = self._baskets.loading_variance(self._caps)
 
     def allowance(self, dimension: Literal["arm", "holdout"]) -> Allowance:
         groups = len(self.tally.arms) if dimension == "arm" else 2
-        dispersion, effects, capping = Allowance.none(groups)
+        dispersion, effects, capping, only_capped = Allowance.none(groups)
         if self._baskets:
-            dispersion = self._baskets.dispersion(dimension, groups, self._cap)
-            capping = self._baskets.capping_variance(dimension, groups, self._cap)
+            dispersion = self._baskets.dispersion(dimension, groups, self._caps)
+            capping = self._baskets.capping_variance(dimension, groups, self._caps)
+            only_capped = self._baskets.has_only_capped(dimension, groups, self._caps)
         if len(self.tally.cohorts):
             # Removed ads have no cohorts left, so they are taken to have had users like the rest.
             rows = self.by_worth(self.tally.kept_rows(self.tally.timeline))
             cohorts = self.by_worth(self.tally.cohorts)
             shown = np.bincount(rows[dimension], rows["shown"], groups).astype(float)
             effects = design_effects(cohorts, dimension, shown, dispersion)
-        return Allowance(dispersion, effects, capping)
+        return Allowance(dispersion, effects, capping, only_capped)
 
     def by_worth(self, rows: Table) -> Table:
         """With each show counted by its position's worth. The slots stay apart."""

@@ -101,6 +101,7 @@ def _rank_columns(
     evidence, qualities = fit.evidence, fit.qualities
     information = fit.information.sum(axis=0)
     compared = fit.linked_to(int(np.where(is_active, information, -1).argmax()))
+    compared &= ~allowance.has_only_capped
     if compared.sum() < 2:
         ones = np.ones(len(compared))
         return Ranking(ones, ones, np.zeros_like(compared), noise=noise)

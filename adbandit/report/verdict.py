@@ -44,6 +44,8 @@ class Verdict(NamedTuple):
     """Why the targeted shows are left out, if they are."""
     is_unchecked: bool
     """The targeting has shifted, and no holdout tells whether it was undone rightly."""
+    unpriced: Ints
+    """The active arms whose only baskets are so large that they were capped."""
     ranking: Ranking
     chances: Floats
     """Per arm, that it is the best of the active ones."""
@@ -76,6 +78,7 @@ class Verdict(NamedTuple):
             extrapolation=fair.variances,
             obstacle=fair.obstacle,
             is_unchecked=fair.is_unchecked,
+            unpriced=active[allowance.has_only_capped[active]],
             ranking=ranking,
             chances=ranking.chances_of_best(active),
             lift=lift(judged, targeted, ranking.noise, view.allowance("holdout")),

@@ -32,6 +32,9 @@ def in_words(campaign: Campaign, verdict: Verdict) -> str:
         sentences.append(
             "The targeting has shifted with time, so it takes a holdout to name a leader."
         )
+    elif len(verdict.unpriced):
+        name = campaign.arms[verdict.unpriced[0]]
+        sentences.append(f"{name} cannot be ranked by one unusually large sale.")
     elif len(verdict.uncompared):
         sentences.append(_why_uncompared(campaign, verdict))
     if verdict.tastes and not verdict.tastes.fits and campaign.policy == "adaptive":

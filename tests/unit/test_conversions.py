@@ -158,3 +158,45 @@ def test_not_shown_takes_conversions_back():
     bandit.feedback([order(3), {"impression_id": "a", "type": "not_shown"}], at=NOON)
     bandit.feedback([order(4, event_id=1)], at=NOON)
     assert earned(bandit) == (0, 0)
+
+
+def two_shelves(dear_orders, usual_too=0):
+    """Cheap has 400 orders of 20, and Dear a few of 4,000, from as many shows."""
+    bandit = Bandit(["Cheap", "Dear"], goal="revenue", seed=1)
+    decisions = bandit.decide([{"impression_id": n} for n in range(10_000)], at=NOON)
+    for arm, values in (("Cheap", [20] * 400), ("Dear", [4000] * dear_orders + [20] * usual_too)):
+        shown = (d["impression_id"] for d in decisions if d["arm"] == arm)
+        bandit.feedback([order(v, impression_id=next(shown)) for v in values], at=NOON)
+    report = bandit.stats(NOON + 25 * HOUR)
+    later = bandit.decide([{"impression_id": f"later {n}"} for n in range(500)], NOON + 25 * HOUR)
+    return report, sum(d["arm"] == "Dear" for d in later) / len(later)
+
+
+def test_an_ad_that_sells_seldom_and_dear_is_not_capped_at_the_others_prices():
+    report, share = two_shelves(6)
+    assert report["leader"] == "Dear" and share > 0.9
+    assert report["arms"][0]["like_for_like"] == pytest.approx(1600, rel=0.15)
+
+
+def test_an_ad_whose_only_order_is_large_neither_wins_nor_is_beaten():
+    report, share = two_shelves(1)
+    assert report["verdict"] == "No winner yet. Dear cannot be ranked by one unusually large sale."
+    assert report["arms"][1]["like_for_like"] is None and share < 0.1
+
+
+def test_one_huge_order_among_usual_ones_draws_no_traffic():
+    report, share = two_shelves(1, usual_too=50)
+    assert report["leader"] == "Cheap" and share < 0.1
+
+
+def test_an_ad_is_tried_until_its_orders_show_their_worth():
+    bandit, dear_shows = Bandit(["Cheap", "Dear"], goal="revenue", seed=1), 0
+    for tick in range(20):
+        asked = [{"impression_id": f"{tick} {n}"} for n in range(500)]
+        orders = []
+        for n, decision in enumerate(bandit.decide(asked, at=NOON + 300 * tick)):
+            dear_shows += (is_dear := decision["arm"] == "Dear")
+            if (dear_shows % 400 if is_dear else n % 20) == 0:
+                orders.append(order(2000 if is_dear else 20, **asked[n]))
+        bandit.feedback(orders, at=NOON + 300 * tick)
+    assert dear_shows > 5000

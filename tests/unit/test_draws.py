@@ -155,6 +155,7 @@ def test_lifting_one_ad_does_not_push_another_under_its_share():
     [
         ({"A": {"starts": "2026-03-01T12:00:00"}}, "starts: must be a time with its zone"),
         ({"A": {"ends": "20260301"}}, "ends: must be a time with its zone"),
+        ({"A": {"ends": 20260301}}, "ends: must be a time with its zone"),
         ({"A": {"starts": NOON, "ends": NOON}}, "ends: must be later than starts"),
         ({"E": {}}, "flights: 'E' is not one of the arms"),
         (

@@ -25,17 +25,20 @@ _EVEN_SHARE = 0.001
 
 
 def fit(tally: Tally, scope: Scope) -> Fit:
-    tally = in_one_position(as_clicks(tally, scope.goal).tally, position_worth(tally.timeline))
+    view = as_clicks(tally, scope.goal)
+    tally = in_one_position(view.tally, position_worth(tally.timeline))
     qualities = Qualities(tally, scope.active)
-    arms = qualities.modelled
+    arms, is_unpriced = qualities.modelled, view.is_unpriced[scope.active]
     scope.rest()
     if len(tally.pairs) and (levels := Levels(tally, arms, scope.attributes)).factors:
         # The evidence seeds the draws, so that each new fit has others, and a seeded run repeats.
         rng = np.random.default_rng(int(levels.arm_shows @ (arms + 1) + levels.arm_clicks.sum()))
         audiences, columns = Audiences(levels, scope), arms.searchsorted(scope.active)
         qualities.reweigh(audiences.hindsight()[columns])
-        return _with_even_share(ByViewer(Exploration(qualities), audiences, columns, rng))
-    beliefs = Exploration(qualities).beliefs()
+        return _with_even_share(
+            ByViewer(Exploration(qualities, is_unpriced), audiences, columns, rng)
+        )
+    beliefs = Exploration(qualities, is_unpriced).beliefs()
     return _with_even_share(lambda eligible, _viewers: Chances(beliefs.chance_of_best(eligible)))
 
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from worker.core.table import Floats
+from worker.core.table import Floats, Mask
 from worker.policies.adaptive.model import Qualities
 from worker.policies.beliefs import Beliefs
 
@@ -22,16 +22,22 @@ _SHARE_WITH_BONUS = 0.8
 _START_PER_LOG_ARM, _START_LIMITS = 0.8, (1.15, 2.0)
 # A campaign that has run for long is likely to go on for long, and then it pays to look harder.
 _GROWTH_PER_DOUBLING, _USUAL_CLICKS = 0.12, 150
+# An ad with hardly any orders may sell seldom and dear. Such ads share a further bonus, which grows
+# with the root of all clicks. So they are never given up, and yet cost an ever smaller share.
+_PRICING_PER_ROOT = 3.0
 
 
 class Exploration:
     """Per arm, a mixture of Gammas: narrow, narrow with its bonus, and wide if it has changed."""
 
-    def __init__(self, qualities: Qualities) -> None:
+    def __init__(self, qualities: Qualities, is_unpriced: Mask) -> None:
         rates, doubt = qualities.clicks / qualities.exposure, qualities.doubt.chance
         deviations = np.clip(_START_PER_LOG_ARM * math.log(len(rates)), *_START_LIMITS)
         deviations += _GROWTH_PER_DOUBLING * math.log2(qualities.total_clicks / _USUAL_CLICKS + 0.3)
         bonus_clicks = deviations * np.sqrt(qualities.prior_clicks)
+        if is_unpriced.any():
+            budget = _PRICING_PER_ROOT * math.sqrt(qualities.total_clicks)
+            bonus_clicks += is_unpriced * budget / is_unpriced.sum()
         bonus = bonus_clicks / (qualities.exposure + qualities.pending)
         changed_clicks, changed_rates = qualities.if_changed()
         sharpened = _SHARPNESS * qualities.clicks

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas.campaign import Goal
-from worker.core.table import BASKET_MEASURES, LOG_UNIT, AnyTable, Floats, Pairs, Table
+from worker.core.table import BASKET_MEASURES, LOG_UNIT, AnyTable, Floats, Ints, Mask, Pairs, Table
 from worker.core.tally import Tally
 
 _ABOUT_ORDERS = ("tracked", "basket", "conversions", "revenue", *BASKET_MEASURES)
@@ -24,22 +24,27 @@ _FEWEST_CAPPED, _CAPPED_PER_ROOT = 1, 0.3
 class AsClicks(NamedTuple):
     tally: Tally
     """Its tables have only the shows that the goal could count for, and its clicks are the goal."""
-    unit: float = 1
+    unit: float
     """How many conversions, or millionths of revenue, one of those clicks stands for."""
+    caps: Floats
+    """Per arm, the most that one basket counts for, in the same terms."""
+    is_unpriced: Mask
+    """Per arm, under the goal revenue: whether it has too few orders to tell their worth."""
 
 
 def as_clicks(tally: Tally, goal: Goal) -> AsClicks:
     """The tally must be folded."""
+    arms = len(tally.arms)
     if goal == "clicks":
-        if "tracked" not in tally.timeline:
-            return AsClicks(tally)
-        timeline, cohorts = (t.where(t["basket"] == 0) for t in (tally.timeline, tally.cohorts))
-        return AsClicks(_with_tables(tally, timeline, cohorts, tally.pairs))
+        if "tracked" in tally.timeline:
+            timeline, cohorts = (t.where(t["basket"] == 0) for t in (tally.timeline, tally.cohorts))
+            tally = _with_tables(tally, timeline, cohorts, tally.pairs)
+        return AsClicks(tally, 1, np.ones(arms), np.zeros(arms, bool))
 
     timeline, cohorts = (t.where(t["tracked"] == 1) for t in (tally.timeline, tally.cohorts))
-    worth = _Worth(timeline, goal)
+    worth = _Worth(timeline, goal, arms)
     timeline, cohorts = worth.applied_to(timeline), worth.applied_to(cohorts)
-    pairs = _pairs(tally.pairs.where(tally.pairs["tracked"] == 1), timeline, goal, len(tally.arms))
+    pairs = _pairs(tally.pairs.where(tally.pairs["tracked"] == 1), timeline, goal, arms)
     view = _with_tables(tally, timeline, cohorts, pairs)
     view.counts = Counter(
         {
@@ -49,21 +54,26 @@ def as_clicks(tally: Tally, goal: Goal) -> AsClicks:
         }
     )
     view.totals = {
-        name: Counter(dict(zip(tally.arms, _per_arm(timeline, each, len(tally.arms)), strict=True)))
+        name: Counter(dict(zip(tally.arms, _per_arm(timeline, each, arms), strict=True)))
         for name, each in (("shown", "shown"), ("clicks", "converted"))
     }
-    return AsClicks(view, worth.unit)
+    is_unpriced = (_per_arm(timeline, "paid", arms) <= _FEWEST_CAPPED) & (goal == "revenue")
+    return AsClicks(view, worth.unit, worth.caps, is_unpriced)
 
 
 class _Worth:
     """How many clicks a basket counts as."""
 
-    def __init__(self, timeline: Table, goal: Goal) -> None:
+    def __init__(self, timeline: Table, goal: Goal, arms: int) -> None:
         self._goal = goal
-        rows = timeline.where(timeline["converted"] > 0)
+        rows = timeline.where((timeline["converted"] > 0) & (timeline[goal] > 0))
         counts, sizes = rows["converted"], rows[goal] / rows["converted"]
-        self._cap = _cap(sizes[sizes > 0], counts[sizes > 0])
-        sizes = np.minimum(sizes, self._cap)
+        # An ad that sells dearer things than the others is capped by its own baskets.
+        [shared] = _caps(sizes, counts, np.zeros(len(rows), np.int64), 1)
+        self.caps = np.maximum(
+            _caps(sizes, counts, rows["arm"], arms), shared or sizes.max(initial=0)
+        )
+        sizes = np.minimum(sizes, self.caps[rows["arm"]])
         self.unit = float(counts @ sizes**2 / (counts @ sizes)) if sizes.any() else 1.0
 
     def applied_to(self, rows: Table) -> Table:
@@ -76,17 +86,17 @@ class _Worth:
             for group in (basket, by_arm, np.arange(len(rows))):
                 found, total = (np.bincount(group, each)[group] for each in (counts, amounts))
                 sizes = np.divide(total, found, out=sizes, where=found > 0)
-        worth = np.minimum(sizes, self._cap) / self.unit
+        worth = np.minimum(sizes, self.caps[rows["arm"]]) / self.unit
         return rows.scaled(worth, "wins", "losses").replace(clicks=counts * worth)
 
 
-def _cap(sizes: Floats, counts: Floats) -> float:
-    if not len(sizes):
-        return 0
-    order = np.argsort(-sizes)
-    capped = max(_CAPPED_PER_ROOT * np.sqrt(counts.sum()), _FEWEST_CAPPED)
-    place = counts[order].cumsum().searchsorted(capped, side="right")
-    return float(sizes[order[min(place, len(order) - 1)]])
+def _caps(sizes: Floats, counts: Ints, group: Ints, groups: int) -> Floats:
+    """Per group, the size of its largest basket that is not capped, or zero if it has none."""
+    order = np.lexsort((-sizes, group))
+    totals = np.bincount(group, counts, groups)
+    capped = np.maximum(_CAPPED_PER_ROOT * np.sqrt(totals), _FEWEST_CAPPED)
+    places = counts[order].cumsum().searchsorted(totals.cumsum() - totals + capped, side="right")
+    return np.where(totals > capped, np.append(sizes[order], 0)[places], 0)
 
 
 def _pairs(pairs: Pairs, timeline: Table, goal: Goal, arms: int) -> Pairs:

@@ -24,7 +24,7 @@ from adbandit.simulator.compare import compare, load_player, standard_error
 from adbandit.simulator.play import play_scenario, worker_for
 from adbandit.simulator.scenario import Scenario, load_scenario
 from benchmarks import mushroom
-from benchmarks.rivals import PerSegment, lost_by
+from benchmarks.rivals import Gaussian, PerSegment, lost_by
 
 POLICIES = ["thompson", "adaptive"]
 VOWPAL = "Vowpal Wabbit"
@@ -42,6 +42,10 @@ def lost_per_segment(scenario, seed):
     return lost_by(PerSegment(scenario, seed), scenario, seed)
 
 
+def lost_by_gaussian(scenario, seed):
+    return lost_by(Gaussian(scenario, seed), scenario, seed)
+
+
 def lost_by_vowpal(path, seed):
     command = [BENCH_PYTHON, "-m", "benchmarks.vowpal", path.resolve(), str(seed)]
     return float(subprocess.check_output(command, cwd=ROOT))
@@ -57,8 +61,11 @@ def lost_on_upworthy(scenarios, policy, seed):
 
 
 def scenario_players(path):
-    """By the name of each learner, what takes a seed and gives the lost clicks."""
+    """By the name of each learner, what takes a seed and gives the loss in the goal."""
     scenario = load_scenario(path)
+    if scenario.goal != "clicks":
+        ours = partial(lost, scenario, "adaptive")
+        return {"Gaussian Thompson": partial(lost_by_gaussian, scenario), "adaptive": ours}
     players = {
         # It reads nothing of the viewers, and runs quicker if they are not counted.
         "thompson": partial(lost, scenario, "thompson", segmented=False),
@@ -111,7 +118,7 @@ def print_rows(name, losses):
 
 def print_table(cases, vowpal_runs):
     """Each case is a name, its players and a number of runs."""
-    print("| Scenario | Runs | Rival | Its lost clicks | `adaptive` | Ratio |")
+    print("| Scenario | Runs | Rival | Its loss | `adaptive` | Ratio |")
     print("|---|---|---|---|---|---|")
     with Pool() as pool:
         # All runs are queued at once, so that no core waits for the last run of a row.

@@ -133,6 +133,9 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
     world.run("audit", "spring")
     before = everything(world)
     world.run("rebuild", "spring")
+    # Only a recount can tell that the valid record which 0.1.0 skipped was a conversion.
+    [spring] = (report for report in before[0] if report["campaign"] == "spring")
+    spring["skipped"] -= 1
     assert everything(world) == before
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations_with_replacement
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
@@ -254,11 +255,28 @@ class Store(RuleBasedStateMachine):
         assert compare(state.tally, recount.tally()) == []
 
 
-def test_the_store_against_a_plain_model(connection, clock):
-    seen, limits = Counter(), settings(max_examples=70, stateful_step_count=40)
-    for window in (None, "1h"):
-        run_state_machine_as_test(partial(Store, connection, clock, seen, window), settings=limits)
-    assert seen.keys() == {
+@pytest.mark.parametrize("window", [None, "1h"])
+def test_the_store_against_a_plain_model(connection, clock, window):
+    limits = settings(max_examples=70, stateful_step_count=40)
+    run_state_machine_as_test(partial(Store, connection, clock, Counter(), window), settings=limits)
+
+
+def test_the_model_holds_in_cases_that_chance_may_miss(connection, clock):
+    store = Store(connection, clock, Counter(), "1h")
+    for step in (
+        lambda: store.impressions([("a", 0, False, False), ("b", NO_ARM, False, False)], 0),
+        lambda: store.impressions([("c", 2, False, False)], 0),
+        lambda: store.feedback("b", "click", 999, None, 0, ("", 0)),
+        lambda: store.feedback("a", "click", WINDOW + 1, 1500, 1, ("", 0)),
+        lambda: store.forget(WINDOW // 2),
+        lambda: store.feedback("a", "conversion", WINDOW + GRACE + 1, None, 2, ("x", 7)),
+        lambda: store.forget(70_000),
+        lambda: store.impressions([("a", 1, False, False), ("c", 1, False, False)], 1),
+    ):
+        step()
+        store.matches_the_model()
+    store.teardown()
+    assert store.seen.keys() == {
         "id decided again",
         "credited after the window",
         "click on no ad",

@@ -44,4 +44,6 @@ def history(arms, now, seconds=30 * DAY_SECONDS):
 def _played(arms):
     """Under an even split, which makes the most rows."""
     terms = {"arms": [{"name": arm, "rate": CLICK_RATE} for arm in arms], "holdout": HOLDOUT}
-    return play_scenario(Scenario(**SCENARIO.model_dump(exclude_unset=True) | terms), "uniform", 0).tally
+    return play_scenario(
+        Scenario(**SCENARIO.model_dump(exclude_unset=True) | terms), "uniform", 0
+    ).tally

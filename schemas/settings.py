@@ -19,6 +19,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 
 from schemas.errors import UserError, explain
 from schemas.event_format import EventFormat, Words
+from schemas.gateway_settings import GatewaySettings
+from schemas.registry.settings import RegistrySettings
 from schemas.values import parse_duration
 
 ENV_PREFIX = "ADBANDIT_"
@@ -97,7 +99,7 @@ class Topics(NamedTuple):
     campaigns: str
 
 
-class Settings(BaseSettings, EventFormat):
+class Settings(BaseSettings, EventFormat, GatewaySettings, RegistrySettings):
     """Each field is the variable ADBANDIT_<FIELD>."""
 
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)

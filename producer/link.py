@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from schemas.events import Decision
 from schemas.kafka_options import kafka_python_options
+from schemas.paths import new_event
 from schemas.settings import Settings
 
 
@@ -69,24 +70,5 @@ class Link:
             self._last_clicks[sent.partition] = sent.offset
 
     def _send(self, topic: str, impression_id: str, paths: Mapping[Any, str], **more: str) -> None:
-        event: dict[str, Any] = {}
-        fields = {"impression_id": impression_id, "campaign": self._campaign, **more}
-        for field, value in fields.items():
-            _put(event, paths.get(field, field).split("."), value)
+        event = new_event(paths, impression_id=impression_id, campaign=self._campaign, **more)
         self._unconfirmed.append(self._producer.send(topic, json.dumps(event).encode()))
-
-
-def _put(holder: Any, steps: list[str], value: str) -> None:
-    """Put the value at the end of a path, in which a number below the top is a place in a list."""
-    step, *rest = steps
-    key: int | str = step
-    if isinstance(holder, list):
-        key = int(step)
-        holder += [None] * (key + 1 - len(holder))
-    else:
-        holder.setdefault(key, None)
-    if rest:
-        holder[key] = holder[key] or ([] if rest[0].isdecimal() else {})
-        _put(holder[key], rest, value)
-    else:
-        holder[key] = value

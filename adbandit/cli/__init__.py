@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from adbandit import terminal
-from adbandit.cli import campaign, repair, run, simulate, watch
+from adbandit.cli import campaign, repair, run, serve, simulate, watch
 
 app = typer.Typer(
     help="A streaming bandit: it picks ads from Kafka, and keeps exact counts in Redis.",
@@ -38,6 +38,7 @@ for command in (
     run.demo,
     run.services,
     run.worker,
+    serve.serve,
     run.produce,
     watch.stats,
     watch.dashboard,

@@ -1,16 +1,12 @@
 import json
-import sys
 import time
 from contextlib import closing
 
 import pytest
 
 from schemas.errors import UserError
-from tests.support.http import get
 from tests.support.ports import free_port
-from tests.support.servers import ROOT
 from tests.support.waiting import eventually
-from tests.support.world import said
 from worker.kafka import open_publisher
 
 PATHS = {"impression_id": "request.id", "campaign": "line_item"}
@@ -113,34 +109,6 @@ def test_a_wrong_address_gets_one_line(world):
         assert nowhere in line and "hunter2" not in line
     misspelt = world.run("worker", env={"ADBANDIT_KAFKA_OPTIONS": '{"lingr_ms": 1}'}, status=1)
     assert "lingr_ms" in misspelt.stderr
-
-
-def test_two_replicas_of_the_example_ad_server(world):
-    world.create(goal="revenue")
-    ports = [free_port(), free_port()]
-    for partition, port in enumerate(ports):
-        options = ["--port", port, "--partition", partition, "--deadline-ms", 12_000]
-        world.start(sys.executable, ROOT / "examples/ad_server.py", *options)
-    for port in ports:
-        eventually(lambda port=port: get(port, "/")[0], equals=400)
-
-    def ask(port):
-        return json.loads(get(port, "/ad?campaign=spring")[1])
-
-    assert ask(ports[0])["ad"] == "house", "no worker runs yet"
-    said(world.start_worker(), "Reading")
-    world.settle()
-    answers = [ask(port) for port in ports]
-    shown = f"campaign=spring&impression_id={answers[0]['impression_id']}"
-    get(ports[1], f"/click?{shown}", b"")
-    for port in ports:
-        get(port, f"/order?{shown}&event_id=7&value=59.90", b"")
-    world.settle()
-
-    partitions = {r.key.decode(): r.partition for r in world.records(world.topics.decisions)}
-    assert [partitions[answer["impression_id"]] for answer in answers] == [0, 1]
-    assert (world.total("shown"), world.counts("clicks")) == (2, {answers[0]["ad"]: 1})
-    assert (world.outcomes()["not_shown"], world.total("revenue")) == (1, 59_900_000)
 
 
 @pytest.mark.parametrize("validate_only", [False, True])

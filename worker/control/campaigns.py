@@ -6,7 +6,7 @@ whatever a crash leaves half done.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 
 from pydantic import ValidationError
 
@@ -14,8 +14,8 @@ from schemas.campaign import Campaign, Terms
 from schemas.errors import UserError, explain
 from worker.control.binding import require_own_namespace
 from worker.kafka.admin import Admin, Topic
+from worker.kafka.campaigns_topic import CampaignsTopic
 from worker.kafka.python_client import PythonPublisher
-from worker.kafka.reader import read_range
 from worker.kafka.topics import find_layout
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
@@ -30,35 +30,10 @@ class Campaigns:
         self._redis = redis
         self._admin = admin
         self._definitions = Definitions(redis)
-        self._topic: Topic | None = None
-        self._read_to: list[int] = []
-        self._newest: dict[str, Campaign] = {}
-        self.out_of_order: set[str] = set()
-        """Names whose last record is not their newest, which compaction would throw away."""
+        self.on_topic = CampaignsTopic(admin)
 
     def published(self, topic: Topic | None = None) -> dict[str, Campaign]:
-        """The newest definition of each name on the topic, deleted ones included."""
-        topic = topic or find_layout(self._admin).campaigns
-        admin = self._admin
-        if topic != self._topic:
-            self._topic, self._read_to, self._newest = topic, [], {}
-        ends = admin.ends(topic)[topic.id]
-        if ends != self._read_to:
-            starts = admin.beginnings(topic)[topic.id]
-            starts = list(map(max, starts, self._read_to or starts))
-            for record in read_range(self._admin.settings, topic, starts, ends):
-                with suppress(ValidationError):
-                    self._note(Campaign.model_validate_json(record.value or b""))
-            self._read_to = ends
-        return dict(self._newest)
-
-    def _note(self, campaign: Campaign) -> None:
-        known = self._newest.get(campaign.name)
-        if known and known.version > campaign.version:
-            self.out_of_order.add(campaign.name)
-        else:
-            self._newest[campaign.name] = campaign
-            self.out_of_order.discard(campaign.name)
+        return self.on_topic.newest(topic or find_layout(self._admin).campaigns)
 
     def lost(self, names: Iterable[str], topic: Topic | None = None) -> list[Campaign]:
         """Of these names, which Redis lacks, those that it ought to have."""

@@ -30,7 +30,7 @@ def reconcile(definitions: Definitions, campaigns: Campaigns, topic: Topic) -> R
             behind.append(copy)
         else:
             in_step.append(campaign)
-    for name in list(campaigns.out_of_order):
+    for name in list(campaigns.on_topic.out_of_order):
         campaigns.publish(published[name])
 
     # A Redis with no campaigns at all may just be the wrong one, so only an operator's

@@ -7,7 +7,8 @@ settings say. Everything else always uses kafka-python.
 from schemas.errors import UserError
 from schemas.settings import Settings
 from worker.kafka import python_client
-from worker.kafka.types import Consumer, Publisher
+from worker.kafka.python_tail import PythonTail
+from worker.kafka.types import Consumer, Publisher, Tail
 
 
 def open_consumer(settings: Settings, client_id: str) -> Consumer:
@@ -38,6 +39,15 @@ def open_publisher(settings: Settings) -> Publisher:
 
         return ConfluentPublisher(settings)
     return python_client.PythonPublisher(settings)
+
+
+def open_tail(settings: Settings, topic: str, partition: int, offset: int) -> Tail:
+    if settings.kafka_client == "confluent-kafka":
+        require_confluent()
+        from worker.kafka.confluent_tail import ConfluentTail
+
+        return ConfluentTail(settings, topic, partition, offset)
+    return PythonTail(settings, topic, partition, offset)
 
 
 def require_confluent() -> None:

@@ -56,6 +56,15 @@ class Consumer(Protocol):
         """Leave the group without committing."""
 
 
+class Tail(Protocol):
+    """Follows one partition from a given offset, outside any consumer group."""
+
+    def poll(self, seconds: float) -> list[Record]:
+        """Return as soon as there are records, or with none after this many seconds."""
+
+    def close(self) -> None: ...
+
+
 class Publisher(Protocol):
     def send(self, topic: str, records: Sequence[Outgoing]) -> None: ...
 

@@ -85,6 +85,26 @@ services:
     depends_on:
       worker: { condition: service_healthy }
 
+  gateway:
+    <<: *adbandit
+    command: serve --host 0.0.0.0 --port 8000
+    environment:
+      <<: *settings
+      # Like Kafka and Redis, the port is open only to this machine. Elsewhere, use a secret token.
+      ADBANDIT_GATEWAY_TOKEN: ${GATEWAY_TOKEN:-demo}
+      ADBANDIT_LOG_FORMAT: text
+    ports: ["127.0.0.1:8000:8000"]
+    restart: on-failure
+    stop_grace_period: 40s
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - from urllib.request import urlopen; urlopen("http://127.0.0.1:8000/readyz")
+      interval: 3s
+      retries: 20
+
   dashboard:
     <<: *adbandit
     command: dashboard --host 0.0.0.0 --port 8080

@@ -117,6 +117,9 @@ class Audience(threading.Thread):
         self.latencies, self._sent_at = [], sent_at
         self._world, self._done = world, threading.Event()
         self._partitions = 1 if sent_at is None else world.settings.partitions
+        # Timing passes over older decisions, which it would otherwise have to read first.
+        topic = world.layout().decisions
+        self._starts = [OFFSET_BEGINNING] if sent_at is None else world.kafka.ends(topic)[topic.id]
         self.start()
 
     def run(self):
@@ -124,9 +127,7 @@ class Audience(threading.Thread):
         consumer = Consumer(
             _options(self._world) | {"group.id": "audience", "enable.auto.commit": False}
         )
-        consumer.assign(
-            [TopicPartition(topics.decisions, p, OFFSET_BEGINNING) for p in range(self._partitions)]
-        )
+        consumer.assign([TopicPartition(topics.decisions, *at) for at in enumerate(self._starts)])
         share = CLICK_SHARE * self._world.settings.partitions / self._partitions
         while not self._done.is_set():
             producer.poll(0)

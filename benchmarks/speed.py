@@ -20,7 +20,7 @@ import psutil
 import redis
 
 from adbandit.services.local import LocalKafka, LocalRedis, running
-from benchmarks import costs, in_process
+from benchmarks import costs, gateway, in_process
 from benchmarks.load import Audience, Shape, pour, time_decisions
 from benchmarks.versus import compare_with
 from schemas.limits import MAX_ARMS
@@ -209,6 +209,12 @@ class Bench:
         print(f"{each:.0f} bytes of Redis per remembered decision (target {CONTEXT_BYTES_TARGET})")
         self._compare_latency(shape._replace(campaigns=200))
 
+    def gateway(self):
+        """For one aged campaign, with the worker and the gateway on the same client."""
+        for client in self._clients:
+            with self._world(client, SHAPES["aged"]) as world:
+                gateway.report(world, SHAPES["aged"], self._rounds)
+
     def idle(self):
         """With 200 campaigns, once their last traffic is fitted and folded."""
         shape = Shape(campaigns=200)
@@ -323,7 +329,8 @@ class Bench:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["throughput", "shapes", "latency", "idle", "paused", "rebuild", "costs", "memory"]
-    parser.add_argument("parts", nargs="*", default=[*parts, "features", "context", "python"])
+    parts += ["features", "context", "gateway", "python"]
+    parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")
     parser.add_argument("--client", choices=CLIENTS, help="where both would run, only this one")

@@ -1,4 +1,4 @@
-# Prometheus alert rules. They use only the workers' own metrics, so any job label will do.
+# Prometheus alert rules. They use only adbandit's own metrics, so any job label will do.
 groups:
   - name: adbandit
     rules:
@@ -45,3 +45,11 @@ groups:
         for: 15m
         labels: { severity: ticket }
         annotations: { summary: "Most clicks are late or unmatched." }
+      - alert: AdbanditGatewayWithoutAds
+        expr: >-
+          sum(rate(adbandit_gateway_not_shown_total[5m]))
+          + sum(rate(adbandit_gateway_refused_total{reason=~"overloaded|unavailable"}[5m]))
+          > 0.05 * sum(rate(adbandit_gateway_decide_seconds_count[5m]))
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "Over one HTTP request in twenty is too late or is refused." }

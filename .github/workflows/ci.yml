@@ -29,11 +29,12 @@ jobs:
       - uses: actions/checkout@v4
       - name: Play the sample through three workers
         run: |
-          docker compose up --detach --wait --scale worker=3 worker dashboard
+          docker compose up --detach --wait --scale worker=3 worker dashboard gateway
           docker compose up --no-deps --exit-code-from producer producer | tee result.log
           grep "clicks from 10,000 impressions" result.log
           docker compose run --no-deps --rm producer audit sample-adaptive
           curl --fail http://127.0.0.1:8080/api/overview
+          curl --fail -H 'Authorization: Bearer demo' http://127.0.0.1:8000/decide -d '{"campaign": "sample-adaptive"}'
       - name: Play a file of one's own
         run: |
           # Each viewer clicks on both ads or on neither, so the score is the same whichever

@@ -44,6 +44,7 @@ def run(rig, impressions, count):
     rig.rng.shuffle(plan)
     # A fault takes six to nine seconds. The short window has decisions forgotten all along.
     rig.start(impressions / (9 * count), window="20s", max_age="30s")
+    rig.add_gateways()
     began = time.monotonic()
     for number, fault in enumerate(plan, start=1):
         print(f"{number:4} {rig.traffic.sent:>9,} sent  {fault.__name__}", flush=True)
@@ -56,7 +57,8 @@ def run(rig, impressions, count):
     outcomes = sum((Counter(rig.world.outcomes(name)) for name in rig.campaigns), Counter())
     minutes = (time.monotonic() - began) / 60
     return (
-        f"{traffic.sent:,} impressions, {count} faults, {minutes:.0f} min: {dict(outcomes)}",
+        f"{traffic.sent:,} impressions, {count} faults, {minutes:.0f} min: {dict(outcomes)}\n"
+        f"Over HTTP: {dict(rig.callers.outcomes)}",
         errors,
     )
 

@@ -67,6 +67,14 @@ def workers_join_and_leave(rig):
     assert leaver.process.returncode == 0
 
 
+def kill_gateway(rig):
+    rig.callers.restart(rig.rng.randrange(len(rig.callers.gateways)), 0)
+
+
+def stop_gateway(rig):
+    rig.callers.restart(rig.rng.randrange(len(rig.callers.gateways)), 30)
+
+
 def add_partitions(rig):
     world = rig.world
     topic = rig.rng.choice([world.layout().impressions, world.layout().feedback])
@@ -170,6 +178,8 @@ FAULTS = [
     kill_workers_between_redis_and_kafka,
     pause_worker_until_evicted,
     workers_join_and_leave,
+    kill_gateway,
+    stop_gateway,
     add_partitions,
     restart_kafka,
     kafka_away,

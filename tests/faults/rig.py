@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 
 from adbandit.services.local import LocalRedis, running
 from schemas.errors import UnavailableError
+from tests.faults.callers import Callers
 from tests.faults.proxy import Proxy
 from tests.faults.tally import Flight, find_errors
 from tests.faults.traffic import ARMS, CONTEXT, Traffic
@@ -34,14 +35,14 @@ class Rig:
         """New workers take turns among `clients`."""
         servers = {"kafka_bootstrap_servers": kafka_address, "redis_url": redis_url}
         self.world = World(folder, forks=True, **servers, **SHORT_SESSIONS)
-        self._clients = itertools.cycle(clients)
+        self._all_clients, self._clients = clients, itertools.cycle(clients)
         self.broker = self.redis = self.proxy = None
         self.rng = random.Random(seed)
         self.campaigns = list(TERMS)
         self.workers = []
         self.worker_env = {}
         self.redis_lost_writes = False
-        self.traffic = self.flight = None
+        self.traffic = self.flight = self.callers = None
 
     def start(self, rate=200, **terms):
         for name in self.campaigns:
@@ -53,6 +54,11 @@ class Rig:
         self.traffic = Traffic(self.world, self.campaigns, rate, self.rng.getrandbits(32))
         eventually(lambda: all(self.world.total("clicks", name) for name in self.campaigns))
         self.wait_for_progress()
+
+    def add_gateways(self):
+        """One for each client, with callers and a campaign of their own."""
+        self.callers = Callers(self.world, self._all_clients, self.rng.getrandbits(32))
+        eventually(lambda: self.callers.shown)
 
     def _book_flight(self):
         """It begins under the first traffic, and ends during the first faults."""
@@ -110,10 +116,13 @@ class Rig:
         self.wait_for_progress()
         traffic, self.traffic = self.traffic, None
         traffic.stop()
+        over_http = self.callers.errors() if self.callers else []
         self.world.settle(300)
         eventually(self._is_repaired)
         assert all(self.world.total("clicks", name) for name in self.campaigns)
-        return find_errors(self.world, self.campaigns, self.flight, self.redis_lost_writes)
+        return over_http + find_errors(
+            self.world, self.campaigns, self.flight, self.redis_lost_writes
+        )
 
     def audit_differences(self, names=None):
         world = self.world
@@ -124,8 +133,8 @@ class Rig:
         return [difference for report in reports for difference in report.differences]
 
     def close(self):
-        if self.traffic:
-            self.traffic.stop()
+        for source in filter(None, (self.traffic, self.callers)):
+            source.stop()
         self.world.close()
 
 

@@ -30,6 +30,7 @@ ON_SOME_WORKERS = {
 }
 # These strike every worker, so the clients share a run.
 ON_KAFKA = [faults.transactions_and_codecs, faults.restart_kafka, faults.kafka_away]
+ON_GATEWAYS = [faults.kill_gateway, faults.stop_gateway]
 ON_REDIS = {
     "keeps its data": [
         faults.forget_scripts,
@@ -44,12 +45,14 @@ ON_REDIS = {
 
 
 def test_every_fault_has_a_short_run():
-    groups = [*ON_SOME_WORKERS.values(), ON_KAFKA, *ON_REDIS.values()]
+    groups = [*ON_SOME_WORKERS.values(), ON_KAFKA, ON_GATEWAYS, *ON_REDIS.values()]
     assert {fault for group in groups for fault in group} == set(faults.FAULTS)
 
 
-def assert_counts_stay_exact(rig, group):
+def assert_counts_stay_exact(rig, group, gateways=False):
     rig.start()
+    if gateways:
+        rig.add_gateways()
     for fault in group:
         fault(rig)
         rig.wait_for_every_worker()
@@ -64,7 +67,8 @@ def test_counts_stay_exact_when_kafka_fails(tmp_path):
         breakable_rig(tmp_path, kafka.address, clients=BOTH_CLIENTS) as rig,
     ):
         rig.broker = kafka
-        assert_counts_stay_exact(rig, ON_KAFKA)
+        assert_counts_stay_exact(rig, ON_GATEWAYS + ON_KAFKA, gateways=True)
+        assert rig.callers.outcomes["unavailable"], "with Kafka away, the gateways refuse"
 
 
 @pytest.mark.parametrize("group", ON_REDIS)
@@ -76,7 +80,8 @@ def test_counts_stay_exact_when_redis_fails(group, kafka_address, tmp_path):
 @pytest.mark.parametrize("group", ON_SOME_WORKERS)
 def test_counts_stay_exact_when_workers_fail(group, client, kafka_address, tmp_path):
     with breakable_rig(tmp_path, kafka_address, clients=[client]) as rig:
-        assert_counts_stay_exact(rig, ON_SOME_WORKERS[group])
+        assert_counts_stay_exact(rig, ON_SOME_WORKERS[group], gateways=group == "workers die")
+        assert not rig.callers or rig.callers.outcomes["deadline"], "some ads were taken back"
 
 
 def test_one_of_three_brokers_freezes_and_one_dies_under_workers_on_both_clients(tmp_path):
@@ -85,6 +90,7 @@ def test_one_of_three_brokers_freezes_and_one_dies_under_workers_on_both_clients
         breakable_rig(tmp_path, ",".join(b.address for b in brokers), clients=BOTH_CLIENTS) as rig,
     ):
         rig.start()
+        rig.add_gateways()
         world = rig.world
 
         def first_partition(topic):

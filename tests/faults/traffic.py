@@ -96,6 +96,8 @@ class Traffic:
         }
 
     def _react(self, decision):
+        if decision["campaign"] not in self._campaigns:
+            return
         rng, topic = self._rng, self._world.topics.feedback
         event = {key: decision[key] for key in ("impression_id", "campaign")}
         arms = decision.get("arms") or [decision["arm"]]

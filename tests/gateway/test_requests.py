@@ -1,6 +1,7 @@
 """What a caller sees, from one gateway and one worker that all these tests share."""
 
 import json
+import re
 import subprocess
 import sys
 import uuid
@@ -10,10 +11,12 @@ from http.client import HTTPConnection
 
 import pytest
 
+from adbandit.services.process import search_path
 from schemas.events import Decision
 from schemas.limits import MAX_RECORD_BYTES
 from tests.support.gateway import Served
 from tests.support.http import get
+from tests.support.servers import ROOT
 from tests.support.world import World
 
 pytestmark = pytest.mark.xdist_group("gateway")
@@ -48,7 +51,7 @@ def test_a_new_campaign_is_served_at_once_and_its_feedback_counts(world, served)
     click = {"impression_id": decision["impression_id"], "campaign": "shop", "slot": 2}
     order = click | {"type": "conversion", "event_id": 7, "value": 59.9}
     assert served.post("/feedback", click) == (200, {"accepted": 1})
-    assert len(world.read(world.topics.feedback)) >= 1, "Kafka has it by the time of the answer"
+    assert served.metric("unsent_records") == 0, "Kafka has it by the time of the answer"
     assert served.post("/feedback", [order, order, {"type": "view"}]) == (200, {"accepted": 3})
     assert served.post("/feedback", []) == (200, {"accepted": 0})
     world.settle()
@@ -56,6 +59,14 @@ def test_a_new_campaign_is_served_at_once_and_its_feedback_counts(world, served)
     assert world.counts("shown", "shop") == dict.fromkeys(decision["arms"], 1)
     assert world.counts("clicks", "shop") == {second: 1}
     assert world.counts("revenue", "shop") == {second: 59_900_000}
+
+
+def test_the_manuals_first_round(world, served):
+    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/http.md").read_text(), re.S)[1]
+    script = script.replace("8000", str(served.port)).replace("spring", "manual")
+    subprocess.run(["sh", "-ec", script], env=world.env | {"PATH": search_path()}, check=True)
+    world.settle()
+    assert (world.total("shown", "manual"), world.total("clicks", "manual")) == (1, 1)
 
 
 def test_one_id_gets_one_decision_in_each_campaign(world, served):

@@ -33,3 +33,16 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page }
             exp_annotations: { summary: "Campaigns await a repair, so their impressions get no ad." }
+  - interval: 1m
+    input_series:
+      - { series: adbandit_gateway_decide_seconds_count, values: "0+1000x30" }
+      - { series: 'adbandit_gateway_not_shown_total{cause="deadline"}', values: "0+10x30" }
+      - { series: 'adbandit_gateway_refused_total{reason="invalid_field"}', values: "0+500x30" }
+      - { series: 'adbandit_gateway_refused_total{reason="overloaded"}', values: "0x14 100+100x15" }
+    alert_rule_test:
+      - { eval_time: 14m, alertname: AdbanditGatewayWithoutAds, exp_alerts: [] }
+      - eval_time: 28m
+        alertname: AdbanditGatewayWithoutAds
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations: { summary: "Over one HTTP request in twenty is too late or is refused." }

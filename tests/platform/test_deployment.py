@@ -15,6 +15,7 @@ from adbandit.services.jars import KAFKA_VERSION
 from adbandit.services.local import LocalRedis, running
 from producer.click_file import ClickFile
 from schemas.settings import Settings
+from tests.support.gateway import PATIENT
 from tests.support.ports import free_port
 from tests.support.servers import ROOT, local_kafka, program
 from tests.support.waiting import eventually
@@ -46,7 +47,7 @@ def test_compose_is_pinned_checked_and_on_loopback():
 def test_composes_own_commands_and_environment_play_a_users_file(tmp_path):
     (csv := tmp_path / "my clicks.csv").write_text("A,B\n" + "0,1\n" * 200)
     text = json.dumps(compose_services(CSV=str(csv), POLICY="ucb"))
-    ports = {port: free_port() for port in (19092, 9092, 9093, 6379, 9464, 8080)}
+    ports = {port: free_port() for port in (19092, 9092, 9093, 6379, 9464, 8080, 8000)}
     for port, local in ports.items():
         text = re.sub(rf"\b{port}\b", str(local), text)
     text = re.sub(r"\b(kafka|redis|0\.0\.0\.0)(?=:\d)|0\.0\.0\.0", "127.0.0.1", text)
@@ -82,6 +83,14 @@ def test_composes_own_commands_and_environment_play_a_users_file(tmp_path):
         said(producer, "clicks from 200 impressions")
         assert world.total("shown", f"{csv}-ucb") == 200
 
+        # The README's request, which is for the campaign of the generated sample.
+        world.create("sample-adaptive")
+        services["gateway"]["environment"] |= PATIENT
+        start("gateway")
+        [curl] = re.findall(r"^curl .*?[^\\]$", (ROOT / "README.md").read_text(), re.M | re.S)
+        answer = subprocess.check_output(curl.replace("8000", str(ports[8000])), shell=True)
+        assert world.counts("shown", "sample-adaptive") == {json.loads(answer)["arm"]: 1}
+
 
 def test_the_workflow_expects_a_score_that_no_choice_of_ads_can_change(world, tmp_path):
     workflow = (ROOT / ".github/workflows/ci.yml").read_text()
@@ -97,8 +106,13 @@ def test_the_workflow_expects_a_score_that_no_choice_of_ads_can_change(world, tm
 
 
 def test_the_kubernetes_manifest_fits_its_schema_and_our_settings():
-    manifest = yaml.safe_load((ROOT / "deploy/kubernetes.yaml").read_text())
-    kubernetes_validate.validate(manifest, kubernetes_validate.utils.latest_version(), strict=True)
-    [container] = manifest["spec"]["template"]["spec"]["containers"]
-    names = {variable["name"].removeprefix("ADBANDIT_").lower() for variable in container["env"]}
-    assert names - Settings.model_fields.keys() == {"secrets_dir"}
+    text = (ROOT / "deploy/kubernetes.yaml").read_text()
+    worker, gateway, service = manifests = list(yaml.safe_load_all(text))
+    version = kubernetes_validate.utils.latest_version()
+    for manifest in manifests:
+        kubernetes_validate.validate(manifest, version, strict=True)
+    for deployment in (worker, gateway):
+        [container] = deployment["spec"]["template"]["spec"]["containers"]
+        names = {each["name"].removeprefix("ADBANDIT_").lower() for each in container["env"]}
+        assert names - Settings.model_fields.keys() == {"secrets_dir"}
+    assert service["spec"]["selector"] == gateway["spec"]["template"]["metadata"]["labels"]

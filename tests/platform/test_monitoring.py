@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from adbandit.services.local import LocalRedis, running
+from tests.support.gateway import Served
 from tests.support.http import get
 from tests.support.ports import free_port
 from tests.support.servers import ROOT, local_kafka, program
@@ -14,7 +15,7 @@ from worker.pipeline.loop import Worker
 
 @pytest.fixture
 def metrics(world):
-    """What a worker reports after a little of each kind of traffic."""
+    """What a worker and a gateway report after a little of each kind of traffic."""
     world.create("a-campaign")
     port = free_port()
     world.start_worker("--http-port", port)
@@ -23,7 +24,8 @@ def metrics(world):
     world.impress("c", campaign="unknown")
     world.settle()
     eventually(lambda: "adbandit_lag_records{" in get(port, "/metrics")[1])
-    return get(port, "/metrics")[1]
+    gateway = get(Served(world).port, "/metrics")[1].splitlines(keepends=True)
+    return get(port, "/metrics")[1] + "".join(line for line in gateway if "adbandit_" in line)
 
 
 def test_metrics_count_the_traffic_and_cover_the_alerts(metrics):

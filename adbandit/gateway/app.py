@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
@@ -32,7 +33,7 @@ def create_app(settings: Settings, gateway: Gateway) -> Starlette:
 
     async def decide(request: Request) -> Response:
         body, began = await _read_body(request), time.monotonic()
-        answer = await gateway.decide(body, request.is_disconnected)
+        answer = await gateway.decide(body, lambda: _has_gone(request))
         metrics.DECIDE_SECONDS.observe(time.monotonic() - began)
         return Response(answer, media_type=_JSON)
 
@@ -111,6 +112,19 @@ async def _read_body(request: Request) -> bytes:
     except (TimeoutError, ClientDisconnect):
         raise RefusedError("too_slow", f"the body did not come within {BODY_SECONDS} s") from None
     return bytes(body)
+
+
+def _has_gone(request: Request) -> bool:
+    """Whether the caller has closed the connection, found by receiving without waiting.
+
+    Starlette's `is_disconnected` does that by cancelling the task, which is many times slower.
+    """
+    with closing(request.receive().__await__()) as receiving:
+        try:
+            next(receiving)
+        except StopIteration as received:
+            return bool(received.value["type"] == "http.disconnect")
+    return False
 
 
 def _refuse(reason: Reason, detail: str) -> Response:

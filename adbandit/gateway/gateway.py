@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from adbandit.gateway import metrics
@@ -58,7 +58,7 @@ class Gateway:
         trouble = self.threads.trouble.reason or self._sender.why_stalled()
         return trouble or (None if is_open else "the gateway is connecting to Kafka")
 
-    async def decide(self, body: bytes, is_gone: Callable[[], Awaitable[bool]]) -> bytes:
+    async def decide(self, body: bytes, is_gone: Callable[[], bool]) -> bytes:
         impression = self._bodies.impression(body, self._listener.partition or 0)
         self._require_room()
         if impression.campaign not in self._directory.campaigns:

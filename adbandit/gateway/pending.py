@@ -1,7 +1,7 @@
 """The impressions that await their decisions."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pydantic_core import from_json
@@ -45,9 +45,7 @@ class Pending:
         self.by_id: dict[bytes | None, dict[str, _Wait]] = {}
         """And then by campaign, since an id is unique only within one."""
 
-    async def decide(
-        self, impression: Event, is_gone: Callable[[], Awaitable[bool]]
-    ) -> Decided | None:
+    async def decide(self, impression: Event, is_gone: Callable[[], bool]) -> Decided | None:
         """None after the deadline. An ad that no caller gets is taken back with `not_shown`."""
         key, campaign = impression.impression_id.encode(), impression.campaign
         waits = self.by_id.setdefault(key, {})
@@ -63,8 +61,7 @@ class Pending:
                 raise RefusedError("unavailable", str(outcome))
             if outcome:
                 may_be_counted, cause = outcome.has_ad, "caller_gone"
-                is_there = not await is_gone()
-                wait.delivered |= is_there
+                wait.delivered |= not is_gone()
             return outcome
         finally:
             wait.callers -= 1

@@ -1,6 +1,6 @@
 """The default policy: one model of delays, tides, changes, eligibility and audiences.
 
-docs/policies.md has the model on a page.
+docs/adaptive-model.md has the model on a page.
 """
 
 from collections.abc import Sequence

@@ -2,7 +2,7 @@
 
     python -m benchmarks.verdicts [WORLD…] [--runs 100] [--policy adaptive]
 
-docs/verdicts.md gives the results.
+docs/verdicts-method.md gives the results.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""All that a report concludes from a tally. docs/verdicts.md gives the method."""
+"""All that a report concludes from a tally. docs/verdicts-method.md gives the method."""
 
 from typing import NamedTuple, Self
 

@@ -24,7 +24,7 @@ Kind = Literal["click", "conversion", "not_shown", "skipped"]
 _BEFORE_JSON = re.compile(rb'(\0.{4}(?=\xef\xbb\xbf|\s*\{\s*"))?(\xef\xbb\xbf)?', re.DOTALL)
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _LONGEST_WORD_QUOTED = 40
-_TYPE_LOOKALIKES = ("event", "event_type")
+TYPE_LOOKALIKES = ("event", "event_type")
 
 
 class BadRecordError(Exception):
@@ -84,9 +84,8 @@ class _Reader:
             else:
                 schema = core_schema.nullable_schema(TypeAdapter(annotation).core_schema)
                 schema = core_schema.with_default_schema(schema, default=None)
-            places = list(routes(paths[name])) if name in paths else _spellings(name)
             fields[name] = core_schema.typed_dict_field(
-                schema, required=name in required, validation_alias=places
+                schema, required=name in required, validation_alias=places_of(name, paths)
             )
         # Ids never repeat, so pydantic's cache of strings would only churn.
         config = core_schema.CoreConfig(cache_strings="keys")
@@ -122,9 +121,12 @@ def _unless_broken(string: re.Match[bytes]) -> bytes:
     return string[0]
 
 
-def _spellings(name: str) -> list[list[str | int]]:
-    """A field that can mean "no click" is also looked for as other languages would write it."""
-    if name not in ("reward", "clicked", *_TYPE_LOOKALIKES):
+def places_of(name: str, paths: Mapping[Any, str]) -> list[list[str | int]]:
+    """Where a field is looked for, in order."""
+    if name in paths:
+        return list(routes(paths[name]))
+    # A field that can mean "no click" is also looked for as other languages would write it.
+    if name not in ("reward", "clicked", *TYPE_LOOKALIKES):
         return [[name]]
     pascal = name.title().replace("_", "")
     return [[key] for key in dict.fromkeys([name, name[0] + pascal[1:], pascal, name.upper()])]
@@ -143,7 +145,7 @@ class Parser:
         ).read
         self.impression = self._with_default_campaign if optional else self._impression
         # A click may have an `event_id` or a `value` of any kind, which mean nothing to it.
-        unchecked = *_TYPE_LOOKALIKES, "event_id", "value"
+        unchecked = *TYPE_LOOKALIKES, "event_id", "value"
         self._feedback = _Reader(Feedback, paths, optional, unchecked).read
         self._conversion = _Reader(Feedback, paths, optional).read
         self._kind_fields = _Reader(_KindFields, paths).read
@@ -152,9 +154,9 @@ class Parser:
         if self._type_path and click_words == ["click"]:
             # The path may lead to a flag, such as `is_click`.
             click_words += ["true", "1"]
-        self._kinds: dict[str, Kind] = dict.fromkeys(folded(format_.conversion_types), "conversion")
-        self._kinds |= dict.fromkeys(click_words, "click")
-        self._kinds |= dict.fromkeys(folded(format_.not_shown_types), "not_shown")
+        self.kinds: dict[str, Kind] = dict.fromkeys(folded(format_.conversion_types), "conversion")
+        self.kinds |= dict.fromkeys(click_words, "click")
+        self.kinds |= dict.fromkeys(folded(format_.not_shown_types), "not_shown")
 
     def _with_default_campaign(self, value: bytes | None) -> Fields:
         event = self._impression(value)
@@ -198,7 +200,7 @@ class Parser:
 
     def _stated_kind(self, event: Fields) -> Kind | None:
         word = event["type"] and event["type"].strip().casefold()
-        kind = self._kinds.get(word, "skipped") if word else None
+        kind = self.kinds.get(word, "skipped") if word else None
         # An order may well come from a viewer who did not click.
         is_miss = says_no(event["reward"]) or (kind != "conversion" and says_no(event["clicked"]))
         return "skipped" if is_miss and kind != "not_shown" else kind
@@ -211,11 +213,11 @@ class Parser:
                 f"{self._type_path}: is missing, so this may not be a click. Send it, "
                 'or correct "type" in ADBANDIT_FEEDBACK_FIELDS',
             )
-        for name in _TYPE_LOOKALIKES:
+        for name in TYPE_LOOKALIKES:
             # An object that a mapped path leads into is an envelope, and names no kind of event.
             is_envelope = name in self._entered and isinstance(event[name], dict | list)
             word = "" if event[name] is None or is_envelope else str(event[name]).strip()
-            if word and self._kinds.get(word.casefold()) != "click":
+            if word and self.kinds.get(word.casefold()) != "click":
                 raise BadRecordError(
                     "invalid_field",
                     f"type: is missing, and {name} is {word[:_LONGEST_WORD_QUOTED]!r}, which is no "
@@ -228,6 +230,12 @@ class Parser:
 def first_appended(claimed: int | None, appended: int) -> int:
     """When a record first reached Kafka. A retried dead letter says so itself."""
     return claimed if claimed and claimed < appended else appended
+
+
+def with_first_appended(value: bytes, ms: int) -> bytes:
+    """The JSON object with one more field in front. The same field further on overrides it."""
+    start, field = json_start(value), b'{"adbandit_first_appended_ms":%d,' % ms
+    return value[:start] + value[start:].replace(b"{", field, 1)
 
 
 def json_start(value: bytes) -> int:
@@ -260,7 +268,10 @@ def _diagnose(error: ValidationError, value: bytes) -> BadRecordError:
     # A schema registry's records start with a zero, and both formats put small numbers in bytes.
     is_binary = any(byte < 32 and byte not in b"\t\r" for byte in value.rstrip()[:8])
     if is_binary and not value.lstrip().startswith((b"{", b"[", b"\xff\xfe", b"\xfe\xff")):
-        detail = "this looks like Avro or Protobuf, which are not supported: send JSON"
+        detail = (
+            "this looks like Avro or Protobuf: send JSON, or for a topic in a schema registry's "
+            "format set ADBANDIT_SCHEMA_REGISTRY_URL"
+        )
         return BadRecordError("unsupported_format", detail)
     try:
         value.decode()

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +22,7 @@ _ARTIFACTS = (
     ("org.apache.kafka", "kafka-tools", KAFKA_VERSION),
     ("org.apache.logging.log4j", "log4j-slf4j-impl", "2.25.4"),
 )
-_COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
 _CONSOLE_TOOLS = {
     "kafka-console-producer.sh": "org.apache.kafka.tools.ConsoleProducer",
     "kafka-console-consumer.sh": "org.apache.kafka.tools.consumer.ConsoleConsumer",
@@ -44,10 +44,18 @@ def write_console_tools(folder: Path) -> Path:
 
 def fetch_jars(kafka_version: str, artifacts: Iterable[tuple[str, str, str]]) -> Path:
     """The folder with these artifacts, each a group, name and version, and all that they need."""
-    jars = user_cache_path("adbandit", ensure_exists=True) / f"kafka-{kafka_version}"
+    folder, title = f"kafka-{kafka_version}", f"Apache Kafka {kafka_version}"
+    return fetch(folder, title, ["copy-dependencies", "-DincludeScope=runtime"], artifacts)
+
+
+def fetch(
+    folder: str, title: str, goal: Sequence[str], artifacts: Iterable[tuple[str, str, str]] = ()
+) -> Path:
+    """The cached folder that a goal of Maven's dependency plugin fills, given with its options."""
+    jars = user_cache_path("adbandit", ensure_exists=True) / folder
     if jars.is_dir():
         return jars
-    print(f"Fetching Apache Kafka {kafka_version} through Maven, once…", file=sys.stderr)
+    print(f"Fetching {title} through Maven, once…", file=sys.stderr)
     dependencies = "".join(
         f"<dependency><groupId>{group}</groupId><artifactId>{artifact}</artifactId>"
         f"<version>{version}</version></dependency>"
@@ -59,11 +67,11 @@ def fetch_jars(kafka_version: str, artifacts: Iterable[tuple[str, str, str]]) ->
             "<artifactId>kafka</artifactId><version>1</version>"
             f"<dependencies>{dependencies}</dependencies></project>"
         )
-        options = ["-q", "-B", "-DincludeScope=runtime", "-DoutputDirectory=jars"]
+        options = ["-q", "-B", "-DoutputDirectory=jars", *goal[1:]]
         # Maven runs on the first `java` on its path.
         path = os.pathsep.join([str(Path(find_java()).parent), search_path()])
         maven = subprocess.run(
-            [find_program("mvn"), *options, _COPY_GOAL],
+            [find_program("mvn"), *options, f"{_PLUGIN}:{goal[0]}"],
             cwd=scratch,
             env=os.environ | {"PATH": path},
             capture_output=True,
@@ -71,7 +79,7 @@ def fetch_jars(kafka_version: str, artifacts: Iterable[tuple[str, str, str]]) ->
         )
         if maven.returncode:
             cause = (maven.stdout + maven.stderr).strip().partition("\n")[0]
-            raise UserError(f"Maven could not fetch Apache Kafka: {cause}")
+            raise UserError(f"Maven could not fetch {title}: {cause}")
         # The rename is atomic, and fails if another process was first.
         with suppress(OSError):
             Path(scratch, "jars").rename(jars)

@@ -1,0 +1,92 @@
+"""Reading what is on the topics: JSON, and with a schema registry also Avro and Protobuf.
+
+Each record is turned into JSON first, so one set of rules and one mapping serve every format.
+"""
+
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any
+
+from pydantic_core import to_json
+
+from schemas.limits import MAX_RECORD_BYTES
+from schemas.parsing import (
+    BadRecordError,
+    Fields,
+    ParsedFeedback,
+    Parser,
+    json_start,
+    with_first_appended,
+)
+from schemas.registry import wire
+from schemas.registry.connect import open_registry
+from schemas.registry.meaning import Meaning
+from schemas.settings import Settings
+
+_PLAIN_VALUE = attrgetter("value")
+_NOT_JSON = ("invalid_json", "not_utf8", "unsupported_format")
+
+
+class TopicParser(Parser):
+    """It knows only the schemas that have been learned, and parsing never asks the registry."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        registry = open_registry(settings)
+        self.schemas = registry.schemas if registry else None
+        self._settle_impression = Meaning(settings.impression_fields, self.kinds).drop_unset
+        self._settle_feedback = Meaning(settings.feedback_fields, self.kinds).settle_feedback
+        if registry:
+            self._json_impression, self.impression = self.impression, self._any_impression
+
+    def learn(self, values: Iterable[bytes | None]) -> None:
+        """Fetch the schemas of these records. Raises UnavailableError if the registry is down."""
+        if self.schemas:
+            self.schemas.learn(values)
+
+    def _any_impression(self, value: bytes | None) -> Fields:
+        try:
+            return self._json_impression(self.as_json(value, self._settle_impression))
+        except BadRecordError as bad:
+            raise self._explained(bad, value) from None
+
+    def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:
+        try:
+            return super().feedback(self.as_json(value, self._settle_feedback), appended)
+        except BadRecordError as bad:
+            raise self._explained(bad, value) from None
+
+    def as_json(
+        self, value: bytes | None, settle: Callable[[Any], None] = lambda _: None
+    ) -> bytes | None:
+        """A value that is not in the wire format, or is too large, is returned as it is."""
+        if not (self.schemas and wire.is_framed(value) and len(value) <= MAX_RECORD_BYTES):
+            return value
+        decode, is_json = self.schemas.decoder(value)
+        payload, first_appended = wire.split(value, is_json)
+        if not is_json:
+            settle(record := decode(payload))
+            try:
+                payload = to_json(record, bytes_mode="hex", fallback=_PLAIN_VALUE)
+            except ValueError:
+                raise BadRecordError("undecodable", "the record is nested too deeply") from None
+        return with_first_appended(payload, first_appended) if first_appended else payload
+
+    def stamped(self, value: bytes, first_appended: int) -> bytes:
+        """A usable record that also says when it first reached Kafka. An earlier stamp stands."""
+        if not (self.schemas and wire.is_framed(value)):
+            return with_first_appended(value, first_appended)
+        is_json = self.schemas.decoder(value).is_json
+        _, earlier = wire.split(value, is_json)
+        return value if earlier else value + wire.stamp(first_appended, is_json)
+
+    def _explained(self, bad: BadRecordError, value: bytes | None) -> BadRecordError:
+        if not (self.schemas and value and bad.reason in _NOT_JSON) or wire.is_framed(value):
+            return bad
+        if value[json_start(value) :].lstrip().startswith((b"{", b"[")):
+            return bad
+        return BadRecordError(
+            "unsupported_format",
+            "this is not JSON, and does not start with a zero and a schema's id. An id or a GUID "
+            "in a header is not read: have the serializer put the id before the payload",
+        )

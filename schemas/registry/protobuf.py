@@ -1,0 +1,193 @@
+"""Decoding Protobuf, with Google's own library.
+
+Its JSON form will not do: it cannot tell a false that was sent from one that was not, and it fails
+on a whole record for one odd time or NaN.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from io import BytesIO
+from itertools import takewhile
+from typing import Any
+
+from fastavro import schemaless_reader
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message_factory import GetMessageClass
+
+from schemas.limits import MAX_RECORD_BYTES
+from schemas.registry.protoc import compile_schema
+from schemas.registry.values import (
+    CASE_SUFFIX,
+    RECORD_NAME,
+    Message,
+    Symbol,
+    Unsent,
+    as_written,
+    decimal_text,
+)
+
+_Convert = Callable[[Any], Any]
+
+_DEEPEST_TYPE = 100
+_BLANK = re.compile(r"(.*_)?(UNSPECIFIED|UNKNOWN|UNDEFINED|UNSET)(_.*)?", re.IGNORECASE)
+_WRAPPERS = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
+
+
+def _struct_value(value: Any) -> Any:
+    kind = value.WhichOneof("kind")
+    if kind in (None, "null_value"):
+        return None
+    held = getattr(value, kind)
+    return _SINGLE_VALUES[held.DESCRIPTOR.full_name](held) if hasattr(held, "DESCRIPTOR") else held
+
+
+# The messages that stand for one value.
+_SINGLE_VALUES: dict[str, _Convert] = {
+    **{f"google.protobuf.{kind}Value": lambda m: m.value for kind in _WRAPPERS},
+    "google.protobuf.FloatValue": lambda m: as_written(m.value),
+    "google.protobuf.Timestamp": lambda m: m.seconds * 1000 + m.nanos // 10**6,
+    "google.protobuf.Struct": lambda m: {k: _struct_value(v) for k, v in m.fields.items()},
+    "google.protobuf.ListValue": lambda m: list(map(_struct_value, m.values)),
+    "google.protobuf.Value": _struct_value,
+    "google.type.Decimal": lambda m: m.value or None,
+    "google.type.Money": lambda m: str(m.units + Decimal(m.nanos).scaleb(-9)),
+    "confluent.type.Decimal": lambda m: decimal_text(m.value, m.scale),
+}
+
+
+def decoder(text: str, imports: Mapping[str, str]) -> Callable[[bytes], Message]:
+    file, shapes = compile_schema(text, imports), _Shapes()
+    top_level = list(file.message_types_by_name.values())
+    classes: dict[tuple[int, ...], Any] = {}
+
+    def decode(payload: bytes) -> Message:
+        indexes, start = ((0,), 1) if payload[:1] == b"\0" else _read_indexes(payload)
+        if indexes not in classes:
+            classes[indexes] = GetMessageClass(_type_at(indexes, top_level))
+        message = classes[indexes].FromString(payload[start:])
+        record = Message(_Conversion(shapes).fields(message))
+        record[RECORD_NAME] = message.DESCRIPTOR.name
+        return record
+
+    return decode
+
+
+def _read_indexes(payload: bytes) -> tuple[tuple[int, ...], int]:
+    """Which of the file's messages this is, and where it starts. The numbers are as in Avro."""
+    stream = BytesIO(payload)
+    try:
+        count: Any = schemaless_reader(stream, "int", None)
+        if 0 < count <= _DEEPEST_TYPE:
+            indexes: Any = [schemaless_reader(stream, "int", None) for _ in range(count)]
+            return tuple(indexes), stream.tell()
+    except (EOFError, IndexError):
+        pass
+    raise ValueError("it does not say which of the schema's messages it is")
+
+
+def _type_at(indexes: tuple[int, ...], types: list[Any]) -> Any:
+    index, *deeper = indexes
+    if 0 <= index < len(types) and _is_map_entry(types[index]):
+        # Some serializers do not count the messages that the compiler makes for maps.
+        types = [each for each in types if not _is_map_entry(each)]
+    if not 0 <= index < len(types):
+        raise ValueError("it names a message that the schema does not have")
+    return _type_at(tuple(deeper), list(types[index].nested_types)) if deeper else types[index]
+
+
+def _is_map_entry(type_: Any) -> bool:
+    return bool(type_ and type_.GetOptions().map_entry)
+
+
+def _symbols(enum: Any) -> dict[int, Symbol]:
+    own = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", enum.name).upper() + "_"
+    names = [value.name for value in enum.values]
+    words = zip(*(name.split("_")[:-1] for name in names), strict=False)
+    shared = "".join(f"{same[0]}_" for same in takewhile(lambda w: len(set(w)) == 1, words))
+    prefix = own if any(name.startswith(own) for name in names) else shared
+    # Of two names for one number, the first is the usual one.
+    return {
+        v.number: Symbol(v.name, v.name.removeprefix(prefix), bool(_BLANK.fullmatch(v.name)))
+        for v in reversed(enum.values)
+    }
+
+
+class _Field:
+    """What is worked out once for a field, so that each record only looks it up."""
+
+    def __init__(self, field: Any) -> None:
+        self.name: str = field.name
+        self.is_map = _is_map_entry(field.message_type)
+        self.is_list = field.is_repeated and not self.is_map
+        oneof = field.containing_oneof
+        # The compiler gives each `optional` field a oneof of its own, named with an underscore.
+        self.case = oneof.name + CASE_SUFFIX if oneof and not oneof.name.startswith("_") else None
+        item = field.message_type.fields_by_name["value"] if self.is_map else field
+        self.convert = _conversion_of(item)
+        """None for a message with fields of its own."""
+
+
+def _conversion_of(field: Any) -> _Convert | None:
+    if field.message_type:
+        return _SINGLE_VALUES.get(field.message_type.full_name)
+    if field.enum_type:
+        symbols = _symbols(field.enum_type)
+        return lambda number: symbols.get(number, number)
+    return as_written if field.type == FieldDescriptor.TYPE_FLOAT else lambda value: value
+
+
+def _defaults(type_: Any) -> dict[str, Any]:
+    """What a message has where nothing was sent. Empty text, lists and maps count as absent."""
+    defaults = {}
+    for field in type_.fields:
+        if field.is_repeated or field.containing_oneof or not (convert := _conversion_of(field)):
+            continue
+        if field.has_default_value:
+            defaults[field.name] = convert(field.default_value)
+        elif not field.has_presence and field.default_value not in ("", b""):
+            defaults[field.name] = Unsent(convert(field.default_value))
+    return defaults
+
+
+class _Shapes(dict[Any, tuple[dict[Any, _Field], dict[str, Any]]]):
+    """Each type of message's fields and defaults."""
+
+    def __missing__(self, type_: Any) -> tuple[dict[Any, _Field], dict[str, Any]]:
+        self[type_] = {field: _Field(field) for field in type_.fields}, _defaults(type_)
+        return self[type_]
+
+
+class _Conversion:
+    """Of one record to dicts and lists."""
+
+    def __init__(self, shapes: _Shapes) -> None:
+        self._shapes = shapes
+        # An empty message takes two bytes, and may stand for hundreds of defaults.
+        self._room = MAX_RECORD_BYTES
+
+    def fields(self, message: Any) -> dict[str, Any]:
+        fields, defaults = self._shapes[message.DESCRIPTOR]
+        self._room -= len(defaults)
+        if self._room < 0:
+            raise ValueError(f"it holds more than {MAX_RECORD_BYTES} values")
+        record = defaults.copy()
+        for descriptor, value in message.ListFields():
+            # An extension is no field of the message's own.
+            if not (field := fields.get(descriptor)):
+                continue
+            convert = field.convert or self._nested
+            if field.is_map:
+                record[field.name] = {str(key): convert(item) for key, item in value.items()}
+            else:
+                record[field.name] = list(map(convert, value)) if field.is_list else convert(value)
+            if field.case:
+                record.setdefault(field.case, field.name)
+        return record
+
+    def _nested(self, message: Any) -> dict[str, Any]:
+        if record := self.fields(message):
+            return record
+        # A message around one list is Protobuf's way to tell an empty list from none.
+        fields = list(self._shapes[message.DESCRIPTOR][0].values())
+        return {fields[0].name: []} if len(fields) == 1 and fields[0].is_list else {}

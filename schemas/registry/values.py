@@ -1,0 +1,48 @@
+"""The values that a decoded record has besides those of JSON."""
+
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+RECORD_NAME = "@name"
+"""The key under which a record has the name of its type, such as `Click`."""
+
+CASE_SUFFIX = "_case"
+"""After the name of a Protobuf `oneof`, it makes the key that tells which field is set."""
+
+# Writing a number out in digits takes the square of its length.
+_LONGEST_DECIMAL_BYTES = 512
+
+
+class Symbol:
+    """A value of a Protobuf enum."""
+
+    def __init__(self, value: str, short: str, is_blank: bool) -> None:
+        self.value = value
+        self.short = short
+        """Without the prefix that the enum's values share: CLICK for EVENT_TYPE_CLICK."""
+        self.is_blank = is_blank
+        """It stands for no value, as EVENT_TYPE_UNSPECIFIED does."""
+
+
+class Unsent:
+    """A false or a zero that may never have been set, since Protobuf sends neither."""
+
+    def __init__(self, value: bool | float | Symbol) -> None:
+        self.value = value
+
+
+class Message(dict[str, Any]):
+    """A whole Protobuf record, which may hold the two above at any depth."""
+
+
+def decimal_text(unscaled: bytes, scale: int) -> str:
+    if len(unscaled) > _LONGEST_DECIMAL_BYTES:
+        raise ValueError(f"a decimal has {len(unscaled)} bytes")
+    return str(Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-scale}"))
+
+
+def as_written(number: float) -> float:
+    """The number that a sender put in a 32-bit float: 59.9, and not 59.900001525878906."""
+    return float(str(np.float32(number)))

@@ -9,6 +9,7 @@ from adbandit.check_events import EventCheck
 from adbandit.finding import Finding
 from schemas.errors import UnavailableError, UserError
 from schemas.limits import CLOCK_SKEW_MS
+from schemas.registry.connect import open_registry
 from schemas.settings import Settings
 from worker.control.binding import require_own_namespace
 from worker.control.migration import NOT_MIGRATED
@@ -21,6 +22,7 @@ from worker.store.health import denied_commands, rehearse, require_safe_redis
 from worker.store.presence import redis_now
 
 _CLIENT_ID = "adbandit-check"
+_REGISTRY = "Schema registry"
 _NEEDED_ON_TOPIC = {
     "impressions": {"READ"},
     "decisions": {"READ", "WRITE"},
@@ -43,11 +45,13 @@ def run_checks(settings: Settings) -> list[Finding]:
 
     with closing(Connection(settings)) as redis, closing(Admin(settings)) as admin:
         working_redis = redis if attempt("Redis", _redis(redis)) else None
+        has_schemas = attempt(_REGISTRY, _registry(settings))
         if attempt("Kafka", _kafka(admin)):
             attempt("Kafka", _client(settings))
             if working_redis:
                 attempt("Namespace", _binding(working_redis, admin))
-            events = EventCheck(admin, working_redis)
+            # Without the registry, sound records would be shown as dead letters.
+            events = EventCheck(admin, working_redis) if has_schemas else None
             for role in _NEEDED_ON_TOPIC:
                 attempt(getattr(settings.topics, role), _topic(admin, role, events))
     return findings
@@ -90,6 +94,15 @@ def _server(info: dict[str, Any]) -> Iterator[Finding]:
         yield Finding("warning", "Redis", f"{lack} no append-only file and no replica, {advice}")
 
 
+def _registry(settings: Settings) -> Iterator[Finding]:
+    if not (registry := open_registry(settings)):
+        return
+    formats, addresses = registry.client.formats(), settings.schema_registry_addresses
+    yield Finding("ok", _REGISTRY, f"reached at {','.join(addresses)}, with {', '.join(formats)}")
+    if any(settings.schema_registry_login) and any(a.startswith("http:") for a in addresses):
+        yield Finding("warning", _REGISTRY, "the password is sent unencrypted: use https://")
+
+
 def _kafka(admin: Admin) -> Iterator[Finding]:
     settings = admin.settings
     # A refused login must end the check here, and not pass for a missing permission below.
@@ -113,7 +126,7 @@ def _binding(redis: Connection, admin: Admin) -> Iterator[Finding]:
     yield Finding("ok", "Namespace", f"{redis.namespace} belongs to no other topics or group")
 
 
-def _topic(admin: Admin, role: str, events: EventCheck) -> Iterator[Finding]:
+def _topic(admin: Admin, role: str, events: EventCheck | None) -> Iterator[Finding]:
     settings = admin.settings
     name = getattr(settings.topics, role)
     metadata = admin.describe([name]).get(name)
@@ -127,9 +140,9 @@ def _topic(admin: Admin, role: str, events: EventCheck) -> Iterator[Finding]:
         yield Finding("problem", name, f"grant {' and '.join(sorted(lacking)).title()} on it")
         return
     yield from _configs(role, name, configs)
-    if role == "impressions":
+    if events and role == "impressions":
         yield from events.impressions(topic)
-    elif role == "feedback":
+    elif events and role == "feedback":
         yield from events.feedback(topic)
 
 

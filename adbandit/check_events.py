@@ -1,14 +1,18 @@
 """The part of `adbandit check` that tells how the newest events would be read."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from adbandit.finding import Finding, Status
 from schemas.campaign import Campaign
+from schemas.events import Reason
 from schemas.limits import CLOCK_SKEW_MS
-from schemas.parsing import BadRecordError, Fields, ParsedFeedback, Parser, absent_fields
+from schemas.parsing import BadRecordError, Fields, ParsedFeedback, absent_fields
+from schemas.registry.parser import TopicParser
+from schemas.registry.values import RECORD_NAME
 from schemas.values import MILLIONTHS, rfc3339
 from worker.core.context import Attributes
 from worker.kafka.admin import Admin, Topic
@@ -31,6 +35,8 @@ _SELDOM_SENT = {
     "value": "only a conversion needs it",
 }
 
+Event = TypeVar("Event")
+
 
 class Reading(NamedTuple):
     """What a worker would make of one record."""
@@ -39,6 +45,7 @@ class Reading(NamedTuple):
     example: Mapping[str, Any] | None = None
     """None for a dead letter."""
     is_conversion: bool = False
+    reason: Reason | None = None
 
 
 class EventCheck:
@@ -48,7 +55,7 @@ class EventCheck:
         self._admin = admin
         self._redis = redis
         self._settings = admin.settings
-        self._parser = Parser(admin.settings)
+        self._parser = TopicParser(admin.settings)
         self._with_slots: set[str] = set()
 
     @cached_property
@@ -58,17 +65,13 @@ class EventCheck:
     def impressions(self, topic: Topic) -> Iterator[Finding]:
         if not (records := self._newest(topic)):
             return
-        readings, events = [], defaultdict[str, list[Fields]](list)
-        for record in records:
-            try:
-                event = self._parser.impression(record.value)
-            except BadRecordError as bad:
-                readings.append(Reading(f"dead letters ({bad.detail})"))
-            else:
-                readings.append(Reading("impressions", _without_personal_values(event)))
-                events[event["campaign"]].append(event)
+        parsed, readings = self._parse(records, lambda r: self._parser.impression(r.value))
+        events = defaultdict[str, list[Fields]](list)
+        for event in parsed:
+            readings.append(Reading("impressions", _without_personal_values(event)))
+            events[event["campaign"]].append(event)
         paths = self._settings.impression_fields
-        absent = absent_fields(paths, (record.value for record in records))
+        absent = absent_fields(paths, self._as_json(records))
         for name in absent:
             yield _absent(topic, len(records), name, paths, _IMPRESSION_FIELDS)
         yield from _summaries(topic, readings, _IMPRESSION_FIELDS)
@@ -87,13 +90,11 @@ class EventCheck:
     def feedback(self, topic: Topic) -> Iterator[Finding]:
         if not (records := self._newest(topic)):
             return
-        readings, events = [], defaultdict[str, list[ParsedFeedback]](list)
-        for record in records:
-            try:
-                event = self._parser.feedback(record.value, record.appended)
-            except BadRecordError as bad:
-                readings.append(Reading(f"dead letters ({bad.detail})"))
-                continue
+        parsed, readings = self._parse(
+            records, lambda r: self._parser.feedback(r.value, r.appended)
+        )
+        events = defaultdict[str, list[ParsedFeedback]](list)
+        for event in parsed:
             is_conversion = event.kind == "conversion" or bool(event.fault)
             if is_conversion and not self._counts_conversions(event.campaign):
                 words = "conversions that are skipped, since their campaign counts none"
@@ -104,7 +105,7 @@ class EventCheck:
                 events[event.campaign].append(event)
         paths = self._settings.feedback_fields
         has_conversions = any(reading.is_conversion for reading in readings)
-        for name in absent_fields(paths, (record.value for record in records)):
+        for name in absent_fields(paths, self._as_json(records)):
             finding = _absent(topic, len(records), name, paths, _FEEDBACK_FIELDS)
             is_missed = has_conversions and name in ("event_id", "value")
             yield finding._replace(status="warning") if is_missed else finding
@@ -119,6 +120,24 @@ class EventCheck:
         ends, beginnings = admin.readable_ends(topic)[topic.id], admin.beginnings(topic)[topic.id]
         starts = [max(first, end - each) for first, end in zip(beginnings, ends, strict=True)]
         return list(read_range(self._settings, topic, starts, ends))
+
+    def _parse(
+        self, records: Sequence[Record], parse: Callable[[Record], Event]
+    ) -> tuple[list[Event], list[Reading]]:
+        """The events, and a reading for each record that is none."""
+        self._parser.learn(record.value for record in records)
+        events, dead_letters = [], []
+        for record in records:
+            try:
+                events.append(parse(record))
+            except BadRecordError as bad:
+                dead_letters.append(Reading(f"dead letters ({bad.detail})", reason=bad.reason))
+        return events, dead_letters
+
+    def _as_json(self, records: Sequence[Record]) -> Iterator[bytes | None]:
+        for record in records:
+            with suppress(BadRecordError):
+                yield self._parser.as_json(record.value)
 
     def _counts_conversions(self, name: str) -> bool:
         if campaign := self._campaigns.get(name):
@@ -164,7 +183,7 @@ class EventCheck:
 def _without_personal_values(impression: Fields) -> Fields:
     fields = {name: value for name, value in impression.items() if value is not None}
     if "context" in fields:
-        fields["context"] = list(fields["context"])
+        fields["context"] = [name for name in fields["context"] if name != RECORD_NAME]
     if "user_id" in fields:
         fields["user_id"] = "(hidden)"
     return fields
@@ -198,7 +217,7 @@ def _summaries(topic: Topic, readings: Sequence[Reading], setting: str) -> Itera
     latest = {reading.words: reading for reading in readings}
     conversions = sum(reading.is_conversion for reading in readings)
     for words, count in Counter(reading.words for reading in readings).most_common(_MOST_READINGS):
-        _, example, is_conversion = latest[words]
+        _, example, is_conversion, reason = latest[words]
         summary = f"{count} of the last {len(readings)} records read as {words}"
         if example is not None:
             fields = ", ".join(f"{name}={value!r}" for name, value in example.items())
@@ -207,7 +226,9 @@ def _summaries(topic: Topic, readings: Sequence[Reading], setting: str) -> Itera
             # Conversions are a small part of all feedback, so they are held against each other.
             among = conversions if is_conversion else len(readings)
             status: Status = "problem" if 2 * count > among else "warning"
-            yield Finding(status, topic.name, f"{summary}: fix the sender, or set {setting}")
+            is_of_schema = reason in ("unknown_schema", "undecodable")
+            cure = "check ADBANDIT_SCHEMA_REGISTRY_URL" if is_of_schema else f"set {setting}"
+            yield Finding(status, topic.name, f"{summary}: fix the sender, or {cure}")
 
 
 def _attributes(

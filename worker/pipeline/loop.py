@@ -39,6 +39,8 @@ _LEAVE_AFTER_SECONDS = 3
 _TIDY_SECONDS = 10
 # Longer than any one wait for a server, so that only a hung loop looks dead.
 _STALLED_SECONDS = 90
+# Its trouble is reported apart from the worker's own, since the worker goes on meanwhile.
+_REGISTRY = "the schema registry"
 
 
 class Worker:
@@ -107,7 +109,7 @@ class Worker:
         while not self.stop.is_set() and not self._housekeeper.topics_changed():
             self._advanced_at = now = time.monotonic()
             if resume_at is not None and now >= resume_at:
-                pipeline.consumer.pause(())
+                pipeline.pause(())
                 resume_at = None
             try:
                 if now >= commit_at:
@@ -119,7 +121,7 @@ class Worker:
             except MustWaitError as error:
                 self._leave_if_failing(pipeline, error, now)
                 # Polling goes on while paused, which keeps this worker's place in the group.
-                pipeline.consumer.pause(pipeline.topics_paused_by(error))
+                pipeline.pause(pipeline.topics_paused_by(error))
                 resume_at = time.monotonic() + self._back_off(error)
                 pipeline.fenced.clear()
             if len(pipeline.fenced) > fenced:
@@ -142,6 +144,10 @@ class Worker:
     def _report_in(self, pipeline: Pipeline) -> None:
         """Called only when all that this worker has stored is published, which repairs rely on."""
         now = time.monotonic()
+        if trouble := pipeline.registry_trouble:
+            self._trouble.report(_REGISTRY, trouble)
+        else:
+            self._trouble.clear(_REGISTRY)
         try:
             self._housekeeper.leads = self._presence.beat(self.id, would_keep_house=True)
             pipeline.roster.require_redis_whole()

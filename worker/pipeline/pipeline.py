@@ -3,12 +3,13 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
 from schemas.errors import UnavailableError
-from schemas.parsing import Parser
+from schemas.registry.parser import TopicParser
 from worker.kafka import open_consumer, open_publisher
 from worker.kafka.admin import Admin
 from worker.kafka.group import expired_unread, set_first_offsets
@@ -19,6 +20,7 @@ from worker.pipeline.fits import Fits
 from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
 from worker.pipeline.roster import Roster
+from worker.pipeline.schema_gate import SchemaGate
 from worker.pipeline.step import Step
 from worker.store.connection import Connection, RedisFullError
 from worker.telemetry import metrics
@@ -26,6 +28,8 @@ from worker.telemetry import metrics
 log = logging.getLogger(__name__)
 
 _LARGEST_LETTER_BYTES = 1_000_000
+# While a partition waits for its schema, no poll is longer, so that it goes on soon after.
+_GATED_POLL_SECONDS = 0.05
 
 
 class MustWaitError(UnavailableError):
@@ -48,7 +52,7 @@ class Pipeline:
         fits: Fits,
         worker_id: str,
     ) -> None:
-        settings, parser = admin.settings, Parser(admin.settings)
+        settings, parser = admin.settings, TopicParser(admin.settings)
         self.layout = layout
         self.roster = roster
         self.fenced: set[str] = set()
@@ -59,6 +63,8 @@ class Pipeline:
         topic_limit = admin.configs(layout.dead_letters.name).get("max.message.bytes")
         self._letter_bytes = min(int(topic_limit or _LARGEST_LETTER_BYTES), _LARGEST_LETTER_BYTES)
         self._held: list[Record] = []
+        self._gate = SchemaGate(parser.schemas) if parser.schemas else None
+        self._paused_topics: Collection[str] = ()
 
         # No request is to wait while its campaign is loaded.
         entries = roster.find_all().values()
@@ -71,7 +77,7 @@ class Pipeline:
 
     def work(self, poll_seconds: float) -> None:
         """Work one batch, if there is one."""
-        records = self.consumer.poll(poll_seconds)
+        records = self._poll(poll_seconds)
         if self.consumer.skipped:
             # Offsets also vanish when a topic is made again, which calls for a new pipeline.
             if find_layout(self._admin, create=True) != self.layout:
@@ -98,6 +104,30 @@ class Pipeline:
     def topics_paused_by(self, wait: MustWaitError) -> list[str]:
         impressions, feedback = self.layout.impressions.name, self.layout.feedback.name
         return [impressions] if isinstance(wait.cause, RedisFullError) else [impressions, feedback]
+
+    def pause(self, topics: Collection[str]) -> None:
+        """Read nothing from these topics, nor from the partitions that wait for a schema."""
+        self._paused_topics = topics
+        self.consumer.pause(topics, self._gate.waiting if self._gate else ())
+
+    @property
+    def registry_trouble(self) -> UnavailableError | None:
+        """Why some partitions wait, while the others go on."""
+        return self._gate.trouble if self._gate else None
+
+    def _poll(self, seconds: float) -> list[Record]:
+        """Only records whose schema is known, or is known to be missing."""
+        if not (gate := self._gate):
+            return self.consumer.poll(seconds)
+        if gate.release():
+            self.pause(self._paused_topics)
+        ready, later = gate.sort(
+            self.consumer.poll(_GATED_POLL_SECONDS if gate.waiting else seconds)
+        )
+        if later:
+            self.consumer.rewind(later)
+            self.pause(self._paused_topics)
+        return ready
 
     def _apply(
         self, step: Step[Any, Any], records: list[Record], unapplied: list[Record]

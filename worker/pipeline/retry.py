@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from schemas.campaign import Campaign
 from schemas.events import DeadLetter
-from schemas.parsing import BadRecordError, Parser, json_start
+from schemas.parsing import BadRecordError, Parser
+from schemas.registry.parser import TopicParser
 from worker.core.model import digest_of
 from worker.kafka.admin import Admin
 from worker.kafka.python_client import PythonPublisher
@@ -40,7 +41,10 @@ class _Reading(NamedTuple):
 def retry(redis: Connection, admin: Admin, on_progress: OnProgress | None = None) -> Retried:
     """Letters that would only fail again go to the end of the dead-letter topic instead."""
     letters, campaigns = DeadLetters(admin), Definitions(redis).all()
-    layout, read = letters.layout, _Reader(Parser(admin.settings), letters.layout, campaigns)
+    parser, layout = TopicParser(admin.settings), letters.layout
+    # The registry is asked before anything is sent, so that both passes read each letter alike.
+    parser.learn(letter.value for letter in letters)
+    read = _Reader(parser, layout, campaigns)
     wanted: dict[str, dict[bytes, int]] = defaultdict(dict)
     for letter in letters:
         if (reading := read(letter)) and reading.digest:
@@ -55,7 +59,8 @@ def retry(redis: Connection, admin: Admin, on_progress: OnProgress | None = None
         for letter in letters:
             reading = read(letter)
             if reading and (not reading.digest or reading.campaign in found):
-                publisher.send(letter.source.topic, [(letter.key, _stamped(letter), None)])
+                value = parser.stamped(letter.value or b"", max(letter.appended_at_ms, 1))
+                publisher.send(letter.source.topic, [(letter.key, value, None)])
                 sent_back += 1
                 if reading.digest and reading.digest not in found[reading.campaign]:
                     without_decision += 1
@@ -96,11 +101,3 @@ class _Reader(NamedTuple):
             digest = b"" if feedback.kind == "skipped" else digest_of(feedback.impression_id)
             return _Reading(feedback.campaign, digest, feedback.first_appended)
         return None
-
-
-def _stamped(letter: DeadLetter) -> bytes:
-    """The JSON object with one more field in front. The stamp of an earlier retry overrides it."""
-    stamp = b'{"adbandit_first_appended_ms":%d,' % max(letter.appended_at_ms, 1)
-    value = letter.value or b""
-    start = json_start(value)
-    return value[:start] + value[start:].replace(b"{", stamp, 1)

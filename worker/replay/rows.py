@@ -2,6 +2,7 @@
 
 import marshal
 import re
+import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,16 +11,23 @@ from pydantic import ValidationError
 
 from schemas import events
 from schemas.campaign import Campaign
-from schemas.parsing import BadRecordError, Parser
+from schemas.errors import UserError
+from schemas.parsing import BadRecordError, ParsedFeedback
+from schemas.registry.cache import NotAskedError
+from schemas.registry.parser import TopicParser
+from schemas.registry.wire import is_framed
 from schemas.settings import Settings
 from worker.core.model import Feedback, digest_of
 from worker.core.records import read_arms, read_shows, read_values
 from worker.kafka.admin import Topic
 from worker.kafka.types import Record
+from worker.replay.refusals import Refusals
 
 # With more names than this, searching for them takes as long as parsing.
 _MOST_NAMES_SEARCHED = 20
 _PARTITION_BITS = 16
+_NOT_DECODED = ("unknown_schema", "undecodable", "unsupported_format")
+_FLOOD_WAIT_SECONDS = 0.5
 
 
 class Row(NamedTuple):
@@ -35,7 +43,10 @@ class RowReader:
     """Each method gives None for a record that is not about these campaigns."""
 
     def __init__(self, settings: Settings, feedback: Topic, campaigns: Iterable[Campaign]) -> None:
-        self._parser = Parser(settings)
+        self.undecoded: UserError | None = None
+        """Set once a record cannot be decoded although a worker may have counted it."""
+        self._parser = TopicParser(settings)
+        self._refusals = Refusals(settings)
         self._feedback = feedback
         self._campaigns = {campaign.name: campaign for campaign in campaigns}
         self._in_decision = self._in_feedback = _search_for(self._campaigns)
@@ -64,10 +75,10 @@ class RowReader:
 
     def feedback(self, record: Record) -> Row | None:
         _, partition, offset, appended, _, value = record
-        if not (value and self._in_feedback(value)):
+        # In Avro or Protobuf, a campaign's name may be a number that stands for it.
+        if not (value and (value[0] == 0 or self._in_feedback(value))):
             return None
-        with suppress(BadRecordError):
-            read = self._parser.feedback(value, appended)
+        if read := self._parse(record):
             campaign = self._campaigns.get(read.campaign)
             if campaign and not campaign.began_after(self._feedback.id, partition, offset):
                 feedback = Feedback.of(read, partition, offset, appended)
@@ -76,6 +87,24 @@ class RowReader:
                 digest = place.to_bytes(8) if read.kind == "skipped" else feedback.digest
                 return Row(campaign.name, digest, appended, place, marshal.dumps(tuple(feedback)))
         return None
+
+    def _parse(self, record: Record) -> ParsedFeedback | None:
+        """Raises UnavailableError if it needs a schema while the registry is down."""
+        schemas, value = self._parser.schemas, record.value
+        while True:
+            if schemas and schemas.should_ask(value):
+                schemas.learn([value])
+            try:
+                return self._parser.feedback(value, record.appended)
+            except NotAskedError:
+                if self._refusals.was_refused(record):
+                    return None
+                time.sleep(_FLOOD_WAIT_SECONDS)
+            except BadRecordError as bad:
+                is_undecoded = is_framed(value) and bad.reason in _NOT_DECODED
+                if is_undecoded and self._refusals.was_refused(record) is False:
+                    self.undecoded = self.undecoded or _counted_but_undecoded(record, bad)
+                return None
 
     def dead_letter(self, record: Record) -> Row | None:
         """The row of the feedback record that the letter is about, as the worker counted it.
@@ -90,6 +119,15 @@ class RowReader:
                 if row := self.feedback(Record(*place, letter.appended_at_ms, None, letter.value)):
                     return row._replace(event=_as_skipped(row.event) if letter.skipped else b"")
         return None
+
+
+def _counted_but_undecoded(record: Record, bad: BadRecordError) -> UserError:
+    return UserError(
+        f"a worker could read {record.topic} at partition {record.partition}, offset "
+        f"{record.offset}, but now it cannot be decoded ({bad.detail}). Use the workers' "
+        "ADBANDIT_SCHEMA_REGISTRY_URL, restore the schema, or run `adbandit rebuild --accept-loss` "
+        "to go on with incomplete counts"
+    )
 
 
 def _as_skipped(event: bytes) -> bytes:

@@ -11,6 +11,7 @@ from schemas.campaign import Campaign
 from schemas.events import Reason
 from schemas.limits import CLOCK_SKEW_MS
 from schemas.parsing import BadRecordError, Fields, ParsedFeedback, absent_fields
+from schemas.registry.meaning import Meaning
 from schemas.registry.parser import TopicParser
 from schemas.registry.values import RECORD_NAME
 from schemas.values import MILLIONTHS, rfc3339
@@ -33,6 +34,12 @@ _SELDOM_SENT = {
     "slot": "each click is for the first slot",
     "event_id": "only a conversion needs it",
     "value": "only a conversion needs it",
+}
+# For the dead letters that no mapping of fields can cure.
+_ADVICE: dict[Reason | None, str] = {
+    "unknown_schema": ": fix the sender, or check ADBANDIT_SCHEMA_REGISTRY_URL",
+    "undecodable": ": fix the sender, or check ADBANDIT_SCHEMA_REGISTRY_URL",
+    "unsupported_format": "",
 }
 
 Event = TypeVar("Event")
@@ -71,7 +78,7 @@ class EventCheck:
             readings.append(Reading("impressions", _without_personal_values(event)))
             events[event["campaign"]].append(event)
         paths = self._settings.impression_fields
-        absent = absent_fields(paths, self._as_json(records))
+        absent = absent_fields(paths, self._as_json(records, self._parser.of_impressions))
         for name in absent:
             yield _absent(topic, len(records), name, paths, _IMPRESSION_FIELDS)
         yield from _summaries(topic, readings, _IMPRESSION_FIELDS)
@@ -105,7 +112,7 @@ class EventCheck:
                 events[event.campaign].append(event)
         paths = self._settings.feedback_fields
         has_conversions = any(reading.is_conversion for reading in readings)
-        for name in absent_fields(paths, self._as_json(records)):
+        for name in absent_fields(paths, self._as_json(records, self._parser.of_feedback)):
             finding = _absent(topic, len(records), name, paths, _FEEDBACK_FIELDS)
             is_missed = has_conversions and name in ("event_id", "value")
             yield finding._replace(status="warning") if is_missed else finding
@@ -134,10 +141,10 @@ class EventCheck:
                 dead_letters.append(Reading(f"dead letters ({bad.detail})", reason=bad.reason))
         return events, dead_letters
 
-    def _as_json(self, records: Sequence[Record]) -> Iterator[bytes | None]:
+    def _as_json(self, records: Sequence[Record], meaning: Meaning) -> Iterator[bytes | None]:
         for record in records:
             with suppress(BadRecordError):
-                yield self._parser.as_json(record.value)
+                yield self._parser.as_json(record.value, meaning)
 
     def _counts_conversions(self, name: str) -> bool:
         if campaign := self._campaigns.get(name):
@@ -226,9 +233,8 @@ def _summaries(topic: Topic, readings: Sequence[Reading], setting: str) -> Itera
             # Conversions are a small part of all feedback, so they are held against each other.
             among = conversions if is_conversion else len(readings)
             status: Status = "problem" if 2 * count > among else "warning"
-            is_of_schema = reason in ("unknown_schema", "undecodable")
-            cure = "check ADBANDIT_SCHEMA_REGISTRY_URL" if is_of_schema else f"set {setting}"
-            yield Finding(status, topic.name, f"{summary}: fix the sender, or {cure}")
+            advice = _ADVICE.get(reason, f": fix the sender, or set {setting}")
+            yield Finding(status, topic.name, summary + advice)
 
 
 def _attributes(

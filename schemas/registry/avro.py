@@ -3,18 +3,22 @@
 import json
 import os
 from collections.abc import Callable, Iterable
+from functools import cache
 from io import BytesIO
 from typing import Any
 from uuid import UUID
 
 from schemas.limits import MAX_RECORD_BYTES
-from schemas.registry.values import RECORD_NAME, as_written, decimal_text
+from schemas.registry.values import RECORD_NAME, Decode, as_written, decimal_text
 
 # Nulls take no bytes, so a tiny record can claim a list of millions. fastavro reads this on import.
 os.environ.setdefault("FASTAVRO_MAX_ZERO_BYTE_ITEMS", str(MAX_RECORD_BYTES))
 
 from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
+
+# For fewer fields, skipping costs more than it saves.
+_FEWEST_TO_SKIP = 5
 
 _Conversion = Callable[[Any, Any], Any]
 """From a plain value and its type to the value that is wanted."""
@@ -64,20 +68,29 @@ def _register_conversions() -> None:
 _register_conversions()
 
 
-def decoder(text: str, imports: Iterable[str]) -> Callable[[bytes], Any]:
+def decoder(text: str, imports: Iterable[str]) -> Decode:
     named: dict[str, Any] = {}
     for each in imports:
         parse_schema(_prepared(json.loads(each)), named)
-    schema = _prepared(json.loads(text))
+    written = _prepared(json.loads(text))
     # Only a parsed record remembers the types that it refers to, so a union is put inside one.
-    if is_wrapped := not (isinstance(schema, dict) and "fields" in schema):
-        schema = {"type": "record", "name": "_Payload", "fields": [{"name": "_", "type": schema}]}
-    schema = parse_schema(schema, named)
+    if is_wrapped := not (isinstance(written, dict) and "fields" in written):
+        written = {"type": "record", "name": "_Payload", "fields": [{"name": "_", "type": written}]}
+    schema: Any = parse_schema(written, named)
 
-    def decode(payload: bytes) -> Any:
+    @cache
+    def reader_schema(needed: frozenset[str]) -> Any:
+        """With it, fastavro skips the other fields, in little over half the time."""
+        names = [field["name"] for field in schema["fields"]]
+        if is_wrapped or len(set(names) - needed) < _FEWEST_TO_SKIP:
+            return None
+        # A field with no type is read as it was written, with no slow matching of types.
+        return schema | {"fields": [{"name": n, "type": None} for n in names if n in needed]}
+
+    def decode(payload: bytes, needed: frozenset[str]) -> Any:
         stream = BytesIO(payload)
         try:
-            record: Any = schemaless_reader(stream, schema, None)
+            record: Any = schemaless_reader(stream, schema, reader_schema(needed))
         except EOFError:
             raise ValueError("it ends too soon") from None
         except IndexError:

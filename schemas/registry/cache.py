@@ -3,10 +3,11 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from schemas.events import Reason
 from schemas.parsing import BadRecordError
+from schemas.registry.values import Decode
 from schemas.registry.wire import FRAME_BYTES, is_framed, schema_id
 
 ASK_AGAIN_SECONDS = 5
@@ -17,9 +18,8 @@ _MOST_MISSES_KEPT = 10_000
 
 
 class Decoder(NamedTuple):
-    decode: Callable[[bytes], Any]
-    """From a payload to its record, or for JSON to the same bytes."""
-    is_json: bool
+    decode: Decode
+    is_json: bool = False
 
 
 class NotAskedError(BadRecordError):

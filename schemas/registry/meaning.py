@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from schemas.events import Event, Feedback
 from schemas.parsing import TYPE_LOOKALIKES, BadRecordError, Kind, places_of
 from schemas.registry.values import CASE_SUFFIX, RECORD_NAME, Message, Symbol, Unsent
 from schemas.values import as_words, says_no
@@ -37,25 +38,32 @@ class _Found(NamedTuple):
 
 
 class Meaning:
-    """For one topic's mapping. Each method changes the record to what its JSON would have been."""
+    """For one topic's mapping. `settle` changes a record to what its JSON would have been."""
 
-    def __init__(self, paths: Mapping[Any, str], kinds: Mapping[str, Kind]) -> None:
-        self._places = {name: places_of(name, paths) for name in (*_NEVER_ZERO, *_FLAGS, *_TYPES)}
+    def __init__(
+        self, event: type[Event], paths: Mapping[Any, str], kinds: Mapping[str, Kind]
+    ) -> None:
+        self._places = {name: places_of(name, paths) for name in (*event.model_fields, *_TYPES)}
+        firsts = {str(place[0]) for places in self._places.values() for place in places}
+        self.needed = frozenset([*firsts, RECORD_NAME])
+        """The top-level fields that any path leads into."""
+        self.settle = self._settle_feedback if event is Feedback else self._drop_unset
+        self._never_zero = [name for name in _NEVER_ZERO if name in self._places]
         self._types = ("type",) if "type" in paths else _TYPES
         self._kinds = kinds
 
-    def drop_unset(self, record: Any) -> None:
+    def _drop_unset(self, record: Any) -> None:
         if isinstance(record, Message):
-            for name in _NEVER_ZERO:
+            for name in self._never_zero:
                 found = self._find(record, name)
                 if found and not found.was_sent and (found.value == 0 or found.is_blank):
                     found.replace(None)
 
-    def settle_feedback(self, record: Any) -> None:
+    def _settle_feedback(self, record: Any) -> None:
         """Raises BadRecordError for a record that may be a click and may as well not be."""
         if not isinstance(record, dict):
             return
-        self.drop_unset(record)
+        self._drop_unset(record)
         for name in _TYPES:
             if name + CASE_SUFFIX in record and isinstance(record, Message):
                 record.setdefault(name, record[name + CASE_SUFFIX])
@@ -72,8 +80,10 @@ class Meaning:
             _refuse_other_events(record)
 
     def _find(self, record: Any, name: str) -> _Found | None:
-        for *steps, key in self._places[name]:
-            holder = record
+        for place in self._places[name]:
+            if place[0] not in record:
+                continue
+            holder, (*steps, key) = record, place
             for step in steps:
                 holder = _child(holder, step)
             if isinstance(value := _child(holder, key), Unsent):

@@ -3,12 +3,12 @@
 Each record is turned into JSON first, so one set of rules and one mapping serve every format.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any
 
 from pydantic_core import to_json
 
+from schemas.events import Feedback, Impression
 from schemas.limits import MAX_RECORD_BYTES
 from schemas.parsing import (
     BadRecordError,
@@ -34,8 +34,8 @@ class TopicParser(Parser):
         super().__init__(settings)
         registry = open_registry(settings)
         self.schemas = registry.schemas if registry else None
-        self._settle_impression = Meaning(settings.impression_fields, self.kinds).drop_unset
-        self._settle_feedback = Meaning(settings.feedback_fields, self.kinds).settle_feedback
+        self.of_impressions = Meaning(Impression, settings.impression_fields, self.kinds)
+        self.of_feedback = Meaning(Feedback, settings.feedback_fields, self.kinds)
         if registry:
             self._json_impression, self.impression = self.impression, self._any_impression
 
@@ -46,26 +46,24 @@ class TopicParser(Parser):
 
     def _any_impression(self, value: bytes | None) -> Fields:
         try:
-            return self._json_impression(self.as_json(value, self._settle_impression))
+            return self._json_impression(self.as_json(value, self.of_impressions))
         except BadRecordError as bad:
             raise self._explained(bad, value) from None
 
     def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:
         try:
-            return super().feedback(self.as_json(value, self._settle_feedback), appended)
+            return super().feedback(self.as_json(value, self.of_feedback), appended)
         except BadRecordError as bad:
             raise self._explained(bad, value) from None
 
-    def as_json(
-        self, value: bytes | None, settle: Callable[[Any], None] = lambda _: None
-    ) -> bytes | None:
+    def as_json(self, value: bytes | None, meaning: Meaning) -> bytes | None:
         """A value that is not in the wire format, or is too large, is returned as it is."""
         if not (self.schemas and wire.is_framed(value) and len(value) <= MAX_RECORD_BYTES):
             return value
         decode, is_json = self.schemas.decoder(value)
         payload, first_appended = wire.split(value, is_json)
         if not is_json:
-            settle(record := decode(payload))
+            meaning.settle(record := decode(payload, meaning.needed))
             try:
                 payload = to_json(record, bytes_mode="hex", fallback=_PLAIN_VALUE)
             except ValueError:

@@ -7,6 +7,7 @@ on a whole record for one odd time or NaN.
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from functools import cache
 from io import BytesIO
 from itertools import takewhile
 from typing import Any
@@ -20,6 +21,7 @@ from schemas.registry.protoc import compile_schema
 from schemas.registry.values import (
     CASE_SUFFIX,
     RECORD_NAME,
+    Decode,
     Message,
     Symbol,
     Unsent,
@@ -56,19 +58,21 @@ _SINGLE_VALUES: dict[str, _Convert] = {
 }
 
 
-def decoder(text: str, imports: Mapping[str, str]) -> Callable[[bytes], Message]:
-    file, shapes = compile_schema(text, imports), _Shapes()
-    top_level = list(file.message_types_by_name.values())
-    classes: dict[tuple[int, ...], Any] = {}
+def decoder(text: str, imports: Mapping[str, str]) -> Decode:
+    top_level = list(compile_schema(text, imports).message_types_by_name.values())
+    shape_of = cache(_Shape)
 
-    def decode(payload: bytes) -> Message:
+    @cache
+    def root(indexes: tuple[int, ...], needed: frozenset[str]) -> tuple[Any, _Shape]:
+        type_ = _type_at(indexes, top_level)
+        shape = _Shape(type_, needed)
+        shape.defaults[RECORD_NAME] = type_.name
+        return GetMessageClass(type_), shape
+
+    def decode(payload: bytes, needed: frozenset[str]) -> Message:
         indexes, start = ((0,), 1) if payload[:1] == b"\0" else _read_indexes(payload)
-        if indexes not in classes:
-            classes[indexes] = GetMessageClass(_type_at(indexes, top_level))
-        message = classes[indexes].FromString(payload[start:])
-        record = Message(_Conversion(shapes).fields(message))
-        record[RECORD_NAME] = message.DESCRIPTOR.name
-        return record
+        class_, shape = root(indexes, needed)
+        return Message(_Conversion(shape_of).fields(class_.FromString(payload[start:]), shape))
 
     return decode
 
@@ -137,10 +141,10 @@ def _conversion_of(field: Any) -> _Convert | None:
     return as_written if field.type == FieldDescriptor.TYPE_FLOAT else lambda value: value
 
 
-def _defaults(type_: Any) -> dict[str, Any]:
+def _defaults(fields: list[Any]) -> dict[str, Any]:
     """What a message has where nothing was sent. Empty text, lists and maps count as absent."""
     defaults = {}
-    for field in type_.fields:
+    for field in fields:
         if field.is_repeated or field.containing_oneof or not (convert := _conversion_of(field)):
             continue
         if field.has_default_value:
@@ -150,44 +154,40 @@ def _defaults(type_: Any) -> dict[str, Any]:
     return defaults
 
 
-class _Shapes(dict[Any, tuple[dict[Any, _Field], dict[str, Any]]]):
-    """Each type of message's fields and defaults."""
+class _Shape:
+    """A type of message's fields and defaults. A oneof is always kept, to tell its case."""
 
-    def __missing__(self, type_: Any) -> tuple[dict[Any, _Field], dict[str, Any]]:
-        self[type_] = {field: _Field(field) for field in type_.fields}, _defaults(type_)
-        return self[type_]
+    def __init__(self, type_: Any, needed: frozenset[str] | None = None) -> None:
+        kept = [f for f in type_.fields if needed is None or f.name in needed or f.containing_oneof]
+        self.fields = {field: _Field(field) for field in kept}
+        self.defaults = _defaults(kept)
+        # A message around one list is Protobuf's way to tell an empty list from none.
+        if needed is None and len(kept) == 1 and self.fields[kept[0]].is_list:
+            self.defaults[kept[0].name] = []
 
 
 class _Conversion:
     """Of one record to dicts and lists."""
 
-    def __init__(self, shapes: _Shapes) -> None:
-        self._shapes = shapes
+    def __init__(self, shape_of: Callable[[Any], _Shape]) -> None:
+        self._shape_of = shape_of
         # An empty message takes two bytes, and may stand for hundreds of defaults.
         self._room = MAX_RECORD_BYTES
 
-    def fields(self, message: Any) -> dict[str, Any]:
-        fields, defaults = self._shapes[message.DESCRIPTOR]
-        self._room -= len(defaults)
+    def fields(self, message: Any, shape: _Shape | None = None) -> dict[str, Any]:
+        shape = shape or self._shape_of(message.DESCRIPTOR)
+        self._room -= len(shape.defaults)
         if self._room < 0:
             raise ValueError(f"it holds more than {MAX_RECORD_BYTES} values")
-        record = defaults.copy()
+        record = shape.defaults.copy()
         for descriptor, value in message.ListFields():
-            # An extension is no field of the message's own.
-            if not (field := fields.get(descriptor)):
+            if not (field := shape.fields.get(descriptor)):
                 continue
-            convert = field.convert or self._nested
+            convert = field.convert or self.fields
             if field.is_map:
-                record[field.name] = {str(key): convert(item) for key, item in value.items()}
+                record[field.name] = {str(key): convert(value[key]) for key in value}
             else:
                 record[field.name] = list(map(convert, value)) if field.is_list else convert(value)
             if field.case:
                 record.setdefault(field.case, field.name)
         return record
-
-    def _nested(self, message: Any) -> dict[str, Any]:
-        if record := self.fields(message):
-            return record
-        # A message around one list is Protobuf's way to tell an empty list from none.
-        fields = list(self._shapes[message.DESCRIPTOR][0].values())
-        return {fields[0].name: []} if len(fields) == 1 and fields[0].is_list else {}

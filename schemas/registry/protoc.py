@@ -67,8 +67,9 @@ def _compile(folder: Path, schemas: Mapping[str, str]) -> Iterable[Any]:
         timeout=_TIMEOUT_SECONDS,
     )
     lines = done.stderr.decode(errors="replace").splitlines()
-    if done.returncode < 0:
-        raise ChildProcessError(f"the compiler was ended by signal {-done.returncode}")
+    # A compiler that was killed or could not start says nothing about the schema.
+    if done.returncode < 0 or done.stderr.startswith(b"Traceback"):
+        raise ChildProcessError(lines[-1] if lines else f"signal {-done.returncode}")
     if done.returncode:
         raise ValueError(next((line for line in lines if "warning:" not in line), "protoc failed"))
     return list(FileDescriptorSet.FromString((folder / "out").read_bytes()).file)

@@ -1,9 +1,13 @@
 """The values that a decoded record has besides those of JSON."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+
+Decode = Callable[[bytes, frozenset[str]], Any]
+"""From a payload to its record. Only these of its top-level fields are needed."""
 
 RECORD_NAME = "@name"
 """The key under which a record has the name of its type, such as `Click`."""

@@ -1,17 +1,21 @@
 import json
 import random
+import re
+import shlex
 import subprocess
 import sys
 import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from io import BytesIO
+from operator import itemgetter
 
 import fastavro
 import pytest
 
 from schemas.parsing import BadRecordError
 from tests.support.registries import record_schema
+from tests.support.servers import ROOT
 
 NOON = datetime(2026, 3, 1, 11, 59, 58, tzinfo=UTC)
 NOON_MS, ARRIVAL = 1_772_366_398_000, 1_772_366_400_000
@@ -138,6 +142,22 @@ def test_a_union_of_referenced_records_tells_the_kind_by_the_name(registry, read
         unmapped(view)
 
 
+def test_a_wide_record_reads_like_a_narrow_one_and_is_still_checked(registry, reader):
+    geo = record_schema("Geo", city=["null", "string"], score="float")
+    unused = {f"unused_{n}": ["null", "string"] for n in range(10)}
+    encode = registry.avro(record_schema("View", home=geo, **IDS, context="Geo", **unused))
+    place = {"city": "Köln", "score": 0.1}
+    value = encode(**CLICK, home=place, context=place, unused_9="x")
+    assert reader().impression(value) == CLICK | {"context": place | {"@name": "Geo"}}
+    mapped = reader(impression_fields={"segment": "home.city", "user_id": "unused_9"})
+    assert itemgetter("segment", "user_id")(mapped.impression(value)) == ("Köln", "x")
+    with pytest.raises(BadRecordError, match="@name is 'View'"):
+        reader().feedback(value)
+    for damaged in (value[:-1], value[:-2], value + b"x"):
+        with pytest.raises(BadRecordError, match="does not fit"):
+            reader().impression(damaged)
+
+
 def test_a_default_that_does_not_fit_its_type_does_no_harm(registry, reader):
     schema = record_schema("Click", **IDS)
     schema["fields"][0]["default"] = None
@@ -170,7 +190,7 @@ def test_a_few_bytes_cannot_ask_for_millions_of_records():
     """In a new process, since fastavro takes its limit when it is first imported."""
     schema = json.dumps({"type": "array", "items": record_schema("Empty")})
     payload = number(5_000_000) + b"\0"
-    code = f"from schemas.registry import avro; avro.decoder({schema!r}, [])({payload!r})"
+    code = f"from schemas.registry.avro import *; decoder({schema!r}, [])({payload!r}, frozenset())"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "Cannot read 5000000 array items" in done.stderr
 
@@ -198,3 +218,17 @@ def test_a_schema_id_in_a_header_is_named(registry, reader):
         assert raised.value.reason == "unsupported_format"
         with pytest.raises(BadRecordError, match="EOF"):
             read(b'{"impression_id": ')
+
+
+def test_the_example_in_the_docs(registry, reader, monkeypatch):
+    page = (ROOT / "docs/registry.md").read_text()
+    for block in re.findall(r"```sh\n(export ADBANDIT_FEEDBACK.*?)```", page, re.S):
+        for assignment in shlex.split(block)[1::2]:
+            monkeypatch.setenv(*assignment.split("=", 1))
+    encode = registry.avro(json.loads(re.search(r"```json\n(.*?)```", page, re.S)[1]))
+    shared = {"ad": {"request_id": 7, "campaign": "spring"}, "at": NOON, "total": Decimal("59.90")}
+    view, click, order = (
+        reader().feedback(encode(**shared, action=word)) for word in ("VIEW", "CLICK", "PURCHASE")
+    )
+    assert (view.kind, click[:4]) == ("skipped", ("spring", "7", "click", NOON_MS))
+    assert (order.kind, order.value) == ("conversion", 59_900_000)

@@ -41,8 +41,9 @@ def test_only_the_partitions_that_need_a_new_schema_wait(make_world, client):
         world.send(feedback, *events(new, "a"), partition=0)
         eventually(lambda: len(registry.requests) > 1)
         world.send(impressions, *events(old, "e"), partition=1)
+        eventually(lambda: world.total("shown"), equals=3)
         world.send(feedback, *events(old, "b"), partition=1)
-        eventually(lambda: (world.total("shown"), world.total("clicks")), equals=(3, 1))
+        eventually(lambda: world.total("clicks"), equals=1)
         registry.failure = 503, b""
         said(worker, "Waiting: the schema registry at")
         eventually(lambda: "answers with 503" in get(port, "/readyz")[1])

@@ -24,7 +24,7 @@ message Event {
   enum Action { CLICK = 0; NOT_SHOWN = 1; }
   enum Answer { SAID_NO = 0; SAID_YES = 1; }
   message Arms { repeated string names = 1; }
-  message Viewer { bool is_new = 1; int32 age = 2; string city = 3; float score = 4; }
+  message Viewer { bool is_new = 1; int32 age = 2; string city = 3; float score = 4; bool ok = 5; }
   message Nothing {}
 
   string impression_id = 1;
@@ -102,7 +102,7 @@ def test_a_list_in_a_message_can_be_empty(event):
 
 def test_context_can_be_a_message_a_map_or_a_struct(event):
     read = impression(event, {"context": "viewer"}, viewer={"score": 0.1})
-    assert read["context"] == {"is_new": False, "age": 0, "score": 0.1}
+    assert read["context"] == {"is_new": False, "age": 0, "score": 0.1, "ok": False}
     assert impression(event, {"context": "labels"}, labels={"a": "b"})["context"] == {"a": "b"}
     traits = {"age": 31.0, "tags": ["x", None], "geo": {"de": True}, "far": float("inf")}
     assert impression(event, {"context": "traits"}, traits=traits)["context"] == traits
@@ -209,13 +209,13 @@ def nested(depth):
         (b"\0\x0a\xff\xff\xff\xff\x07abc", "does not fit"),
         (b"\0\x0a\x01\xff", "does not fit"),
         (b"\0" + nested(2000), "does not fit"),
-        (b"\0" + b"\xda\x01\0" * 87_379, "values"),
+        (b"\0" + b"\xda\x01\0" * 70_000, "values"),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_what_cannot_be_decoded_gets_a_reason(event, payload, detail):
     with pytest.raises(BadRecordError, match=detail) as raised:
-        parser_of(event).impression(event()[:5] + payload)
+        parser_of(event, impression_fields={"context": "others"}).impression(event()[:5] + payload)
     assert raised.value.reason == "undecodable"
 
 

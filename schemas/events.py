@@ -25,7 +25,9 @@ Reason = Literal[
     "not_utf8",
     "tombstone",
     "too_large",
+    "undecodable",
     "unknown_campaign",
+    "unknown_schema",
     "unsupported_format",
 ]
 

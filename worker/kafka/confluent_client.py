@@ -183,10 +183,11 @@ class ConfluentConsumer:
         except KafkaException as error:
             raise classify(error.args[0], self._settings) from None
 
-    def pause(self, topics: Collection[str]) -> None:
-        assigned = self._consumer.assignment()
-        self._consumer.pause([place for place in assigned if place.topic in topics])
-        self._consumer.resume([place for place in assigned if place.topic not in topics])
+    def pause(self, topics: Collection[str], partitions: Collection[tuple[str, int]] = ()) -> None:
+        assigned = self._assignment()
+        paused = {place for place in assigned if place[0] in topics or place in partitions}
+        self._consumer.pause([TopicPartition(*place) for place in paused])
+        self._consumer.resume([TopicPartition(*place) for place in assigned - paused])
 
     def commit(self, topics: Collection[str]) -> None:
         due = {place: offset for place, offset in self._next.items() if place[0] in topics}

@@ -116,10 +116,11 @@ class PythonConsumer:
         for place, offset in types.first_offsets(records).items():
             self._consumer.seek(TopicPartition(*place), offset)
 
-    def pause(self, topics: Collection[str]) -> None:
+    def pause(self, topics: Collection[str], partitions: Collection[tuple[str, int]] = ()) -> None:
         assigned = self._consumer.assignment()
-        self._consumer.pause(*(place for place in assigned if place.topic in topics))
-        self._consumer.resume(*(place for place in assigned if place.topic not in topics))
+        paused = {place for place in assigned if place.topic in topics or place in partitions}
+        self._consumer.pause(*paused)
+        self._consumer.resume(*assigned - paused)
 
     def commit(self, topics: Collection[str]) -> None:
         if self._rebalances.since:

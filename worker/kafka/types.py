@@ -46,8 +46,8 @@ class Consumer(Protocol):
     def rewind(self, records: Sequence[Record]) -> None:
         """Go back, so that later polls return these records, and all after them, again."""
 
-    def pause(self, topics: Collection[str]) -> None:
-        """Read nothing from these topics, and resume the others."""
+    def pause(self, topics: Collection[str], partitions: Collection[tuple[str, int]] = ()) -> None:
+        """Read nothing from these topics and these single partitions, and resume the others."""
 
     def commit(self, topics: Collection[str]) -> None:
         """Commit all that was polled of these. It never raises: at worst, it is read again."""

@@ -73,6 +73,8 @@ def audit(
     recount = Recount(campaign, Tally(campaign.arms, state.tally.values), state.now)
     with Join(admin, layout, [campaign]) as join:
         join.read(Retained(admin, layout).earliest([needed]), ends, on_progress)
+        if join.undecoded:
+            raise join.undecoded
         # What Kafka has is asked again, since records may have expired while it was read.
         whole_since = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
         recount.whole_since = whole_since

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from schemas.campaign import Campaign, Offsets
-from schemas.errors import UnavailableError
+from schemas.errors import UnavailableError, UserError
 from schemas.limits import CLOCK_SKEW_MS
 from worker.core.context import Value
 from worker.core.model import Decision, Feedback, Order, Reaction, Show
@@ -139,6 +139,11 @@ class Join:
         for topic_id, offsets in needed.items():
             if any(map(int.__lt__, offsets, self._read_from[topic_id])):
                 raise UnavailableError("Redis went back to an older state during the repair")
+
+    @property
+    def undecoded(self) -> UserError | None:
+        """Set if feedback that the workers could read is missing here, for lack of its schema."""
+        return self._reader.undecoded
 
     def has_news(self, name: str, mark: int) -> bool:
         return self._last_marks.get(name, 0) > mark

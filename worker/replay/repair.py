@@ -140,6 +140,8 @@ class Repair:
             join.require_read_from(
                 Retained(self._admin, self._layout).earliest(plan.needed for plan in plans)
             )
+        if join.undecoded:
+            plans = [plan._replace(incomplete=True) for plan in plans]
         rewrites = [Rewrite(self._redis, self._drafts[p.campaign.name], p) for p in plans]
 
         # Each pass takes in what arrived during the last, until that is little or gets no less.
@@ -151,6 +153,8 @@ class Repair:
         if not self._accept_loss:
             for rewrite in rewrites:
                 with self._noting_refusal(rewrite.campaign.name):
+                    if join.undecoded:
+                        raise join.undecoded
                     rewrite.refuse_partial_counts()
 
         step = _MOST_FENCED_BY_A_REBUILD if self._recount_all else max(len(claimed), 1)

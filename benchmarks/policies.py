@@ -32,6 +32,19 @@ ROOT = Path(__file__).parents[1]
 SCENARIOS = {path.stem: path for path in sorted((ROOT / "benchmarks/scenarios").glob("*.toml"))}
 BENCH_PYTHON = ROOT / ".venv-bench/bin/python"
 UPWORTHY_BATCH = 200
+HIGHEST_RATIOS = {
+    "delayed": 0.6,
+    "newcomer": 0.25,
+    "fatigue": 0.15,
+    "tide": 0.5,
+    "wear": 0.3,
+    "targeted": 0.4,
+    "capped": 0.5,
+    "slow-best": 0.5,
+    "many": 0.6,
+    "bot": 0.7,
+}
+"""Of the loss of `adaptive` to that of `thompson`. The tests hold one run of most to these."""
 
 
 def lost(scenario, policy, seed, segmented=True):
@@ -117,7 +130,7 @@ def print_rows(name, losses):
 
 
 def print_table(cases, vowpal_runs):
-    """Each case is a name, its players and a number of runs."""
+    """Each case is a name, its players and a number of runs. Returns those over their ratio."""
     print("| Scenario | Runs | Rival | Its loss | `adaptive` | Ratio |")
     print("|---|---|---|---|---|---|")
     with Pool() as pool:
@@ -127,8 +140,14 @@ def print_table(cases, vowpal_runs):
             for learner, player in players.items():
                 for seed in range(min(runs, vowpal_runs) if learner == VOWPAL else runs):
                     queued[name][learner].append(pool.apply_async(player, [seed]))
+        missed = []
         for name, jobs in queued.items():
-            print_rows(name, {who: np.array([job.get() for job in jobs[who]]) for who in jobs})
+            losses = {who: np.array([job.get() for job in jobs[who]]) for who in jobs}
+            ratio = HIGHEST_RATIOS.get(name)
+            if ratio and losses["adaptive"].mean() >= ratio * losses["thompson"].mean():
+                missed.append(name)
+            print_rows(name, losses)
+    return missed
 
 
 def print_tutorial(path, runs):
@@ -170,9 +189,11 @@ def main():
         cases.append(("Upworthy", upworthy_players(options.upworthy), options.upworthy_runs))
     if options.mushroom:
         cases.append(("Mushroom", mushroom_players(options.mushroom), options.mushroom_runs))
-    print_table(cases, options.vowpal_runs)
+    missed = print_table(cases, options.vowpal_runs)
     if options.tutorial:
         print_tutorial(options.tutorial, options.tutorial_runs)
+    if missed:
+        sys.exit(f"`adaptive` lost more than HIGHEST_RATIOS allows in: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ docs/verdicts.md gives the results.
 """
 
 import argparse
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -84,6 +85,15 @@ A_IS_BEST = {
     "better-heavy-users": world(0.03, 0.02, users=HEAVY),
 }
 WORLDS = IDENTICAL | A_IS_BEST
+BOUNDED = ("slow", "noisy", "keen-placement", "better")
+"""The worlds in which `adaptive` must keep to `is_within_bounds`, here and in the tests."""
+
+
+def is_within_bounds(name, counts, runs):
+    """A false claim in at most one run of twelve, and a true one in at least four of five."""
+    if name in IDENTICAL:
+        return 12 * max(counts["winner"], counts["lift"]) <= runs
+    return 5 * min(counts["A"], counts["gain"]) >= 4 * runs and not counts["B"]
 
 
 def claims(campaign, tally):
@@ -156,11 +166,17 @@ def main():
     if strangers := set(options.worlds) - set(WORLDS):
         parser.error(f"there is no world {min(strangers)!r}")
     seeds = range(options.first_seed, options.first_seed + options.runs)
+    missed = []
     for name in options.worlds or WORLDS:
         views = (as_counted, uncorrected) if WORLDS[name].users else (as_counted,)
         found = count_claims(name, options.policy, seeds, views)
         for label, counts in zip((name, "  uncorrected"), found, strict=False):
             print_row(label, name, counts, options.runs)
+        is_bounded = name in BOUNDED and options.policy == "adaptive"
+        if is_bounded and not is_within_bounds(name, found[0], options.runs):
+            missed.append(name)
+    if missed:
+        sys.exit(f"Too many false claims, or too few true ones, in: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

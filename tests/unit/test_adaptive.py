@@ -1,10 +1,11 @@
-"""The parts of the model, and short runs of `make bench-policies` with room for luck."""
+"""The parts of the model, and the first run of some scenarios of `make bench-policies`."""
 
 import numpy as np
 import pytest
 
 from adbandit.simulator.play import play_scenario
 from adbandit.simulator.scenario import Scenario, load_scenario
+from benchmarks.policies import HIGHEST_RATIOS
 from schemas.campaign import Campaign
 from tests.support.servers import ROOT
 from tests.support.tallies import tally_from, tally_of
@@ -36,8 +37,8 @@ def rates(tally):
     return qualities.clicks / qualities.exposure
 
 
-def lost(name, policy, runs=3):
-    return np.mean([play_scenario(scenario(name), policy, seed).lost[-1] for seed in range(runs)])
+def lost(name, policy):
+    return play_scenario(scenario(name), policy, seed=0).lost[-1]
 
 
 @pytest.mark.parametrize(
@@ -45,32 +46,20 @@ def lost(name, policy, runs=3):
     [("steady", 7650), ("newcomer", 6190), ("fatigue", 15_300), ("tide", 11_473)],
 )
 def test_an_even_split_loses_what_arithmetic_says(name, clicks):
-    assert lost(name, "uniform", runs=1) == pytest.approx(clicks, rel=0.01)
+    assert lost(name, "uniform") == pytest.approx(clicks, rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("name", "ratio"),
-    [
-        ("delayed", 0.6),
-        ("newcomer", 0.25),
-        ("fatigue", 0.15),
-        ("tide", 0.5),
-        ("wear", 0.3),
-        ("targeted", 0.4),
-        ("capped", 0.5),
-        ("slow-best", 0.5),
-        ("many", 0.6),
-        ("bot", 0.7),
-    ],
-)
-def test_it_loses_far_less_than_thompson(name, ratio):
-    assert lost(name, "adaptive") < ratio * lost(name, "thompson", runs=2)
+# `wear` and `capped` are slow variants of `fatigue` and `targeted`, and are left to the benchmark.
+@pytest.mark.parametrize("name", [n for n in HIGHEST_RATIOS if n not in ("wear", "capped")])
+def test_it_loses_far_less_than_thompson(name):
+    assert lost(name, "adaptive") < HIGHEST_RATIOS[name] * lost(name, "thompson")
 
 
 @pytest.mark.parametrize("name", ["stall", "outage"])
 def test_silence_does_not_unseat_the_best_ad(name):
     traffic = scenario(name)
     silence = getattr(traffic, name)
+    traffic = traffic.model_copy(update={"ticks": silence.until_tick + 51})
     for seed in range(3):
         so_far = play_scenario(traffic, "adaptive", seed).lost
         # Losing the best ad for just these ticks would cost about a thousand clicks.

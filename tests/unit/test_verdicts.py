@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from adbandit import Bandit
-from benchmarks.verdicts import count_claims, world
+from benchmarks.verdicts import count_claims, is_within_bounds, world
 from tests.support.aged import aged_tally
 from tests.support.reports import covers, played, report_of
 from tests.support.tallies import tally_from
@@ -171,15 +171,12 @@ def test_with_entangled_attributes_only_the_holdout_counts():
     assert report["winner"] == "A" and covers(report, [0.7, 0.3])
 
 
-@pytest.mark.parametrize("name", ["slow", "noisy", "keen-placement"])
-def test_identical_ads_seldom_get_a_winner_or_a_lift_at_any_look(name):
-    [counts] = count_claims(name, "adaptive", range(12))
-    assert counts["winner"] <= 1 and counts["lift"] <= 1
-
-
-def test_three_percent_against_two_is_called_within_100_000_shows():
-    [counts] = count_claims("better", "adaptive", range(15))
-    assert min(counts["A"], counts["gain"]) >= 12 and not counts["B"]
+@pytest.mark.parametrize(
+    ("name", "runs"), [("slow", 12), ("noisy", 12), ("keen-placement", 5), ("better", 5)]
+)
+def test_identical_ads_seldom_get_a_winner_or_a_lift_and_a_better_ad_mostly_does(name, runs):
+    [counts] = count_claims(name, "adaptive", range(runs))
+    assert is_within_bounds(name, counts, runs), counts
 
 
 class Site:

@@ -256,8 +256,10 @@ class Store(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("window", [None, "1h"])
-def test_the_store_against_a_plain_model(connection, clock, window):
-    limits = settings(max_examples=70, stateful_step_count=40)
+def test_the_store_against_a_plain_model(connection, clock, window, request):
+    # The scripts' logic is the same on every server, so the other versions get a shorter search.
+    examples = 15 if request.node.get_closest_marker("extra") else 70
+    limits = settings(max_examples=examples, stateful_step_count=40)
     run_state_machine_as_test(partial(Store, connection, clock, Counter(), window), settings=limits)
 
 

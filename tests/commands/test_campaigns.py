@@ -143,11 +143,8 @@ def test_a_dry_run_creates_no_topics(world):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
 def test_no_terminal_encoding_ends_a_command(world, tmp_path, encoding):
-    def run(*arguments, stdin=b"", status=0):
-        env = world.env | {"PYTHONIOENCODING": encoding}
-        done = subprocess.run([*ADBANDIT, *arguments], env=env, input=stdin, capture_output=True)
-        assert done.returncode == status and b"Traceback" not in done.stderr, done.stderr
-        return done.stdout.decode(encoding)
+    def run(*arguments, **options):
+        return world.run(*arguments, env={"PYTHONIOENCODING": encoding}, **options).stdout
 
     world.create(arms=["Old", "Red banner"])
     run("campaign", "apply", ROOT / "tests/inputs/half-applied.toml")
@@ -162,7 +159,7 @@ def test_no_terminal_encoding_ends_a_command(world, tmp_path, encoding):
         assert r"\u6625" in run(*arguments)
     run("simulate", file, "--runs", "2", "--policy", "ucb")
     run("--help")
-    run("campaign", "delete", "春", stdin=b"\x81\n", status=1)
+    run("campaign", "delete", "春", stdin="\udc81\n", status=1)  # The byte 0x81.
 
 
 def test_typed_names_lose_their_outer_spaces(world, tmp_path):

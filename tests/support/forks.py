@@ -66,11 +66,13 @@ def can_fork(env):
 def run_forked(arguments, env, stdin):
     with TemporaryDirectory() as folder:
         given, out, err = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
-        given.write_text(stdin)
+        encoding = (env or os.environ).get("PYTHONIOENCODING")
+        given.write_text(stdin, encoding, "surrogateescape")
         fork = Fork(arguments, env, given, out, err)
         with fork.stdin:
             status = fork.wait()
-        return subprocess.CompletedProcess(arguments, status, out.read_text(), err.read_text())
+        outputs = out.read_text(encoding), err.read_text(encoding)
+        return subprocess.CompletedProcess(arguments, status, *outputs)
 
 
 def _become_adbandit(arguments, env, files, lifeline):
@@ -82,6 +84,10 @@ def _become_adbandit(arguments, env, files, lifeline):
     for number, file in enumerate(files):
         os.dup2(os.open(file, appending if number else os.O_RDONLY), number)
     sys.stdin = os.fdopen(0)
+    # A new interpreter would do this as it starts.
+    if encoding := env.get("PYTHONIOENCODING"):
+        for stream in (sys.stdin, sys.stdout, sys.stderr):
+            stream.reconfigure(encoding=encoding)
     os.environ.clear()
     os.environ.update(env)
     sys.argv = ["adbandit", *arguments]

@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt $(PIP_ARGS)
 PYTEST := $(BIN)/pytest --numprocesses 6 --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo install test test-extra test-tools lint schemas chaos bench bench-policies bench-verdicts soak
+.PHONY: demo install test test-extra test-all test-tools test-caches lint schemas chaos bench bench-policies bench-verdicts soak
 
 demo: install ## The whole loop on local servers. Pass options with ARGS="my.csv --policy ucb".
 	$(BIN)/adbandit demo $(ARGS)
@@ -17,6 +17,15 @@ test: install .venv/installed-test ## The tests that need no program besides the
 
 test-extra: test-tools ## The rest: other Redis versions, Chromium, promtool, Compose and the course file.
 	$(PYTEST) -m extra $(ARGS)
+
+test-all: test-tools ## Both, in one run.
+	$(PYTEST) $(ARGS)
+
+# What the six processes of a first run would each compile, or wait for.
+test-caches: install .venv/installed-test
+	$(BIN)/python -c 'from adbandit.services.jars import java_command; java_command()'
+	$(BIN)/python -c 'import tests.support.preload'
+	$(BIN)/pytest --collect-only -qq
 
 test-tools: install .venv/installed-test
 	@scripts/install-tools extras

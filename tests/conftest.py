@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import servers
 from tests.support.servers import kafka_server, redis_server
 from tests.support.world import World
 
@@ -13,6 +14,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 KAFKA_ADDRESS = pytest.StashKey[str]()
+# Each JVM of the tests lives too briefly to gain from verifying its classes or optimising them.
+QUICK_JAVA = (
+    "-XX:TieredStopAtLevel=1 -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 def pytest_configure():
@@ -20,6 +25,7 @@ def pytest_configure():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # The command sets this before it imports NumPy, which for a fork would be too late.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", QUICK_JAVA)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -42,6 +48,10 @@ def pytest_itemcollected(item):
     # The first needs Chromium. The second needs a Redis with TLS, which not every build has.
     if {"browser", "secured"} & set(item.fixturenames):
         item.add_marker("extra")
+
+
+def pytest_runtest_setup(item):
+    servers.may_use_extras = bool(item.get_closest_marker("extra"))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -23,12 +23,17 @@ ROOT = Path(__file__).parents[2]
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 # Short sessions keep the tests of dead workers short.
 FAST_KAFKA = {"group.min.session.timeout.ms": 1000, "broker.session.timeout.ms": 5000}
+_DEMO_PROGRAMS = ("java", "mvn", "redis-cli", "redis-server")
+
+may_use_extras = True
+"""Whether the running test is marked `extra`."""
 
 
 def program(name):
-    """A program that the demo does not need. Only a test marked `extra` may ask for one."""
+    """Only a test marked `extra` may ask for a program that the demo does not need."""
+    assert may_use_extras or name in _DEMO_PROGRAMS, f"a test of {name} must be marked `extra`"
     return shutil.which(name, path=search_path()) or pytest.fail(
-        f"{name} is missing: run `make test-tools`, and see that this test is marked `extra`"
+        f"{name} is missing: run `make test-tools`"
     )
 
 

@@ -3,7 +3,27 @@
 from collections.abc import Container
 from typing import Any
 
+from kafka.errors import KafkaConnectionError
+from kafka.net.sasl.oauth import AbstractTokenProvider
+
+from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
+from schemas.tokens import token_source
+
+
+class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, settings: Settings) -> None:
+        self._source, self._extensions = token_source(settings), settings.sasl_extensions
+
+    def token(self) -> str:
+        try:
+            return self._source.current().value.get_secret_value()
+        except (UserError, UnavailableError) as error:
+            # This runs on kafka-python's I/O thread, which retries only after errors of its own.
+            raise KafkaConnectionError(str(error)) from None
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
 
 
 def kafka_python_options(
@@ -20,7 +40,10 @@ def kafka_python_options(
         "allow_auto_create_topics": False,
         "metrics_enabled": False,
         "security_protocol": settings.kafka_security_protocol,
-        "sasl_mechanism": password and settings.kafka_sasl_mechanism,
+        "sasl_mechanism": settings.sasl_mechanism,
+        "sasl_oauth_token_provider": _TokenProvider(settings)
+        if settings.logs_in_by_token
+        else None,
         "sasl_plain_username": settings.kafka_username,
         "sasl_plain_password": password and password.get_secret_value(),
         "ssl_cafile": settings.kafka_ca_file and str(settings.kafka_ca_file),

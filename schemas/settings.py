@@ -7,19 +7,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import (
-    Field,
-    FilePath,
-    SecretStr,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from schemas.errors import UserError, explain
 from schemas.event_format import EventFormat, Words
 from schemas.gateway_settings import GatewaySettings
+from schemas.kafka_login import KafkaLogin
 from schemas.registry.settings import RegistrySettings
 from schemas.values import parse_duration
 
@@ -99,7 +93,7 @@ class Topics(NamedTuple):
     campaigns: str
 
 
-class Settings(BaseSettings, EventFormat, GatewaySettings, RegistrySettings):
+class Settings(BaseSettings, EventFormat, KafkaLogin, GatewaySettings, RegistrySettings):
     """Each field is the variable ADBANDIT_<FIELD>."""
 
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
@@ -125,13 +119,6 @@ class Settings(BaseSettings, EventFormat, GatewaySettings, RegistrySettings):
     unknown_campaigns: Literal["dead-letter", "ignore"] = "dead-letter"
 
     kafka_client: Literal["kafka-python", "confluent-kafka"] = "kafka-python"
-    kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
-    kafka_username: str | None = None
-    kafka_password: SecretStr | None = None
-    kafka_ca_file: FilePath | None = None
-    kafka_cert_file: FilePath | None = None
-    kafka_key_file: FilePath | None = None
     kafka_options: dict[str, Any] = Field({}, repr=False)
     confluent_options: dict[str, Any] = Field({}, repr=False)
     redis_password: SecretStr | None = None
@@ -187,15 +174,9 @@ class Settings(BaseSettings, EventFormat, GatewaySettings, RegistrySettings):
         return options
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _distinct_topics(self) -> Self:
         if len(set(self.topics)) < len(self.topics):
             raise ValueError("the five topics must have five different names")
-        uses_sasl = self.kafka_security_protocol.startswith("SASL")
-        if not bool(self.kafka_username) == bool(self.kafka_password) == uses_sasl:
-            raise ValueError(
-                "ADBANDIT_KAFKA_USERNAME, ADBANDIT_KAFKA_PASSWORD and a SASL_ value of "
-                "ADBANDIT_KAFKA_SECURITY_PROTOCOL go together"
-            )
         return self
 
     @property

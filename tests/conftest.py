@@ -56,7 +56,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_settings():
-    for name in [name for name in os.environ if name.upper().startswith("ADBANDIT_")]:
+    for name in [name for name in os.environ if name.upper().startswith(("ADBANDIT_", "AWS_"))]:
         del os.environ[name]
 
 
@@ -97,3 +97,19 @@ def world(make_world):
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])
 def client(request):
     return request.param
+
+
+@pytest.fixture
+def made_up_aws(monkeypatch):
+    """Variables with which AWS's signer looks no further for credentials, and calls no address."""
+    variables = {
+        "AWS_ACCESS_KEY_ID": "MADEUP",
+        "AWS_SECRET_ACCESS_KEY": "m4de-up",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "BOTO_CONFIG": os.devnull,
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return variables

@@ -1,6 +1,7 @@
 """Opening confluent-kafka's clients, and reading their messages and errors."""
 
 import logging
+from collections.abc import Callable
 from contextlib import closing
 from itertools import compress, filterfalse
 from operator import itemgetter
@@ -11,6 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
+from schemas.tokens import token_source
 from worker.kafka import types
 from worker.kafka.types import Record, new_record
 
@@ -31,7 +33,8 @@ def open_client(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
     options = {
         "bootstrap.servers": settings.kafka_bootstrap_servers,
         "security.protocol": settings.kafka_security_protocol,
-        "sasl.mechanism": password and settings.kafka_sasl_mechanism,
+        "sasl.mechanism": settings.sasl_mechanism,
+        "oauth_cb": _token_callback(settings) if settings.logs_in_by_token else None,
         "sasl.username": settings.kafka_username,
         "sasl.password": password and password.get_secret_value(),
         "ssl.ca.location": settings.kafka_ca_file,
@@ -51,7 +54,22 @@ def open_client(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
     try:
         return kind({name: value for name, value in options.items() if value is not None})
     except KafkaException as error:
+        # The constructor waits for its first token, and gives up with this code.
+        if error.args[0].code() == KafkaError.SASL_AUTHENTICATION_FAILED:
+            raise classify(error.args[0], settings) from None
         raise UserError(f"ADBANDIT_CONFLUENT_OPTIONS: {error.args[0].str()}") from None
+
+
+def _token_callback(settings: Settings) -> Callable[[str], tuple[str, float, str, dict[str, str]]]:
+    """confluent-kafka calls it on a thread of its own, even for a client that nobody polls."""
+    source, extensions = token_source(settings), settings.sasl_extensions
+
+    def current(_config: str) -> tuple[str, float, str, dict[str, str]]:
+        value, expires_at = source.current()
+        # librdkafka wants a principal's name too, but does not send it.
+        return value.get_secret_value(), expires_at, "adbandit", extensions
+
+    return current
 
 
 def classify(error: Any, settings: Settings) -> Exception:

@@ -73,7 +73,8 @@ def classify_errors(settings: Settings) -> Iterator[None]:
     try:
         yield
     except _LOGIN_REFUSED:
-        raise UserError(f"{where} refused the user name, password or SASL mechanism") from None
+        login = "token, its extensions" if settings.logs_in_by_token else "user name, password"
+        raise UserError(f"{where} refused the {login} or SASL mechanism") from None
     except _DENIED as error:
         raise UserError(f"{where} denies a permission: {error}") from None
     except _REFUSED as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import servers
 from tests.support.servers import kafka_server, redis_server
 from tests.support.world import World
 
@@ -13,6 +14,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 KAFKA_ADDRESS = pytest.StashKey[str]()
+# Each JVM of the tests lives too briefly to gain from verifying its classes or optimising them.
+QUICK_JAVA = (
+    "-XX:TieredStopAtLevel=1 -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 def pytest_configure():
@@ -20,6 +25,7 @@ def pytest_configure():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # The command sets this before it imports NumPy, which for a fork would be too late.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", QUICK_JAVA)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -44,9 +50,13 @@ def pytest_itemcollected(item):
         item.add_marker("extra")
 
 
+def pytest_runtest_setup(item):
+    servers.may_use_extras = bool(item.get_closest_marker("extra"))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_settings():
-    for name in [name for name in os.environ if name.upper().startswith("ADBANDIT_")]:
+    for name in [name for name in os.environ if name.upper().startswith(("ADBANDIT_", "AWS_"))]:
         del os.environ[name]
 
 
@@ -87,3 +97,19 @@ def world(make_world):
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])
 def client(request):
     return request.param
+
+
+@pytest.fixture
+def made_up_aws(monkeypatch):
+    """Variables with which AWS's signer looks no further for credentials, and calls no address."""
+    variables = {
+        "AWS_ACCESS_KEY_ID": "MADEUP",
+        "AWS_SECRET_ACCESS_KEY": "m4de-up",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "BOTO_CONFIG": os.devnull,
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return variables

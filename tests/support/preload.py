@@ -7,6 +7,7 @@ gc.disable()
 for name in (
     "adbandit.cli",
     "adbandit.check",
+    "adbandit.gateway.server",
     "adbandit.report.campaign",
     "adbandit.report.pipeline",
     "adbandit.report.render",

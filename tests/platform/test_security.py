@@ -7,6 +7,7 @@ import redis
 
 from adbandit.services.local import running
 from schemas.errors import UnavailableError
+from tests.support.gateway import PATIENT, Served
 from tests.support.ports import free_port
 from tests.support.redis_servers import SERVICE, LocalSentinel, connected
 from tests.support.secured import PAGE, PASSWORD
@@ -29,7 +30,14 @@ def test_the_documented_permissions_are_enough(secured, world, client):
     world.click("a", campaign=client)
     world.send(world.topics.feedback, b"broken")
     world.settle()
-    assert world.total("clicks", client) == 1
+    gateway = Served(
+        world, env=secured.environment(kafka_client=client, kafka_username="gateway") | PATIENT
+    )
+    click = {"campaign": client, "impression_id": gateway.decide(client)["impression_id"]}
+    assert gateway.post("/feedback", click)[0] == 200
+    gateway.child.stop()
+    world.settle()
+    assert world.total("clicks", client) == 2
     for command in (
         ["check"],
         ["stats"],
@@ -41,7 +49,8 @@ def test_the_documented_permissions_are_enough(secured, world, client):
     outputs.append(world.run("campaign", "delete", client, "--yes", env=env))
     worker.stop()
     assert worker.process.returncode == 0
-    assert PASSWORD not in worker.log.read_text() + "".join(o.stdout + o.stderr for o in outputs)
+    logs = worker.log.read_text() + gateway.child.log.read_text()
+    assert PASSWORD not in logs + "".join(o.stdout + o.stderr for o in outputs)
 
 
 def test_the_redis_user_is_denied_config(secured):
@@ -63,6 +72,8 @@ def test_the_redis_user_is_denied_config(secured):
 def test_a_refusal_gets_one_clear_line(secured, world, overrides, words):
     env = secured.environment(log_level="info", **overrides)
     [line] = world.run("worker", env=env, status=1).stderr.splitlines()
+    if "redis_password" not in overrides:
+        assert words in world.run("serve", "--port", free_port(), env=env, status=1).stderr
     findings = world.run("check", "--json", env=env, status=1).stdout
     assert words in line and words in findings
     assert "permission" in words or findings.count('"problem"') == 1

@@ -63,7 +63,7 @@ class Secured:
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
         }
-        for user in ("adbandit", "nobody"):
+        for user in ("adbandit", "gateway", "nobody"):
             kafka.format_options += [
                 "--add-scram",
                 f"SCRAM-SHA-512=[name={user},password={PASSWORD}]",
@@ -84,6 +84,8 @@ class Secured:
         # The user with a token also runs `produce`.
         inputs = [("Topic", f"adbandit.{role}", "Write") for role in ("impressions", "feedback")]
         self._grant(CLIENT_ID, rows + inputs)
+        own = re.findall(r"^\| `(adbandit\..+?)` \| (.+?) \|", PAGE, re.M)
+        self._grant("gateway", [("Topic", *row) for row in own])
 
     def _grant(self, user, rows):
         """Each row is a kind of resource, its name, and operations with commas between them."""

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from adbandit.simulator.orders import Orders
-from adbandit.simulator.scenario import Scenario, Span
+from adbandit.simulator.scenario import Scenario
+from adbandit.simulator.timing import Span
 from adbandit.simulator.traffic import Tick, traffic
 from adbandit.simulator.worker import Worker
 from schemas.campaign import Campaign, PolicyName

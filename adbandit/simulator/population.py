@@ -3,7 +3,7 @@
 import numpy as np
 
 from adbandit.simulator.audience import Attributes, Audience
-from adbandit.simulator.scenario import Users
+from adbandit.simulator.viewers import Users
 from worker.core.table import Floats
 
 

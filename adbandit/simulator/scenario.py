@@ -7,197 +7,23 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
-from scipy.special import ndtr, ndtri
+from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
+from adbandit.simulator.ads import Arm, Conversions
+from adbandit.simulator.keys import Share, Strict, Window
+from adbandit.simulator.timing import Delay, Span, Tide
+from adbandit.simulator.viewers import Attribute, Bot, Crossed, Segment, Users
 from schemas.campaign import Context, Goal, Terms
 from schemas.errors import UserError, explain
-from schemas.limits import MAX_ARMS, MAX_ORDER_VALUE, MAX_SLOTS, MAX_WINDOW_MS
+from schemas.limits import MAX_ARMS, MAX_SLOTS
 from schemas.values import Name, rfc3339
 from worker.core.table import Floats, Mask
 
 # A run holds a taste for every ad and value, so this keeps a scenario within memory.
 _MOST_TASTES = 20_000_000
-
-Share = Annotated[float, Field(ge=0, le=1)]
-TickNumber = Annotated[int, Field(ge=0)]
-Factor = Annotated[float, Field(ge=0)]
-Spread = Annotated[float, Field(ge=0, le=3)]
-"""The standard deviation of the logarithm of a random factor."""
-Window = Annotated[float, Field(ge=0.001, le=MAX_WINDOW_MS // 1000)]
-
-
-class Strict(BaseModel):
-    # A misspelt key would otherwise simulate something else without a word.
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Exponential(Strict):
-    kind: Literal["exponential"]
-    mean_seconds: PositiveFloat
-
-    def sample(self, uniform: Floats, cut_off: float) -> Floats:
-        inside = -math.expm1(-cut_off / self.mean_seconds)
-        return -self.mean_seconds * np.log1p(-uniform * inside)
-
-
-class Lognormal(Strict):
-    kind: Literal["lognormal"]
-    median_seconds: PositiveFloat
-    sigma: PositiveFloat
-
-    def sample(self, uniform: Floats, cut_off: float) -> Floats:
-        inside = ndtr(np.log(cut_off / self.median_seconds) / self.sigma)
-        seconds: Floats = self.median_seconds * np.exp(self.sigma * ndtri(uniform * inside))
-        return seconds
-
-
-Delay = Annotated[Exponential | Lognormal | None, Field(discriminator="kind")]
-
-
-class Change(Strict):
-    at_tick: TickNumber
-    rate: Share
-
-
-class Wear(Strict):
-    floor: Share
-    ticks: PositiveFloat
-    spread: Spread = 0
-
-
-class Conversions(Strict):
-    """What follows a click. An ad's own table replaces only the keys that it gives."""
-
-    rate: Share = 0
-    median_value: float = Field(0, ge=0, le=MAX_ORDER_VALUE)
-    sigma: Spread = 0
-    spread: Spread = 0
-    large_share: Share = 0
-    large_factor: float = Field(1, ge=1, le=MAX_ORDER_VALUE)
-    delay: Delay = None
-
-
-class Arm(Strict):
-    """One ad, or with `count`, several of a kind."""
-
-    name: Name
-    rate: Share
-    count: int | None = Field(None, ge=1, le=MAX_ARMS)
-    spread: Spread = 0
-    noise: Spread = 0
-    min_rate: Share = 0
-    max_rate: Share = 1
-    from_tick: int = 0
-    every_ticks: TickNumber = 0
-    life_ticks: int | None = Field(None, ge=1)
-    changes: list[Change] = []
-    wear: Wear | None = None
-    delay: Delay = None
-    capped: Share = 0
-    min_share: Share = 0
-    conversions: Conversions | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not self.min_rate <= self.rate <= self.max_rate:
-            raise ValueError("rate must lie between min_rate and max_rate")
-        if self.every_ticks and not self.count:
-            raise ValueError("every_ticks needs a count of ads that join one after another")
-        return self
-
-    def singly(self) -> list[Self]:
-        if not self.count:
-            return [self]
-        return [
-            self.model_copy(
-                update={
-                    "name": f"{self.name}-{number + 1}",
-                    "from_tick": self.from_tick + number * self.every_ticks,
-                    "count": None,
-                }
-            )
-            for number in range(self.count)
-        ]
-
-
-class Tide(Strict):
-    amplitude: Share
-    period_ticks: PositiveFloat
-
-
-class Span(Strict):
-    from_tick: TickNumber
-    until_tick: TickNumber
-
-    @model_validator(mode="after")
-    def _forwards(self) -> Self:
-        if self.until_tick < self.from_tick:
-            raise ValueError("until_tick must not be before from_tick")
-        return self
-
-
-class Bot(Strict):
-    arm: Name
-    at_tick: TickNumber
-    impressions: int = Field(ge=1)
-
-
-class Segment(Strict):
-    name: Name
-    share: PositiveFloat = 1.0
-    factor: Factor = 1.0
-    factors: dict[str, Factor] = {}
-    eligible_arms: list[Name] | None = Field(None, min_length=1)
-    hidden: bool = False
-
-
-class Follows(Strict):
-    attribute: Name
-    share: Share
-
-
-class Attribute(Strict):
-    """A category, given by `shares` or `values`, or a standard normal number with `edges`."""
-
-    shares: list[PositiveFloat] | None = Field(None, min_length=1)
-    values: int | None = Field(None, ge=1, le=1_000_000)
-    zipf: float = Field(0, ge=0, le=10)
-    edges: list[float] | None = None
-    effect: Spread = 0
-    tastes: Spread = 0
-    follows: Follows | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if [self.shares, self.values, self.edges].count(None) != 2:
-            raise ValueError("needs exactly one of shares, values and edges")
-        if self.zipf and not self.values:
-            raise ValueError("zipf needs a number of values")
-        if self.follows and not self.size:
-            raise ValueError("only a category can follow another, and this one has edges")
-        return self
-
-    @property
-    def size(self) -> int:
-        """How many values a category has. Zero for a number."""
-        return self.values or len(self.shares or ())
-
-
-class Crossed(Strict):
-    attributes: list[Name] = Field(min_length=2)
-    tastes: Spread
-
-
-class Users(Strict):
-    count: int = Field(ge=1, le=1_000_000)
-    zipf: float = Field(0, ge=0, le=10)
-    effect: Spread = 0
-    tastes: Spread = 0
-    share: Share = 1
 
 
 class Scenario(Strict):
@@ -217,10 +43,10 @@ class Scenario(Strict):
     tide: Tide | None = None
     stall: Span | None = None
     outage: Span | None = None
-    bots: list[Bot] = []
-    segments: list[Segment] = []
-    context: dict[Name, Attribute] = {}
-    crossed: list[Crossed] = []
+    bots: list[Bot] = Field([])
+    segments: list[Segment] = Field([])
+    context: dict[Name, Attribute] = Field({})
+    crossed: list[Crossed] = Field([])
 
     @cached_property
     def ads(self) -> list[Arm]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from adbandit.simulator.audience import Attributes, Audience
 from adbandit.simulator.population import Population
-from adbandit.simulator.scenario import Scenario, Segment
+from adbandit.simulator.scenario import Scenario
+from adbandit.simulator.viewers import Segment
 from worker.core.table import Floats, Ints, Mask
 
 

@@ -37,10 +37,11 @@ class Worker:
         self.campaign, self.tally = campaign, Tally(campaign.arms)
         self._rng, self._segmented = rng, segmented
         self._waiting, self._runs_until = Waiting(), -math.inf
-        self._shown: tuple[Any, ...] = ()
+        self.shown: tuple[Any, ...] = ()
         """The latest tick's choices by column, and last their times."""
 
-    def show(self, tick: Tick, now: int) -> Ints:
+    def show(self, tick: Tick, now: int, logged: Ints | None = None) -> Ints:
+        """With the ads that a log has for these rows, only choices that agree with them count."""
         self._follow_flights(now)
         self.tally.read_to = now
         if len(self.tally.recent) > _MOST_UNFOLDED:
@@ -54,18 +55,20 @@ class Worker:
         self._waiting.note(update.unplaced)
         choices = _by_show(proposals, list(islice(contexts, len(viewers))), tick.slots)
         times = tick.times.repeat(tick.slots)
-        self._shown = (*choices, times)
+        self.shown = (*choices, times)
         # A tally goes by the second, so equal shows within one are counted together.
-        alike = Counter(zip(*choices, (times // 1000 * 1000).tolist(), strict=True))
+        arms = np.fromiter(choices[0], np.int64, len(times))
+        shows = zip(*choices, (times // 1000 * 1000).tolist(), strict=True)
+        alike = Counter(shows if logged is None else compress(shows, arms == logged))
         for show, count in zip(self._shows(alike), alike.values(), strict=True):
             if show.arm != NO_ARM or show.slot <= 1:
                 rules.count_shows(update.changes, [show], count)
         self.tally.values = update.values
         self.tally.add(update.changes)
-        return np.fromiter(choices[0], np.int64, len(times))
+        return arms
 
     def remember(self, rows: list[int]) -> list[Show]:
-        *choices, times = self._shown
+        *choices, times = self.shown
         picked = ([column[row] for row in rows] for column in choices)
         return self._shows(zip(*picked, times[rows].tolist(), strict=True))
 

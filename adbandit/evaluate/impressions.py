@@ -1,0 +1,56 @@
+"""Which rows of a log are the slots of one impression."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adbandit.evaluate.log import Log
+from adbandit.evaluate.source import Cells
+from worker.core.table import Ints, Mask
+
+
+def by_impression(log: Log, ids: Cells, is_known: Mask) -> Log:
+    """In order of time, with the slots of each impression together, and no row twice."""
+    impressions = _numbers(ids)
+    order = np.lexsort((log.slots, impressions, _first_times(log.times, impressions)))
+    log, impressions, is_known = log.where(order), impressions[order], is_known[order]
+
+    def as_above(column: Ints) -> Mask:
+        return np.append(False, column[1:] == column[:-1])
+
+    is_copy = as_above(impressions) & as_above(log.slots) & as_above(log.arms) & as_above(log.times)
+    if is_copy.any():
+        log, impressions, is_known = log.where(~is_copy), impressions[~is_copy], is_known[~is_copy]
+    follows, rows = as_above(impressions) & ~as_above(log.slots), np.arange(len(log))
+    earlier_slots = rows - np.maximum.accumulate(np.where(follows, 0, rows))
+    log = replace(log, earlier_slots=earlier_slots, times=_first_times(log.times, impressions))
+    return _without_earlier_ads(log, ~is_known)
+
+
+def _numbers(ids: Cells) -> Ints:
+    """The first row that has each row's id. A row without one stands alone."""
+    # Sorting 64-bit hashes is several times quicker than a dict of a million texts.
+    hashes = np.fromiter(map(hash, ids.values), np.int64, len(ids.values))[ids.codes]
+    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+    is_missing = np.array([value is None or value == "" for value in ids.values])[ids.codes]
+    return np.where(is_missing, np.arange(len(hashes)), firsts[places])
+
+
+def _first_times(times: Ints, impressions: Ints) -> Ints:
+    first = np.full(impressions.max() + 1, times.max())
+    np.minimum.at(first, impressions, times)
+    return first[impressions]
+
+
+def _without_earlier_ads(log: Log, is_unknown: Mask) -> Log:
+    """Where the eligible ads are unknown, a slot was drawn among all that the earlier ones left."""
+    sets, eligible, ads = log.sets, log.eligible.copy(), len(log.names)
+    for depth in range(1, log.earlier_slots.max() + 1):
+        rows = np.flatnonzero(is_unknown & (log.earlier_slots == depth))
+        pairs, codes = np.unique(eligible[rows - 1] * ads + log.arms[rows - 1], return_inverse=True)
+        left = sets[pairs // ads] & (np.arange(ads) != (pairs % ads)[:, None])
+        eligible[rows], sets = len(sets) + codes, np.vstack([sets, left])
+        # A page that shows one ad twice was not drawn in that way.
+        twice = rows[~sets[eligible[rows], log.arms[rows]]]
+        eligible[twice] = log.eligible[twice]
+    return replace(log, sets=sets, eligible=eligible)

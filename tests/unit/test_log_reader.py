@@ -1,0 +1,211 @@
+"""A log as people write it gives the clean one's rows, or a message that says why not."""
+
+import json
+import sys
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from adbandit.evaluate.reader import read_log
+from schemas.errors import UserError
+from tests.support.logs import written
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text, *mappings, encoding="utf-8", **options):
+        (path := tmp_path / "log.csv").write_bytes(text.encode(encoding))
+        return read_log(path, mappings, **options)
+
+    return run
+
+
+def rows_of(log):
+    names = [log.names[arm] for arm in log.arms]
+    return list(zip(names, log.rewards.tolist(), log.probabilities.tolist(), strict=True))
+
+
+def sets_of(log):
+    return [
+        [name for name, has in zip(log.names, row, strict=True) if has]
+        for row in log.sets[log.eligible]
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arm,reward,probability\nRöd,1,0.25\nB,0,0.75\n",
+        "\ufeffAd ID;Clicked;Propensity Score\r\nRöd;TRUE;0,25\r\nB;FALSE;0,75\r\n",
+        "Report for March\n\nvariant\tis_click\tpscore\nRöd\tyes\t25%\n\n\t\t\nB\tno\t75 %\n",
+        ",item_id,click,prob,\n0, Röd ,1.0,2.5e-1,\n1,B,0.0,.75\n",
+        "creative,p,click\nRöd,0.25,t\nB,0.75,\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_ways_to_write_one_log(read, text, encoding):
+    log = read(text.removeprefix("\ufeff" * (encoding == "utf-16")), encoding=encoding)
+    assert (log.goal, rows_of(log)) == ("clicks", [("Röd", 1, 0.25), ("B", 0, 0.75)])
+
+
+@pytest.mark.parametrize(
+    "amounts", ["1234.5|0.25", "1.234,50 €|0,25 €", "$1,234.50|$0.25", "1 234,5|0,250"]
+)
+def test_amounts(read, amounts):
+    log = read("arm;revenue\nA;{}\nB;{}\nB;0\n".format(*amounts.split("|")))
+    assert (log.goal, log.rewards.tolist()) == ("revenue", [1234.5, 0.25, 0])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "2027-02-01T00:00:00Z|2027-01-31T01:00:00+01:00",
+        "2027-02-01 00:00:00 UTC|2027-01-31",
+        "1/2/2027 0:00|31/1/2027",
+        "2/1/27 12:00 AM|1/31/27 12:00 AM",
+        "1801440000|1801353600",
+        "1801440000000000|1801353600000000",
+        "46419|46418",
+    ],
+)
+def test_rows_are_put_in_order_of_time(read, cells):
+    log = read("time;arm;reward\n{};B;0\n{};A;1\n".format(*cells.split("|")))
+    assert (log.rewards.tolist(), log.times[1] - log.times[0]) == ([1, 0], 86_400_000)
+
+
+@pytest.mark.parametrize("cell", ['["A", "B"]', "['A', 'B']", "['A' 'B']", "{A,B}", "A|B", "B; A"])
+def test_lists_of_eligible_ads(tmp_path, cell):
+    columns = {"arm": "ACC", "reward": "010", "eligible_arms": [cell, "C", ""]}
+    assert sets_of(read_log(written(tmp_path, columns))) == [["A", "B"], ["C"], ["A", "B", "C"]]
+
+
+def test_a_list_may_be_longer_than_the_csv_module_allows(tmp_path):
+    names = [f"{number:0100}" for number in range(2000)]
+    columns = {"arm": names[:2], "reward": "01", "eligible_arms": [json.dumps(names)] * 2}
+    assert read_log(written(tmp_path, columns)).choices.tolist() == [2000, 2000]
+
+
+def test_names_beyond_the_first_megabyte_keep_their_letters(read):
+    for padding in range(3):
+        log = read(f"arm,reward{' ' * padding}\n" + f"{'広告' * 30},1\n" * 6000)
+        assert log.names == ["広告" * 30]
+
+
+@pytest.mark.parametrize(
+    ("text", "mappings", "message"),
+    [
+        ("", [], "the file is empty"),
+        ("arm,reward\n", [], "no rows under the header"),
+        ("thing,reward\nA,1\n", [], "--column arm=NAME. The columns are 'thing', 'reward'"),
+        ("arm,won\nA,1\n", [], "--column reward=NAME"),
+        ("ad,item,click\nA,x,1\n", [], "either of 'ad', 'item' could be the arm"),
+        ("arm,reward\nA,1\n", ["arm=advert"], "arm=advert: no column has this name"),
+        ("arm,reward\nA,1\n", ["advert=arm"], "OURS is one of arm"),
+        ("arm,reward\nA,1\n", ["arm"], "write OURS=THEIRS"),
+        ("arm,reward\nA,1\n,0\n", [], "line 3, column 1: .* an empty cell is not an ad's name"),
+        ("arm,reward\nA,1\nB,0,7\n", [], "line 3, column 3: the row has 3 cells"),
+        ("arm,reward\nA,1\n\nB,maybe\n", [], "line 4, column 2: .*'maybe' is not a number"),
+        ("arm,reward\nA,1\nB,inf\n", [], "'inf' is not a number"),
+        ("arm,click\nA,1\nB,0\nB,\n", [], "line 4, .* an empty cell is not a yes or no"),
+        ("arm,click\nA,1\nTotal,17\n", [], "line 3, .*'17' is not a yes or no"),
+        ("arm;revenue\nA;0\nB;1,234\n", [], "could mean 1234 or 1.234"),
+        ("arm,reward,p\nA,1,0.5\nB,0,0\n", [], "line 3, column 3: .*'0' is not a probability"),
+        ("arm,reward,p\nA,1,50\n", [], "'50' is not a probability"),
+        ("arm,reward,eligible\nA,1,B|C\n", [], "line 2, .*'A', is not listed"),
+        ("arm,reward,time\nA,1,1/2/2027\nB,0,2/1/2027\n", [], "the day or the month first"),
+        ("arm,reward,time\nA,1,2027-01-01\nB,0,soon\n", [], "line 3, .*'soon' is not a time"),
+        ("arm,reward,time\nA,1,5\nB,0,\n", [], "line 3, .*an empty cell is not a time"),
+    ],
+)
+def test_what_cannot_be_read_is_named(read, text, mappings, message):
+    with pytest.raises(UserError, match=message):
+        read(text, *mappings)
+
+
+def test_columns_can_be_named_and_every_guess_is_noted(read):
+    text, notes = "Was,won,time,f1,f2,ua,device,x\nA,1,soon,1,1,a,tv,1\nB,0,late,2,2,b,pc,2\n", []
+    given = "arm=was", "reward=won", "time=", "context.browser=ua"
+    assert list(read(text, *given, on_note=notes.append).context) == ["device", "browser"]
+    assert "'device' as context" in notes[0]
+    assert "Not used: 'time', 'f1', 'f2', 'x'" in notes[1]
+    assert list(read(text, *given, "context=f*,x").context) == ["browser", "f1", "f2", "x"]
+
+
+def test_a_number_with_many_values_is_cut_into_bins(tmp_path):
+    columns = {"arm": "AB" * 40, "reward": "01" * 40, "age": ["", *range(1, 80)]}
+    labels, values = read_log(written(tmp_path, columns)).context["age"]
+    assert (labels[values[0]], labels[values[1]], labels[values[79]]) == (
+        None,
+        "under 11",
+        "70 or more",
+    )
+
+
+NAMES = ["=SUM(1)", "007", "a;-b", "'tis", "1/2"]
+PROTECTED = ["'=SUM(1)", "'007", "a;'-b", "'tis", "'1/2"]
+EXPORT = {
+    "impression_id": [f"i-{number}" for number in range(5)],
+    "slot": [1] * 5,
+    "probability": [0.1, 0.2, 0.3, 0.15, 0.25],
+    "policy": ["adaptive"] * 5,
+    "segment": [None] * 5,
+    "holdout": [False] * 5,
+    "clicked": [True, False, False, True, False],
+    "conversions": [2, 0, 0, 0, 0],
+    "revenue": [Decimal("59.900000"), *[Decimal(0)] * 4],
+    "window_open": [False] * 5,
+}
+TIMES = [datetime(2027, 1, 5 - day, tzinfo=UTC) for day in range(5)]
+
+
+def csv_export(folder):
+    own = {"time": [time.isoformat() for time in TIMES], "arm": PROTECTED, "context.x": PROTECTED}
+    return written(folder, EXPORT | own | {"eligible_arms": [json.dumps(PROTECTED)] * 4 + [""]})
+
+
+def parquet_export(folder):
+    own = {"time": TIMES, "arm": pa.array(NAMES).dictionary_encode(), "context.x": NAMES}
+    table = pa.table(EXPORT | own | {"eligible_arms": [NAMES] * 4 + [None]})
+    pq.write_table(table, folder / "log.parquet", row_group_size=2)
+    return folder / "log.parquet"
+
+
+@pytest.mark.parametrize("export", [csv_export, parquet_export])
+def test_an_export_needs_no_flags_and_gives_back_the_true_names(tmp_path, export):
+    notes = []
+    log = read_log(export(tmp_path), on_note=notes.append)
+    expected = zip(NAMES, EXPORT["clicked"], EXPORT["probability"], strict=True)
+    assert (rows_of(log), notes) == (list(expected)[::-1], [])
+    assert log.choices.tolist() == [5] * 5
+    assert list(log.context) == ["x"]
+    assert {*log.context["x"].labels} == {None, *NAMES}
+    assert read_log(export(tmp_path), goal="revenue").rewards.tolist() == [0, 0, 0, 0, 59.9]
+    assert read_log(export(tmp_path), ["reward=conversions"]).goal == "conversions"
+
+
+def test_only_an_export_has_its_quotes_taken_off(read):
+    assert read("arm,reward\n'007,1\n").names == ["'007"]
+
+
+def test_rows_that_two_exports_share_count_once(tmp_path):
+    header, *rows = csv_export(tmp_path).read_text().splitlines(keepends=True)
+    (path := tmp_path / "both.csv").write_text("".join([header, *rows, *rows[:2]]))
+    notes = []
+    assert len(read_log(path, on_note=notes.append)) == 5
+    assert notes == ["2 rows are copies of others, and are left out."]
+
+
+def test_faults_of_a_parquet_file(tmp_path, monkeypatch):
+    (path := tmp_path / "log.parquet").write_text("arm,reward\nA,1\n")
+    with pytest.raises(UserError, match="cannot be read as Parquet"):
+        read_log(path)
+    pq.write_table(pa.table({"arm": [7, None], "reward": [1, 0]}), path)
+    with pytest.raises(UserError, match="row 2, under 'arm', an empty cell"):
+        read_log(path)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    monkeypatch.delitem(sys.modules, "adbandit.evaluate.parquet")
+    with pytest.raises(UserError, match=r"adbandit\[parquet\]"):
+        read_log(path)

@@ -20,7 +20,8 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.simulator.compare import compare, load_player, standard_error
+from adbandit.simulator.compare import compare, standard_error
+from adbandit.simulator.loading import LogOptions, load
 from adbandit.simulator.play import play_scenario, worker_for
 from adbandit.simulator.scenario import Scenario, load_scenario
 from benchmarks import mushroom
@@ -132,7 +133,7 @@ def print_table(cases, vowpal_runs):
 
 
 def print_tutorial(path, runs):
-    _, player = load_player(path, None, segmented=False)
+    player = load(path, None, segmented=False, of_log=LogOptions(), on_note=print)
     for policy, outcome in compare(player, POLICIES, range(runs), lambda *_: None).items():
         worst = np.sort(outcome.clicks)[:2].tolist()
         print(f"Tutorial file, {policy}: {mean(outcome.clicks)} clicks, the worst two {worst}")

@@ -5,33 +5,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing import Pool
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.simulator.play import Run, play_scenario, play_table
-from adbandit.simulator.scenario import load_scenario
-from producer.click_file import ClickFile
-from schemas.campaign import Goal, PolicyName, Terms
+from adbandit.simulator.play import Run
+from schemas.campaign import POLICY_NAMES, Goal, PolicyName, Terms
 from schemas.errors import UserError, explain
 from worker.core.table import Floats
+
+Result = TypeVar("Result")
 
 _CURVE_POINTS = 500
 
 
 class Player(NamedTuple):
     play: Callable[[PolicyName, int], Run]
+    arms: list[str]
     goal: Goal = "clicks"
-
-    def why_not(self, policy: PolicyName) -> str | None:
-        """What a campaign with this goal would have against the policy."""
-        try:
-            Terms(arms=["any"], policy=policy, goal=self.goal)
-        except ValidationError as error:
-            return explain(error)
-        return None
 
 
 @dataclass(frozen=True)
@@ -52,21 +44,21 @@ def standard_error(values: Floats) -> float | None:
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
 
 
-def load_player(
-    path: Path, batch: int | None, segmented: bool, on_note: Callable[[str], None] = print
-) -> tuple[list[str], Player]:
-    """The names of the ads, and what plays one run."""
-    if path.suffix.lower() == ".toml":
-        if batch:
-            raise UserError("--batch is for click files; a scenario has impressions_per_tick")
-        scenario = load_scenario(path)
-        play = partial(play_scenario, scenario, segmented=segmented)
-        return scenario.names, Player(play, scenario.goal)
-    clicks = ClickFile(path)
-    for note in clicks.notes:
-        on_note(note)
-    table = np.fromiter(clicks, np.dtype((bool, len(clicks.arms))), clicks.rows).astype(bool)
-    return clicks.arms, Player(partial(play_table, table, batch or 1))
+def policies_for(goal: Goal, named: Sequence[str]) -> list[PolicyName]:
+    """Those that are named, or else all that can serve the goal."""
+    if unknown := set(named) - set(POLICY_NAMES):
+        raise UserError(
+            f"there is no policy {min(unknown)!r}: choose from {', '.join(POLICY_NAMES)}"
+        )
+    policies = []
+    for policy in (name for name in POLICY_NAMES if not named or name in named):
+        try:
+            Terms(arms=["any"], policy=policy, goal=goal)
+            policies.append(policy)
+        except ValidationError as error:
+            if named:
+                raise UserError(explain(error)) from None
+    return policies
 
 
 def compare(
@@ -75,17 +67,30 @@ def compare(
     seeds: Sequence[int],
     on_progress: Callable[[int, int], None],
 ) -> dict[PolicyName, Outcome]:
+    runs = play_all(partial(_play, player), policies, seeds, on_progress)
+    return {
+        policy: Outcome(*(np.array(column, float) for column in zip(*own, strict=True)))
+        for policy, own in runs.items()
+    }
+
+
+def play_all(
+    play: Callable[[PolicyName, int], Result],
+    policies: Sequence[PolicyName],
+    seeds: Sequence[int],
+    on_progress: Callable[[int, int], None],
+) -> dict[PolicyName, list[Result]]:
     jobs = [(policy, seed) for policy in policies for seed in seeds]
-    runs = []
+    runs: dict[PolicyName, list[Result]] = {policy: [] for policy in policies}
     with Pool(initializer=_leave_signals_to_parent) as pool:
-        for run in pool.imap(partial(_play, player), jobs):
-            runs.append(run)
-            on_progress(len(runs), len(jobs))
-    outcomes = {}
-    for index, policy in enumerate(policies):
-        own = runs[index * len(seeds) : (index + 1) * len(seeds)]
-        outcomes[policy] = Outcome(*(np.array(column, float) for column in zip(*own, strict=True)))
-    return outcomes
+        for done, run in enumerate(pool.imap(partial(_call, play), jobs)):
+            runs[jobs[done][0]].append(run)
+            on_progress(done + 1, len(jobs))
+    return runs
+
+
+def _call(play: Callable[[PolicyName, int], Result], job: tuple[PolicyName, int]) -> Result:
+    return play(*job)
 
 
 def _leave_signals_to_parent() -> None:
@@ -95,7 +100,7 @@ def _leave_signals_to_parent() -> None:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _play(player: Player, job: tuple[PolicyName, int]) -> tuple[int, float, Floats, list[int]]:
-    run = player.play(*job)
+def _play(player: Player, policy: PolicyName, seed: int) -> tuple[int, float, Floats, list[int]]:
+    run = player.play(policy, seed)
     steps = np.linspace(0, len(run.lost) - 1, _CURVE_POINTS).round().astype(int)
     return run.clicks, run.won, run.lost[steps], run.tally.shown_and_clicks()[0].tolist()

@@ -25,7 +25,10 @@ def simulate(
             show_default="all that can serve the goal",
         ),
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Runs per policy.")] = 20,
+    runs: Annotated[
+        int | None,
+        typer.Option(min=1, help="Runs per policy.", show_default="20, or fewer for a long log"),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
     batch: Annotated[
         int | None,
@@ -54,6 +57,7 @@ def simulate(
     end_like_ctrl_c()
     of_log = loading.LogOptions(mappings or (), reward, include_open)
     loaded = loading.load(file, batch, segments, of_log, lambda note: terminal.note(note, "yellow"))
+    runs = runs or loaded.usual_runs
     goal, seeds = loaded.goal, [seed << 32 | n for n in range(runs)]
     policies = compare.policies_for(goal, policy or ())
     report: dict[str, Any] = {"runs": runs, "goal": goal}

@@ -19,7 +19,7 @@ from worker.core.table import Floats, Ints
 _PRIOR_STRENGTHS = (1.0, 4.0, 16.0, 64.0, 256.0)
 # Tastes must make the log about twenty times as likely, and a second attribute as much again.
 _LEAST_LOG_EVIDENCE = 3
-_MOST_PAIRED, _MOST_CELLS = 8, 2_000_000
+_MOST_PAIRED, _MOST_CELLS = 8, 500_000
 _PRIOR_REWARDS, _ROUNDS = 2, 10
 _ROWS_AT_ONCE = 4096
 
@@ -108,14 +108,25 @@ def _base_and_quality(won: Floats, exposed: Floats) -> tuple[Floats, Floats]:
 def _scores(won: Floats, exposed: Floats, has_tastes: bool) -> tuple[Floats, float]:
     """And the logarithm of how much likelier the tastes make the log."""
     base, quality = _base_and_quality(won, exposed)
+    if not has_tastes:
+        return quality[None], 0
     expected = exposed * np.outer(base, quality)
     seen, due = won[exposed > 0], expected[exposed > 0]
+    without_tastes = _log_determinant(expected)
 
     def evidence(k: float) -> float:
         with_tastes = gammaln(k + seen) - gammaln(k) + k * np.log(k) - (k + seen) * np.log(k + due)
-        return float((with_tastes + due).sum())
+        # Base rates and qualities were fitted to these same counts, which hides some of the tastes.
+        hidden = without_tastes - _log_determinant(expected * k / (expected + k))
+        return float((with_tastes + due).sum()) + hidden / 2
 
-    if not has_tastes:
-        return quality[None], 0
     found, strength = max((evidence(each), each) for each in _PRIOR_STRENGTHS)
     return quality * (won + strength) / (expected + strength), found
+
+
+def _log_determinant(information: Floats) -> float:
+    """Of the information on base rates and qualities, as in restricted maximum likelihood."""
+    tall = information if information.shape[0] >= information.shape[1] else information.T
+    rows, columns = (tall.sum(axis=axis) + _PRIOR_REWARDS for axis in (1, 0))
+    schur_complement = np.diag(columns) - (tall.T / rows) @ tall
+    return float(np.log(rows).sum() + np.linalg.slogdet(schur_complement)[1])

@@ -90,7 +90,7 @@ def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | 
     for name, what in (("arm", "which ad was shown"), (reward, f"the {goal or 'reward'}")):
         if name not in ours:
             raise missing(headings, "arm" if name == "arm" else "reward", what)
-    ours["reward"] = ours[reward]
+    ours["reward"] = ours.pop(reward)
 
     if not any(name == _CONTEXT for name, _ in pairs):
         context = _guessed_context(free) | context
@@ -100,11 +100,8 @@ def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | 
         goal = next(
             (g for g in GOALS if reward == _OF_GOAL[g] or _guesses(heading, _OF_GOAL[g])), None
         )
-    read = {name: column for name, column in ours.items() if name != reward} | {
-        "reward": ours["reward"]
-    }
-    notes = [] if is_export else _notes(headings, read, context, taken)
-    return Columns(read, context, goal, is_export, notes)
+    notes = [] if is_export else _notes(headings, ours, context, taken)
+    return Columns(ours, context, goal, is_export, notes)
 
 
 def missing(headings: Sequence[str], ours: str, what: str) -> UserError:

@@ -13,6 +13,7 @@ _MOST_CERTAIN = 0.99
 # True weights average 1. These say when their mean is too far off to be chance or rounding, and
 # when it is so far off that no value is given.
 _STANDARD_ERRORS, _ROUNDING, _MOST_OFF = 3.5, 0.002, 0.1
+_MISFIT = "The probabilities do not fit the ads shown"
 _HOLDOUTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 # A holdout is of help if it brings the estimate this many rewarded rows.
 _HELPFUL_REWARDS, _HELPFUL_ROWS = 30, 200
@@ -43,7 +44,7 @@ class Estimate(NamedTuple):
     reason: str | None = None
     """Why there is no value."""
     holdout: float | None = None
-    """The share that would give one, with as much traffic again."""
+    """The share of traffic that would have to get an even split, to give one."""
 
     @property
     def width(self) -> float:
@@ -57,18 +58,21 @@ def best_estimate(options: Iterable[Weighted], rewards: Rewards, cost: float) ->
     """
     whole, *others = (estimate(each, rewards) for each in options)
     best = min([whole, *others], key=lambda each: each.width)
-    if best.reason is None or not best.rows:
+    if best.reason is None or not best.rows or best.reason.startswith(_MISFIT):
         return best
     if rewards.why_unknown:
         return best._replace(reason=f"{best.reason} A longer log would help.")
     needed = cost * max(_HELPFUL_REWARDS / (rewards.share or math.inf), _HELPFUL_ROWS)
-    # A holdout that is there already has not been enough.
+    # A holdout must add to what the log has already. A short log may be an even split as it is.
     present = max((each.rows / whole.rows for each in others), default=0)
+    if whole.effective_rows < _FEWEST_EFFECTIVE_ROWS:
+        present = max(present, whole.effective_rows * cost / whole.rows)
     enough = [each for each in _HOLDOUTS if each * whole.rows >= needed and each > present]
-    holdout = enough[0] if enough else max(_HOLDOUTS[-1], round(present, 2))
+    holdout = enough[0] if enough else _HOLDOUTS[-1] if present < _HOLDOUTS[-1] else 1.0
     advice = f"A holdout of {holdout:.0%} would help"
     if not enough:
-        advice += f", over about {float(f'{max(needed / holdout, 2 * whole.rows):.2g}'):,.0f} rows"
+        rows = float(f"{max(needed / holdout, 2 * whole.rows):.2g}")
+        advice += f", over about {rows:,.0f} rows"
     return best._replace(reason=f"{best.reason} {advice}.", holdout=holdout)
 
 
@@ -98,7 +102,7 @@ def _why_not(weighted: Weighted, sums: Sums) -> str | None:
         more = f" and {len(names) - 1:,} more had" if len(names) > 1 else " had"
         return f"{names[0]!r}{more} next to no chance of being shown."
     if sums.effective_rows < _FEWEST_EFFECTIVE_ROWS:
-        return f"There are too few effective rows, since it takes {_FEWEST_EFFECTIVE_ROWS}."
+        return f"There are too few effective rows: fewer than {_FEWEST_EFFECTIVE_ROWS}."
     if excess < -_MOST_OFF:
         return (
             f"On about {-excess:.0%} of the rows, its choice had next to no chance of being shown, "
@@ -106,7 +110,7 @@ def _why_not(weighted: Weighted, sums: Sums) -> str | None:
         ) + (f" That is true above all of {weighted.scarcest!r}." if weighted.scarcest else "")
     if excess > _MOST_OFF:
         return (
-            f"The probabilities do not fit the ads shown: the weights average {1 + excess:.2f}, "
+            f"{_MISFIT}: the weights average {1 + excess:.2f}, "
             "and true ones average 1. Check that column, and that no rows were filtered out."
         )
     return None

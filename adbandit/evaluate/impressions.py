@@ -9,10 +9,11 @@ from adbandit.evaluate.source import Cells
 from worker.core.table import Ints, Mask
 
 
-def by_impression(log: Log, ids: Cells, is_known: Mask) -> Log:
+def by_impression(log: Log, ids: Cells, is_known: Mask, has_times: bool) -> Log:
     """In order of time, with the slots of each impression together, and no row twice."""
-    impressions = _numbers(ids)
-    order = np.lexsort((log.slots, impressions, _first_times(log.times, impressions)))
+    # An id that comes again at another time is another impression.
+    impressions = _numbers(ids, log.times * has_times)
+    order = np.lexsort((log.slots, impressions, log.times * has_times))
     log, impressions, is_known = log.where(order), impressions[order], is_known[order]
 
     def as_above(column: Ints) -> Mask:
@@ -23,23 +24,17 @@ def by_impression(log: Log, ids: Cells, is_known: Mask) -> Log:
         log, impressions, is_known = log.where(~is_copy), impressions[~is_copy], is_known[~is_copy]
     follows, rows = as_above(impressions) & ~as_above(log.slots), np.arange(len(log))
     earlier_slots = rows - np.maximum.accumulate(np.where(follows, 0, rows))
-    log = replace(log, earlier_slots=earlier_slots, times=_first_times(log.times, impressions))
+    log = replace(log, earlier_slots=earlier_slots, times=log.times if has_times else impressions)
     return _without_earlier_ads(log, ~is_known)
 
 
-def _numbers(ids: Cells) -> Ints:
-    """The first row that has each row's id. A row without one stands alone."""
+def _numbers(ids: Cells, times: Ints) -> Ints:
+    """The first row that has each row's id and time. A row without an id stands alone."""
     # Sorting 64-bit hashes is several times quicker than a dict of a million texts.
-    hashes = np.fromiter(map(hash, ids.values), np.int64, len(ids.values))[ids.codes]
+    hashes = np.fromiter(map(hash, map(str, ids.values)), np.int64)[ids.codes] ^ times
     _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
     is_missing = np.array([value is None or value == "" for value in ids.values])[ids.codes]
     return np.where(is_missing, np.arange(len(hashes)), firsts[places])
-
-
-def _first_times(times: Ints, impressions: Ints) -> Ints:
-    first = np.full(impressions.max() + 1, times.max())
-    np.minimum.at(first, impressions, times)
-    return first[impressions]
 
 
 def _without_earlier_ads(log: Log, is_unknown: Mask) -> Log:

@@ -12,7 +12,7 @@ import numpy as np
 
 from adbandit.evaluate.log import Attribute
 from adbandit.evaluate.numbers import is_blank
-from adbandit.evaluate.source import Cells, numbering
+from adbandit.evaluate.source import Cells
 from adbandit.report.spreadsheet import _as_text
 from schemas.limits import MAX_ARMS_EVER, MAX_NAME_LENGTH
 from schemas.values import as_number, as_words
@@ -70,11 +70,10 @@ def read_attribute(cells: Cells, is_protected: bool) -> Attribute:
     known = [label for label in labels if label and not is_blank(label)]
     if len(known) > _MOST_NUMBERS_AS_CATEGORIES and None not in map(as_number, known):
         labels = _binned(labels, cells.codes)
-    numbers = numbering()
-    numbers[None]
+    numbers = {label: number for number, label in enumerate(dict.fromkeys([None, *labels]))}
     values = np.array([numbers[label] for label in labels])[cells.codes]
     common = np.argsort(-np.bincount(values, minlength=len(numbers))[1:], kind="stable") + 1
-    names = list(numbers)
+    names = [label or "" for label in numbers]
     kept = sorted(common[:_MOST_LABELS].tolist(), key=lambda code: _natural_order(names[code]))
     renumbered = np.zeros(len(numbers), np.int64)
     renumbered[kept] = np.arange(len(kept)) + 1

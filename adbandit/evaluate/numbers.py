@@ -29,7 +29,8 @@ def is_blank(value: object) -> bool:
 def read_numbers(cells: Cells) -> Floats:
     """For each distinct value. A yes is 1, a no is 0, and a blank is NaN."""
     with suppress(ValueError, TypeError):
-        if not np.isinf(numbers := np.array(cells.values, float)).any():
+        numbers = np.array(cells.values, float)
+        if numbers.ndim == 1 and not np.isinf(numbers).any():
             return numbers
     texts = [_MONEY_AND_SPACES.sub("", str(value).lower()) for value in cells.values]
     mark, numbers = _decimal_mark(cells, texts), np.full(len(texts), math.nan)

@@ -84,7 +84,7 @@ def _log(
         context={name: each for name, each in attributes.items() if np.ptp(each.values)},
     )
     if "impression_id" in cells:
-        log = by_impression(log, cells["impression_id"], ads.is_known)
+        log = by_impression(log, cells["impression_id"], ads.is_known, "time" in cells)
         if copies := rows - len(log):
             on_note(f"{copies:,} rows are copies of others, and are left out.")
     elif (np.diff(log.times) < 0).any():
@@ -99,7 +99,7 @@ def _rewards(cells: Cells, goal: Goal | None, on_note: Note) -> tuple[Goal, Floa
     if len(bad := np.flatnonzero(np.abs(numbers) > _LARGEST_REWARD)):
         raise cells.refuse(bad[0], "is too large to be a reward")
     if goal == "clicks" and len(bad := np.flatnonzero(~blank & ~np.isin(numbers, (0, 1)))):
-        problem = "is not a yes or no, such as 1 or 0. For an amount, use --reward revenue"
+        problem = "is not a yes or no, such as 1 or 0. For an amount, use --column revenue=NAME"
         raise cells.refuse(bad[0], problem)
     if blank.any():
         # A join with a table of clicks leaves blanks and no zeros. Beside zeros, a blank is a gap.

@@ -13,6 +13,12 @@ from adbandit.evaluate.wording import summary
 
 Report = dict[str, Any]
 
+_PERIODS = 5
+_CHANGED_HOLDOUT = (
+    "The holdout's share changed with time, so it cannot answer for the whole log. Evaluate a "
+    "period in which it stayed the same: `adbandit export` takes --since and --until."
+)
+
 
 def evaluate(whole: Log, include_open: bool = False) -> Report:
     kept = settled(whole, include_open)
@@ -28,16 +34,25 @@ def evaluate(whole: Log, include_open: bool = False) -> Report:
         "even_split": best_estimate(even_split, rewards, cost=1)._asdict(),
         "arms": _each_ad(log.first_slots(), rewards),
         "best_per_audience": _best_per_audience(log.first_slots(), rewards),
-        "notes": kept.notes,
+        "notes": kept.notes + [_CHANGED_HOLDOUT] * _holdout_changed(log),
     }
     return {"summary": summary(report)} | report
 
 
 def _parts(log: Log) -> list[tuple[Log, bool]]:
-    """All rows, and the holdout if there is one."""
-    # Another policy's rows may cut an impression short, but never leave a slot without its first.
-    held = log.holdout[np.arange(len(log)) - log.earlier_slots]
-    return [(log, False), *([(log.where(held), True)] if 0 < held.sum() < len(log) else [])]
+    """All rows, and the holdout if it can stand for them."""
+    if log.holdout.all() or not log.holdout.any() or _holdout_changed(log):
+        return [(log, False)]
+    # An impression goes by its first slot, so that its slots stay together.
+    return [(log, False), (log.where(log.holdout[np.arange(len(log)) - log.earlier_slots]), True)]
+
+
+def _holdout_changed(log: Log) -> bool:
+    """Rates move with time, so a holdout that ran for only part of the log is no sample of it."""
+    periods = np.arange(len(log)) * _PERIODS // len(log)
+    due = np.bincount(periods) * log.holdout.mean()
+    gaps = np.abs(np.bincount(periods, log.holdout) - due)
+    return bool((gaps > np.maximum(due / 3, 5 * np.sqrt(due))).any())
 
 
 def _logged(log: Log, rewards: Rewards) -> Estimate:

@@ -17,6 +17,7 @@ from worker.core.table import Floats
 
 Result = TypeVar("Result")
 
+USUAL_RUNS = 20
 _CURVE_POINTS = 500
 
 
@@ -24,6 +25,7 @@ class Player(NamedTuple):
     play: Callable[[PolicyName, int], Run]
     arms: list[str]
     goal: Goal = "clicks"
+    usual_runs: int = USUAL_RUNS
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,8 @@ def show_replay(report: Mapping[str, Any]) -> None:
         table.add_row(name, f"{each['rows_used']:,.0f}", f"{each[goal]:,.1f}", rate, interval)
     terminal.out.print(table)
     terminal.say("")
-    terminal.say(f"Means of {report['runs']} runs.", "dim")
+    if report["runs"] > 1:
+        terminal.say(f"Means of {report['runs']} runs.", "dim")
     ends = [(each["low"], each["high"]) for each in policies.values() if each["low"] is not None]
     if len(ends) > 1 and max(low for low, _ in ends) <= min(high for _, high in ends):
         terminal.say("The intervals overlap, so this log does not show which is best.", "dim")

@@ -12,7 +12,7 @@ import numpy as np
 from adbandit.evaluate.interval import Sums
 from adbandit.evaluate.log import Attribute, Log
 from adbandit.evaluate.rewards import Rewards
-from adbandit.simulator.compare import standard_error
+from adbandit.simulator.compare import USUAL_RUNS, standard_error
 from adbandit.simulator.play import LEARNER, TRAFFIC, generator
 from adbandit.simulator.traffic import Tick
 from adbandit.simulator.worker import Worker
@@ -23,6 +23,8 @@ from worker.core.table import Ints
 
 # Each step takes a fit, which is most of a replay's time.
 _USUAL_STEPS = 200
+# One run of a long log tells nearly as much as many do, and takes long.
+_ROWS_IN_ALL_RUNS, _FEWEST_RUNS = 400_000, 2
 _NO_RATES = np.zeros((1, 0))
 
 
@@ -38,6 +40,10 @@ class Replay(NamedTuple):
     @property
     def goal(self) -> Goal:
         return self.log.goal
+
+    @property
+    def usual_runs(self) -> int:
+        return min(max(_ROWS_IN_ALL_RUNS // len(self.log), _FEWEST_RUNS), USUAL_RUNS)
 
     @property
     def chance_of_use(self) -> float:
@@ -71,7 +77,12 @@ class Replay(NamedTuple):
 
     @property
     def _context(self) -> dict[str, Attribute]:
-        return self.log.context if self.segmented else {}
+        """Attributes and ads go by number, since a log's names need not suit a campaign."""
+        return {
+            name if name == SEGMENT else str(number): attribute
+            for number, (name, attribute) in enumerate(self.log.context.items())
+            if self.segmented
+        }
 
     def _campaign(self, policy: PolicyName) -> Campaign:
         return Campaign(

@@ -120,6 +120,14 @@ def test_beside_certain_choices_the_holdout_answers(evaluated):
     assert all(map(near, report["arms"], RATES, [0.05] * 3))
 
 
+def test_a_holdout_from_one_part_of_the_log_does_not_answer_for_all(evaluated):
+    own, held = certain(4000), drawn([1 / 3] * 3, [0.01] * 3, 1000)
+    log = {name: own[name] + held[name] for name in own} | {"holdout": [0] * 4000 + [1] * 1000}
+    report = evaluated(log)
+    assert report["even_split"]["value"] is None
+    assert "--since" in report["notes"][0]
+
+
 @pytest.mark.parametrize(
     ("log", "reason"),
     [
@@ -180,6 +188,13 @@ def test_a_taste_of_two_attributes_together_is_found(evaluated):
     best = evaluated(log | {"segment": one, "device": other})["best_per_audience"]
     assert best["by"] == ["segment", "device"]
     assert near(best, 0.3, within=0.03)
+
+
+def test_a_taste_is_found_although_the_logged_policy_served_it_already(evaluated):
+    devices = np.arange(30_000) % 2
+    chances, rates = np.array([[0.95, 0.05], [0.05, 0.95]]), np.array([[0.05, 0.02], [0.02, 0.06]])
+    log = drawn(chances[devices], rates[devices], 30_000) | {"device": devices}
+    assert evaluated(log)["best_per_audience"]["by"] == ["device"]
 
 
 def test_keen_viewers_are_not_taken_for_a_taste(evaluated):

@@ -198,6 +198,14 @@ def test_rows_that_two_exports_share_count_once(tmp_path):
     assert notes == ["2 rows are copies of others, and are left out."]
 
 
+def test_an_id_that_comes_again_later_is_another_impression(read):
+    log = read("time,impression_id,slot,arm,reward\n9,x,2,B,0\n1,x,1,A,0\n1,x,2,B,0\n9,x,1,A,1\n")
+    assert (log.times.tolist(), log.earlier_slots.tolist()) == (
+        [1000, 1000, 9000, 9000],
+        [0, 1] * 2,
+    )
+
+
 def test_faults_of_a_parquet_file(tmp_path, monkeypatch):
     (path := tmp_path / "log.parquet").write_text("arm,reward\nA,1\n")
     with pytest.raises(UserError, match="cannot be read as Parquet"):

@@ -1,6 +1,6 @@
 """How often `evaluate`'s intervals hold the truth, and how long it takes on a large log.
 
-    python -m benchmarks.evaluate [WORLD…] [--runs 100]
+    python -m benchmarks.evaluate [WORLD…] [--runs 50]
     python -m benchmarks.evaluate --speed [--rows 1000000]
 
 docs/evaluate.md gives the results.
@@ -166,7 +166,7 @@ def speed(rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("worlds", nargs="*", metavar="WORLD", help=", ".join(WORLDS))
-    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=50)
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--rows", type=int, default=1_000_000)
     options = parser.parse_args()

@@ -13,6 +13,8 @@ _MOST_CERTAIN = 0.99
 # True weights average 1. These say when their mean is too far off to be chance or rounding, and
 # when it is so far off that no value is given.
 _STANDARD_ERRORS, _ROUNDING, _MOST_OFF = 3.5, 0.002, 0.1
+# Few effective rows cannot prove that weight is missing, so below this it is taken to be.
+_LEAST_MEAN_WEIGHT = 0.8
 _MISFIT = "The probabilities do not fit the ads shown"
 _HOLDOUTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 # A holdout is of help if it brings the estimate this many rewarded rows.
@@ -82,9 +84,10 @@ def estimate(weighted: Weighted, rewards: Rewards) -> Estimate:
     basis = sums.effective_rows, weighted.rows, weighted.is_holdout
     if reason := _why_not(weighted, sums) or rewards.why_unknown:
         return Estimate(None, None, None, *basis, reason)
-    # If weight is missing, some rows gave the policy's ad next to no chance, and the other rows
-    # say nothing about those.
-    heaviest = weighted.rows if _excess_weight(sums) < 0 else 1
+    # If weight is missing, some rows may have given the policy's ad next to no chance, and the
+    # other rows say nothing about those.
+    lacks_weight = _excess_weight(sums) < 0 or sums.w < _LEAST_MEAN_WEIGHT * sums.rows
+    heaviest = weighted.rows if lacks_weight else 1
     low, high = rewards.interval(sums, weighted.weights, heaviest)
     return Estimate(sums.self_normalised, low, high, *basis)
 

@@ -153,6 +153,11 @@ def test_a_few_rows_with_no_chance_widen_the_interval_by_all_that_they_could_hol
     assert found["value"] < 0.06 < 1 / 12 + 0.05 * 11 / 12 < found["high"]
 
 
+def test_missing_weight_widens_the_interval_before_it_is_proven(evaluated):
+    log = {"arm": "A" * 40 + "B" * 70, "probability": [0.5] * 110, "clicked": [0] * 110}
+    assert evaluated(log)["arms"][0]["high"] > 1 - 80 / 110
+
+
 def test_a_rounded_even_split_is_still_one(evaluated):
     log = drawn([1 / 3] * 3, RATES, 3000)
     assert evaluated(log | {"probability": [0.34] * 3000}) == evaluated(log)

@@ -116,7 +116,9 @@ class Layout:
     def _log_fault(self) -> UserError:
         return UserError(
             f"{self._sheet.path}: line {self.header.line}: this looks like a log with one row per "
-            f"impression (ad, clicked), which cannot be replayed. {EXPECTED}. "
+            "impression (ad, clicked). `adbandit simulate` and `adbandit evaluate` read such logs, "
+            "with --column arm=NAME --column reward=NAME, but this needs a click file. "
+            f"{EXPECTED}. "
             "If each column is an ad already, give the columns other names"
         )
 

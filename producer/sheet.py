@@ -66,6 +66,9 @@ class Sheet:
             raise UserError(f"{self.path}: there is no such file")
         with self.path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
+        if len(head) == _HEAD_BYTES and (end := head.rfind(b"\n") + 1):
+            # A cut inside a character would rule out UTF-8, and an odd length UTF-16.
+            head = head[: end - end % 2]
         # The first that fits, since the library's own ranking takes "5 €" for Windows-1252.
         matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
         match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from adbandit import terminal
-from adbandit.cli import campaign, repair, run, simulate, watch
+from adbandit.cli import campaign, evaluate, repair, run, simulate, watch
 
 app = typer.Typer(
     help="A streaming bandit: it picks ads from Kafka, and keeps exact counts in Redis.",
@@ -42,6 +42,7 @@ for command in (
     watch.stats,
     watch.dashboard,
     simulate.simulate,
+    evaluate.evaluate,
     repair.check,
     repair.audit,
     repair.rebuild,

@@ -38,7 +38,7 @@ def test_a_fold_stores_what_folding_every_row_would(connection, folded_ago):
         connection, folded_ago, segments=2, attributes=2, seconds=DAYS_KEPT * DAY_SECONDS
     )
     state = bench.state()
-    tally, now = state.tally, state.written_at // 1000
+    tally, now = state.tally, state.fold_second
     tally.timeline = by_period(Table.joined(tally.timeline, *tally.recent), now)
     tally.days = by_day(Table.joined(tally.days, *tally.recent), now)
     tally.pairs = Pairs.joined(tally.pairs, *tally.recent_pairs).summed()
@@ -128,3 +128,18 @@ def test_a_period_from_before_a_column_was_added_reads_it_as_zero():
     packed = b"shown:u2,arm:u1\n" + struct.pack("<HB", 300, 3)
     expected = Table.of(1, second=64, arm=3, shown=300)
     assert layout.unpack_table(Table, [64], [packed]).rows() == expected.rows()
+
+
+def test_only_a_newer_show_makes_old_periods_longer(connection, clock):
+    bench = Bench(connection, window="1d")
+    for number in range(10):
+        bench.decide(bench.impression(f"i-{number}"))
+        clock.advance(1000)
+    bench.fold()
+    periods = bench.state().as_last_written().timeline["second"].tolist()
+    clock.advance(3_600_000)
+    bench.feedback(bench.click("i-0"))
+    bench.fold()
+    assert bench.state().as_last_written().timeline["second"].tolist() == periods
+    bench.decide(bench.impression("later"))
+    assert len(bench.state().as_last_written().timeline) <= 3 < len(periods)

@@ -104,6 +104,7 @@ class Draft:
         self._write("HSET", _DRAFT["tables"], list(layout.pack_tables(tally).items()))
         ledger: dict[str, Argument] = {
             **layout.pack_values(tally.values),
+            "folded_at": tally.folded_at,
             "read_to": tally.read_to,
             "forgotten_through": state.forgotten_through,
             "checkpoint": json.dumps(state.checkpoint),

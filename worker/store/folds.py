@@ -26,7 +26,7 @@ def compact(redis: Connection, campaign: Campaign, state: StoredState | None = N
     """
     state = state or read_states(redis, [campaign], ["totals", "counts", "recent"])[0]
     tally = state.tally
-    now, recent = state.written_at // 1000, Table.joined(*tally.recent)
+    now, recent = state.fold_second, Table.joined(*tally.recent)
     recent_pairs = Pairs.joined(*layout.unpack_viewers(state.recent_fields))
     changing = {
         name: folding.changing(np.array(state.starts[name], np.int64), recent, now)
@@ -70,6 +70,7 @@ def compact(redis: Connection, campaign: Campaign, state: StoredState | None = N
         state.fold_id,
         uuid.uuid4().hex,
         json.dumps(state.baselines, separators=(",", ":")),
+        now,
         2 * len(state.recent_fields),
         *chain(*((field, b"%d" % -int(amount)) for field, amount in state.recent_fields.items())),
         *commands,

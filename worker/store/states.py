@@ -34,6 +34,19 @@ class StoredState(State):
     starts: dict[str, list[int]] = field(default_factory=dict)
     """Per table, the starts of its stored slices. They come with the part `recent`."""
 
+    @property
+    def fold_second(self) -> int:
+        """The time of the latest show, unless the tables have been folded further already.
+
+        Only newer shows are to make old periods longer. The last write is no guide to that, since
+        a restart of Redis, a late click and an impression that gets no ad all write.
+        """
+        recent = (int(rows["second"].max(initial=0)) for rows in self.tally.recent)
+        return max([self.tally.folded_at, *self.starts.get("timeline", ()), *recent])
+
+    def as_last_written(self) -> Tally:
+        return self.tally.as_of(self.fold_second)
+
 
 def read_states(
     redis: Connection, campaigns: Sequence[Campaign], parts: Sequence[Part] = get_args(Part)
@@ -118,6 +131,7 @@ def _state(
         recent=[_of_known_arms(layout.unpack_cells(recent), arms)],
         pairs=_of_known_arms(layout.unpack_table(Pairs, *folded_pairs), arms),
         recent_pairs=[_of_known_arms(each, arms) for each in recent_pairs],
+        folded_at=int(ledger.get("folded_at", 0)),
         read_to=int(ledger.get("read_to", 0)),
         removed=campaign.removed_numbers,
     )

@@ -98,6 +98,7 @@ def _converted(
         "ledger": {_ledger_field(field.decode()): value for field, value in ledger.items()},
         "tables": dict(layout.pack_tables(tally).items()),
     }
+    hashes["ledger"]["folded_at"] = tally.folded_at
     hashes["ledger"].update(layout.pack_values(tally.values).items())
     return [
         argument

@@ -14,7 +14,7 @@ from adbandit.connect import connect
 from adbandit.names import campaign_name
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
-from worker.control.campaigns import Campaigns, no_such_campaign
+from worker.control.campaigns import Campaigns, lost_campaign, no_such_campaign
 from worker.store.definitions import Definitions
 from worker.store.draft import read_repairs
 from worker.store.states import read_states
@@ -44,8 +44,8 @@ def stats(
     from adbandit.report import render, spreadsheet
     from adbandit.report.breakdowns import why_no_breakdown
     from adbandit.report.campaign import campaign_report, daily_report
-    from adbandit.report.pipeline import pipeline_report
-    from adbandit.report.warnings import crossed_campaigns, repair_warning
+    from adbandit.report.pipeline import lost_campaigns, pipeline_report
+    from adbandit.report.warnings import crossed_campaigns, with_outside_warnings
 
     if as_csv and (as_json or watch):
         raise UserError("--csv goes with neither --json nor --watch")
@@ -58,7 +58,8 @@ def stats(
     def read_reports() -> list[dict[str, Any]]:
         campaigns = Definitions(redis).all()
         if name is not None and name not in campaigns:
-            raise no_such_campaign(name)
+            is_lost = name in lost_campaigns(redis, on_topic)["lost_campaigns"]
+            raise lost_campaign(name) if is_lost else no_such_campaign(name)
         wanted = list(campaigns.values()) if name is None else [campaigns[name]]
         if by is not None and (why := why_no_breakdown(wanted[0], by)):
             raise UserError(f"--by: {why}")
@@ -71,23 +72,22 @@ def stats(
             # The warning about crossed campaigns needs the others' outcomes too.
             states = read_states(redis, list(campaigns.values()), ["totals", "counts"])
         crossed = crossed_campaigns(dict(zip(campaigns, states, strict=True)))
-        for report, (_, fence) in zip(reports, read_repairs(redis, names), strict=True):
-            if fence is not None:
-                report["warnings"].insert(0, repair_warning(fence))
-            if warning := crossed.get(report["campaign"]):
-                report["warnings"].append(warning)
-        return reports
+        return [
+            with_outside_warnings(report, repair.fence, crossed)
+            for report, repair in zip(reports, read_repairs(redis, names), strict=True)
+        ]
 
     def show(display: Any) -> None:
         reports = read_reports()
-        pipeline = pipeline_report(redis, admin)
+        pipeline = pipeline_report(redis, admin, on_topic)
         if as_json:
             terminal.print_json(({"campaigns": reports} if name is None else reports[0]) | pipeline)
         else:
             display(render.as_tables(reports, pipeline))
 
     with connect(settings) as (redis, admin):
-        name = name if name is None else campaign_name(Campaigns(redis, admin), name)
+        on_topic = Campaigns(redis, admin)
+        name = name if name is None else campaign_name(on_topic, name)
         if as_csv:
             spreadsheet.write_csv(
                 read_reports(), "days" if since or until else "by" if by else "arms"
@@ -120,14 +120,15 @@ def dashboard(
     ] = None,
 ) -> None:
     """Serve a read-only web page of the campaigns, until Ctrl-C."""
-    from adbandit.dashboard.data import Data
     from adbandit.dashboard.server import open_dashboard
+    from adbandit.web import listen, url_of
 
     end_like_ctrl_c()
     with (
         suppress(KeyboardInterrupt),
+        listen(host, port) as listener,
         connect(settings) as (redis, _),
-        open_dashboard(Data(redis, settings), host, port, allow_host or []) as server,
+        open_dashboard(redis, settings, listener, [host, *(allow_host or [])]) as serving,
     ):
-        terminal.say(f"The dashboard is at http://{host}:{server.server_port}")
-        server.serve_forever()
+        terminal.say(f"The dashboard is at {url_of(listener)}")
+        serving.result()

@@ -1,72 +1,90 @@
-"""What the page asks for."""
+"""Reading what the page shows."""
 
-import threading
-import time
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from adbandit.report.campaign import campaign_report
-from adbandit.report.pipeline import consumer_lag, live_workers
+from adbandit.dashboard.cache import Cache
+from adbandit.dashboard.kafka_watch import KafkaWatch
+from adbandit.report.analysis import Analysis
+from adbandit.report.campaign import Report, report_from
+from adbandit.report.history import History
+from adbandit.report.pipeline import redis_health
+from adbandit.report.problems import with_problems
+from adbandit.report.warnings import crossed_campaigns, may_be_crossed, with_outside_warnings
+from schemas.campaign import Campaign
 from schemas.settings import Settings
-from worker.control.campaigns import no_such_campaign
-from worker.core.periods import period_lengths
-from worker.core.table import Ints
-from worker.core.tally import Tally
-from worker.kafka.admin import Admin
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
+from worker.store.draft import read_repairs
+from worker.store.presence import redis_now
 from worker.store.states import read_states, read_totals
 
-_LAG_SECONDS = 2
-_CHARTED_ARMS = 10
+
+class MissingCampaignError(Exception):
+    """Redis has no campaign of the name that was asked for."""
+
+
+class Listed(NamedTuple):
+    campaign: Campaign
+    shown: int
+    clicks: int
+    has_running_ads: bool
+
+
+class Detail(NamedTuple):
+    analysis: Analysis
+    history: History
+    report: Report
+    age_seconds: float = 0
+    is_in_repair: bool = False
 
 
 class Data:
     def __init__(self, redis: Connection, settings: Settings) -> None:
-        self._redis = redis
-        self._lag: dict[str, object] = {"lag": None, "kafka_error": None}
-        # A Kafka that is down takes seconds to say so, and the page must not wait for that.
-        threading.Thread(target=self._watch_lag, args=[Admin(settings)], daemon=True).start()
+        self._redis, self._definitions = redis, Definitions(redis)
+        self._kafka = KafkaWatch(redis, settings)
+        self._lists, self._details = Cache[list[Listed]](), Cache[Detail]()
+        self._crossed = Cache[dict[str, str]]()
 
-    def _watch_lag(self, admin: Admin) -> None:
-        while True:
-            self._lag = consumer_lag(admin)
-            time.sleep(_LAG_SECONDS)
+    def close(self) -> None:
+        self._kafka.close()
 
-    def overview(self) -> dict[str, Any]:
-        campaigns = list(Definitions(self._redis).all().values())
-        totals = read_totals(self._redis, campaigns)
-        return self._lag | {
-            "workers": live_workers(self._redis),
-            "campaigns": [
-                {"campaign": c.name, "policy": c.policy} | total
-                for c, total in zip(campaigns, totals, strict=True)
-            ],
-        }
+    def overview(self) -> tuple[dict[str, Any], list[Listed]]:
+        """The pipeline's health is never taken from a cache."""
+        names = self._definitions.names()
+        pipeline = with_problems(redis_health(self._redis, names) | self._kafka.reading(names))
+        return pipeline, self._lists.get(tuple(names), self._list)[0]
 
-    def campaign(self, name: str) -> dict[str, Any]:
-        if not (campaign := Definitions(self._redis).get(name)):
-            raise no_such_campaign(name)
-        [state] = read_states(self._redis, [campaign])
-        report = campaign_report(campaign, state)
-        listed = [campaign.arm_index[row["arm"]] for row in report["arms"]]
-        return report | {"traffic": _traffic(state.as_last_written(), np.array(listed, np.int64))}
+    def _list(self) -> list[Listed]:
+        campaigns, now = list(self._definitions.all().values()), redis_now(self._redis)
+        return [
+            Listed(campaign, total["shown"], total["clicks"], bool(campaign.at(now).active))
+            for campaign, total in zip(campaigns, read_totals(self._redis, campaigns), strict=True)
+        ]
 
+    def campaign(self, name: str, removed: bool) -> Detail:
+        if not (campaign := self._definitions.get(name)):
+            if name in self._kafka.reading(self._definitions.names())["lost_campaigns"]:
+                raise MissingCampaignError(f"Redis has lost the campaign “{name}”.")
+            raise MissingCampaignError(
+                f"There is no campaign “{name}”. It may have been deleted, or the link mistyped."
+            )
+        key = name, campaign.version, removed
+        detail, age = self._details.get(key, lambda: self._detail(campaign, removed))
+        [repair] = read_repairs(self._redis, [name])
+        crossed: dict[str, str] = {}
+        if may_be_crossed(detail.analysis.state):
+            crossed, _ = self._crossed.get(None, self._find_crossed)
+        report = with_outside_warnings(detail.report, repair.fence, crossed)
+        return detail._replace(
+            report=report, age_seconds=age, is_in_repair=repair.fence is not None
+        )
 
-def _traffic(tally: Tally, listed: Ints) -> dict[str, Any]:
-    """Shows per period for the busiest listed arms, by row, with the others in a last column."""
-    rows, (lifetime, _) = tally.timeline, tally.shown_and_clicks()
-    charted = np.sort(np.argsort(-lifetime[listed], kind="stable")[:_CHARTED_ARMS])
-    column = np.full(len(tally.arms), len(charted))
-    column[listed[charted]] = np.arange(len(charted))
-    starts, period = np.unique(rows["second"], return_inverse=True)
-    shown = np.zeros((len(starts), len(charted) + 1), np.int64)
-    np.add.at(shown, (period, column[rows["arm"]]), rows["shown"])
-    ends = starts + period_lengths(starts, tally.folded_at)
-    return {
-        "arms": charted.tolist(),
-        "starts": starts.tolist(),
-        "ends": ends.tolist(),
-        "shown": shown.tolist(),
-    }
+    def _detail(self, campaign: Campaign, removed: bool) -> Detail:
+        analysis = Analysis.of(campaign, read_states(self._redis, [campaign])[0])
+        history = History(analysis.tally, campaign.goal)
+        return Detail(analysis, history, report_from(analysis, removed))
+
+    def _find_crossed(self) -> dict[str, str]:
+        campaigns = self._definitions.all()
+        states = read_states(self._redis, list(campaigns.values()), ["totals", "counts"])
+        return crossed_campaigns(dict(zip(campaigns, states, strict=True)))

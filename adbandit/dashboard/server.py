@@ -1,80 +1,88 @@
 """The dashboard's HTTP server."""
 
-import ipaddress
-import json
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.resources import files
-from urllib.parse import parse_qs, urlsplit
+import socket
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from typing import Any
 
-from adbandit.dashboard.data import Data
-from schemas.errors import UnavailableError, UserError
+from pydantic import ValidationError
+from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_STATIC = {
-    "/": ("index.html", "text/html"),
-    "/style.css": ("style.css", "text/css"),
-    "/app.js": ("app.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
-    "/dom.js": ("dom.js", "text/javascript"),
+from adbandit.dashboard.campaign_view import campaign_view
+from adbandit.dashboard.choices import Choices
+from adbandit.dashboard.data import Data, MissingCampaignError
+from adbandit.dashboard.overview import overview, without_redis
+from adbandit.web import is_own_host, server_for
+from schemas.errors import UnavailableError, UserError, explain
+from schemas.settings import Settings
+from schemas.values import printable
+from worker.store.connection import Connection
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
 }
+_SECONDS_TO_FINISH = 5
 
 
-def open_dashboard(data: Data, host: str, port: int, names: list[str]) -> ThreadingHTTPServer:
-    """`names` are the host names, besides localhost, under which browsers may ask for it."""
-    allowed = {"localhost", host, *(name.lower() for name in names)}
+@contextmanager
+def open_dashboard(
+    redis: Connection, settings: Settings, listener: socket.socket, names: Collection[str] = ()
+) -> Iterator[Future[None]]:
+    """Serve in another thread, whose end the result waits for.
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
+    `names` are the host names, besides localhost, under which browsers may ask for the page.
+    """
+    with closing(Data(redis, settings)) as data, ThreadPoolExecutor(1) as thread:
+        server = server_for(_guarded(_app(data), names), _SECONDS_TO_FINISH)
+        try:
+            yield thread.submit(server.run, [listener])
+        finally:
+            server.should_exit = True
 
-        def do_GET(self) -> None:
-            url = urlsplit(self.path)
-            if not _is_allowed(self.headers.get("Host", ""), allowed):
-                self._send(
-                    403, "text/plain", b"Start the dashboard with --allow-host for this name."
-                )
-            elif url.path in _STATIC:
-                name, kind = _STATIC[url.path]
-                self._send(200, kind, (files("adbandit.dashboard") / "static" / name).read_bytes())
-            else:
-                status, answer = self._answer(url.path, parse_qs(url.query))
-                self._send(status, "application/json", json.dumps(answer).encode())
 
-        def _answer(self, path: str, query: dict[str, list[str]]) -> tuple[int, object]:
+def _app(data: Data) -> Starlette:
+    def api(path: str, view: Callable[[Data, Choices], dict[str, Any]]) -> Route:
+        def answer(request: Request) -> Response:
             try:
-                if path == "/api/overview":
-                    return 200, data.overview()
-                if path == "/api/campaign":
-                    return 200, data.campaign(query.get("name", [""])[0])
-            except UnavailableError as error:
-                return 503, {"error": str(error)}
-            except UserError as error:
-                return 400, {"error": str(error)}
-            return 404, {"error": "not found"}
+                choices = Choices.model_validate(dict(request.query_params))
+            except ValidationError as error:
+                return JSONResponse({"error": f"This address is wrong: {explain(error)}."}, 400)
+            try:
+                return JSONResponse(view(data, choices))
+            except MissingCampaignError as error:
+                return JSONResponse({"error": printable(str(error))}, 404)
+            except (UnavailableError, UserError) as error:
+                return JSONResponse(without_redis(str(error)), 503)
 
-        def _send(self, status: int, kind: str, body: bytes) -> None:
-            self.send_response(status)
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Content-Security-Policy", "default-src 'self'; img-src data:")
-            self.send_header("X-Content-Type-Options", "nosniff")
-            self.send_header("Cache-Control", "no-store")
-            with suppress(ConnectionError):
-                self.end_headers()
-                self.wfile.write(body)
+        return Route(path, answer)
 
-        def log_message(self, *_: object) -> None:
-            """The page asks every two seconds, which is no news."""
-
-    try:
-        return ThreadingHTTPServer((host, port), Handler)
-    except OSError as error:
-        raise UserError(f"cannot listen on {host}:{port}: {error}; choose another --port") from None
+    page = StaticFiles(packages=[("adbandit.dashboard", "static")], html=True)
+    routes = [api("/api/overview", overview), api("/api/campaign", campaign_view)]
+    return Starlette(routes=[*routes, Mount("/", page)])
 
 
-def _is_allowed(host_header: str, names: set[str]) -> bool:
-    """Any website can point a name of its own at this address, and then read what is served."""
-    try:
-        host = urlsplit(f"//{host_header}").hostname or ""
-        return host in names or bool(ipaddress.ip_address(host))
-    except ValueError:
-        return False
+def _guarded(app: ASGIApp, names: Collection[str]) -> ASGIApp:
+    allowed = {name.lower() for name in names}
+    refusal = PlainTextResponse("Start the dashboard with --allow-host for this name.", 403)
+
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        is_foreign = scope["type"] == "http" and not is_own_host(
+            Headers(scope=scope).get("host", ""), allowed
+        )
+        await (refusal if is_foreign else app)(scope, receive, send_with_headers)
+
+    return guard

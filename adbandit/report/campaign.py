@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from adbandit.report import estimates
+from adbandit.report.analysis import Analysis
 from adbandit.report.attributes import that_matter
-from adbandit.report.breakdowns import Audience, Breakdowns, why_no_breakdown
+from adbandit.report.breakdowns import Audience, why_no_breakdown
 from adbandit.report.counts import RATE_SCALES, Counts, RawRates, count_columns, with_interval
+from adbandit.report.sentences import summary
 from adbandit.report.verdict import Verdict
 from adbandit.report.warnings import warnings_for
 from adbandit.report.wording import in_words
@@ -37,9 +39,16 @@ def campaign_report(
     """
     if by is not None and (why := why_no_breakdown(campaign, by)):
         raise ValueError(f"by: {why}")
-    tally, is_listed = state.as_last_written(), _listed(campaign, removed)
-    verdict = Verdict.of(campaign.at(state.now), tally)
-    breakdowns, rates = Breakdowns(campaign, tally, verdict), RawRates(tally, verdict.worth)
+    analysis, is_listed = Analysis.of(campaign, state), _listed(campaign, removed)
+    report = report_from(analysis, removed)
+    if by is not None:
+        report["by"] = {"attribute": by, "rows": analysis.rows_by(by, is_listed)}
+    return report
+
+
+def report_from(analysis: Analysis, removed: bool = False) -> Report:
+    campaign, state, tally, verdict, breakdowns, rates = analysis
+    is_listed = _listed(campaign, removed)
     winner, leader = (
         None if n is None else campaign.arms[n] for n in (verdict.winner, verdict.leader)
     )
@@ -58,6 +67,7 @@ def campaign_report(
         "horizon_seconds": verdict.horizon,
         "judged_shown": int(verdict.judged["shown"].sum()),
         "lift": verdict.lift and verdict.lift._asdict(),
+        "gain": analysis.gain(),
         "holdout_shown": int(tally.timeline["shown"] @ tally.timeline["holdout"]),
         "positions": _positions(tally, verdict.worth),
         "click_delay_seconds": _delay(tally.delays),
@@ -75,10 +85,7 @@ def campaign_report(
         "incomplete": state.incomplete,
         "warnings": list(warnings_for(campaign, state, tally)),
     }
-    if by is not None:
-        rows = _by_value(campaign, breakdowns.by(by), rates, is_listed)
-        report["by"] = {"attribute": by, "rows": rows}
-    return report
+    return report | {"summary": summary(report)}
 
 
 def daily_report(
@@ -107,13 +114,8 @@ def daily_report(
     }
 
 
-def has_conversions(report: Report) -> bool:
-    """Whether the campaign counts them, or once did."""
-    return bool(report["conversion_window"] or report["tracked_shown"])
-
-
 def has_flight(arm: Report) -> bool:
-    return any(arm[key] for key in Flight.model_fields)
+    return bool(arm["starts"] or arm["ends"] or arm["min_share"])
 
 
 def _sum(rows: Iterable[Sequence[int]]) -> Counts:
@@ -136,13 +138,13 @@ def _arms(
 ) -> list[Report]:
     timeline, count = tally.timeline, len(campaign.arms)
     tracked = np.bincount(timeline["arm"], timeline["shown"] * timeline["tracked"], count)
-    shares = estimates.present_shares(timeline, count)
+    shares = estimates.present_shares(timeline, verdict.active, count)
     # A show has one click at most, and any number of orders.
     highest = 1 if campaign.goal == "clicks" else math.inf
     like_for_like = verdict.ranking.estimates(highest, verdict.unit_variance)
     scale, paused = verdict.unit * RATE_SCALES[campaign.goal], set(campaign.paused)
     stopped = dict.fromkeys(paused, "paused") | dict.fromkeys(campaign.removed, "removed")
-    rows = []
+    rows, no_flight = [], _NO_FLIGHT.model_dump()
     for arm in np.flatnonzero(is_listed).tolist():
         name = campaign.arms[arm]
         shown, clicks, conversions, revenue = (tally.totals[measure][name] for measure in TOTALS)
@@ -152,7 +154,7 @@ def _arms(
             | rates.of(arm, Counts(shown, clicks, int(tracked[arm]), conversions, revenue))
             | {"chance_best": float(verdict.chances[arm]), "share": float(shares[arm])}
             | {"paused": name in paused, "status": stopped.get(name) or flight.status_at(now)}
-            | flight.model_dump()
+            | (no_flight if flight is _NO_FLIGHT else flight.model_dump())
             | with_interval("like_for_like", like_for_like.get(arm), scale)
         )
     return rows
@@ -213,15 +215,3 @@ def _best(campaign: Campaign, audience: Audience) -> Report:
         return {"best": None, "chance_best": None}
     chance = float(audience.chances[audience.best])
     return {"best": campaign.arms[audience.best], "chance_best": chance}
-
-
-def _by_value(
-    campaign: Campaign, audiences: list[Audience], rates: RawRates, is_listed: Mask
-) -> list[Report]:
-    return [
-        {"value": each.label, "arm": campaign.arms[arm]}
-        | rates.of(arm, Counts._make(each.counts[arm].tolist()))
-        | {"chance_best": None if np.isnan(each.chances[arm]) else float(each.chances[arm])}
-        for each in audiences
-        for arm in np.flatnonzero(each.shown * is_listed).tolist()
-    ]

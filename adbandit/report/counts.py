@@ -18,6 +18,11 @@ RATE_KEYS: dict[Goal, str] = {
     "conversions": "conversion_rate",
     "revenue": "revenue_per_thousand",
 }
+RATE_NAMES: dict[Goal, str] = {
+    "clicks": "Click rate",
+    "conversions": "Conversion rate",
+    "revenue": "Revenue per 1,000 shows",
+}
 RATE_SCALES: dict[Goal, float] = {"clicks": 1, "conversions": 1, "revenue": 1000 / MILLIONTHS}
 """From the tally's amount per show to the rate that is reported."""
 

@@ -38,8 +38,9 @@ def delay_quantile(delays: Ints, share: float) -> float | None:
     return None
 
 
-def present_shares(timeline: Table, arms: int) -> Floats:
-    """Each arm's share of the fewest latest periods that hold enough shows to tell."""
+def present_shares(timeline: Table, running: Ints, arms: int) -> Floats:
+    """Each running arm's share of the fewest latest periods that hold enough shows to tell."""
+    timeline = timeline.where(np.isin(timeline["arm"], running))
     enough = timeline["shown"][::-1].cumsum().searchsorted(_SHOWS_FOR_SHARE)
     since = timeline["second"][::-1][enough] if enough < len(timeline) else 0
     rows = timeline.where(timeline["second"] >= since)

@@ -5,9 +5,19 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from adbandit.report.campaign import Report, has_conversions, has_flight
+from adbandit.report import sentences
+from adbandit.report.campaign import Report, has_flight
 from adbandit.report.counts import RATE_KEYS
-from adbandit.report.wording import as_chance, as_span
+from adbandit.report.figures import (
+    as_amount,
+    as_chance,
+    as_share,
+    as_term,
+    as_utc,
+    rate_and_interval,
+)
+from adbandit.report.problems import dead_letters_sentence
+from adbandit.report.sentences import has_conversions
 from adbandit.terminal import table, text
 from schemas.campaign import Goal
 from schemas.values import printable
@@ -17,52 +27,34 @@ _HEADINGS: dict[Goal, tuple[str, str]] = {
     "conversions": ("Conversions", "Rate"),
     "revenue": ("Revenue", "Per 1,000\nshows"),
 }
-_MOST_AUDIENCES = 5
 
 
 def as_tables(reports: Sequence[Report], pipeline: Report) -> RenderableType:
     parts = [part for report in reports for part in (*_parts(report), text(""))]
-    if not reports:
+    if not reports and not pipeline["lost_campaigns"]:
         parts.append(text("There are no campaigns. Create one with `adbandit campaign create`."))
-    lag = pipeline["lag"]
-    behind = (
-        f"{lag['impressions']:,} impressions, {lag['feedback']:,} feedback"
-        if lag
-        else f"unknown ({pipeline['kafka_error']})"
-    )
-    style = "dim" if pipeline["workers"] else "yellow"
-    parts.append(text(f"Workers: {pipeline['workers']}. Lag: {behind}.", style))
-    if reasons := pipeline["dead_letters"]:
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
-        which = "The newest dead letters" if pipeline["more_dead_letters"] else "Dead letters"
-        advice = "`adbandit dead-letters list` says why"
-        parts.append(text(f"{which} of the last day: {counts}. {advice}.", "yellow"))
-    elif error := pipeline["dead_letters_error"]:
-        parts.append(text(f"Dead letters: unknown ({error}).", "dim"))
-    return Group(*parts)
+    return Group(*parts, *_pipeline(pipeline))
+
+
+def _pipeline(pipeline: Report) -> Iterator[RenderableType]:
+    lag, waiting = pipeline["lag"], len(pipeline["waiting"])
+    behind = "{impressions:,} impressions, {feedback:,} feedback".format_map(lag) if lag else None
+    workers = f"{pipeline['workers']}" + (f" ({waiting} waiting)" if waiting else "")
+    yield text(f"Workers: {workers}. Lag: {behind or 'unknown'}.", "dim")
+    for problem in pipeline["problems"]:
+        yield text(f"{problem['what']} {problem['advice']}", "bold red")
+        yield from (text(f"  {worker}", "dim") for worker in problem["workers"])
+    if sentence := dead_letters_sentence(pipeline):
+        yield text(sentence, "yellow")
 
 
 def _parts(report: Report) -> Iterator[RenderableType]:
     return _days(report) if "days" in report else _campaign(report)
 
 
-def _amount(row: Report, measure: Goal) -> str:
-    return f"{row[measure]:,.2f}" if measure == "revenue" else f"{row[measure]:,}"
-
-
 def _cells(row: Report, measure: Goal) -> list[str]:
     """The amount, its rate, and the interval of that."""
-    return [_amount(row, measure), *_rate_cells(row, RATE_KEYS[measure], measure)]
-
-
-def _rate_cells(row: Report, name: str, measure: Goal) -> list[str]:
-    value, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
-    if value is None:
-        return ["", ""]
-    if measure == "revenue":
-        return [f"{value:,.2f}", f"{low:,.2f}–{high:,.2f}"]
-    digits = 2 if measure == "clicks" else 3
-    return [f"{value:.{digits}%}", f"{100 * low:.{digits}f}–{high:.{digits}%}"]
+    return [as_amount(row[measure], measure), *rate_and_interval(row, RATE_KEYS[measure], measure)]
 
 
 def _totals(report: Report) -> str:
@@ -86,6 +78,7 @@ def _days(report: Report) -> Iterator[RenderableType]:
 def _campaign(report: Report) -> Iterator[RenderableType]:
     goal = "" if report["goal"] == "clicks" else f", for {report['goal']}"
     yield text(f"{report['campaign']} ({report['policy']}{goal}): {_totals(report)}", "bold")
+    yield Group(text(report["summary"]), text(""))
     for each in _tables(report):
         yield Group(each, text(""))
     yield from map(text, _facts(report))
@@ -117,9 +110,9 @@ def _arms(report: Report) -> RenderableType:
         cells = (
             f"{row['shown']:,}",
             *_cells(row, goal)[:2],
-            *_rate_cells(row, "like_for_like", goal),
+            *rate_and_interval(row, "like_for_like", goal),
         )
-        arms.add_row(text(row["arm"]), *cells, chance, f"{row['share']:.1%}", style=style)
+        arms.add_row(text(row["arm"]), *cells, chance, as_share(row["share"]), style=style)
     return arms
 
 
@@ -136,9 +129,9 @@ def _orders(rows: list[Report], names: dict[str, str]) -> RenderableType:
 def _flights(rows: list[Report]) -> RenderableType:
     flights = _narrow_table("Ad", "Starts (UTC)", "Ends (UTC)", "Min share")
     for row in rows:
-        times = ((row[key] or "")[:19].replace("T", " ") for key in ("starts", "ends"))
+        times = (as_utc(row[key]) for key in ("starts", "ends"))
         flights.add_row(
-            text(row["arm"]), *times, f"{row['min_share']:.1%}" * (row["min_share"] > 0)
+            text(row["arm"]), *times, as_term(row["min_share"]) * (row["min_share"] > 0)
         )
     return flights
 
@@ -148,7 +141,7 @@ def _segments(rows: list[Report], goal: Goal) -> RenderableType:
     segments = _narrow_table(*headings, left=3)
     for row in rows:
         names = (text(row[key] or "") for key in ("segment", "best", "most_shown"))
-        counts = f"{row['shown']:,}", _amount(row, goal)
+        counts = f"{row['shown']:,}", as_amount(row[goal], goal)
         segments.add_row(*names, as_chance(row["chance_best"]), *counts)
     return segments
 
@@ -157,7 +150,8 @@ def _values(by: Report, goal: Goal) -> RenderableType:
     headings = "Ad", "Shown", *_HEADINGS[goal], "95% interval", "Chance best"
     values = _narrow_table(printable(by["attribute"]), *headings, left=2)
     for row in by["rows"]:
-        names = text(row["value"] or "(unknown)"), text(row["arm"])
+        value = "(removed ad)" if row["removed"] else row["value"] or "(unknown)"
+        names = text(value), text(row["arm"])
         cells = f"{row['shown']:,}", *_cells(row, goal)
         values.add_row(*names, *cells, as_chance(row["chance_best"]))
     return values
@@ -172,63 +166,16 @@ def _narrow_table(*headings: str, left: int = 1) -> Table:
     return result
 
 
-def _findings(report: Report) -> Iterator[str]:
-    yield report["verdict"]
-    if audiences := report["audiences"]:
-        some = [f"{each['best']} for {each['attribute']} {each['value']}" for each in audiences]
-        if (more := len(some) - _MOST_AUDIENCES) > 0:
-            some[_MOST_AUDIENCES:] = [f"and {more} more"]
-        yield f"Some audiences have another best ad: {'; '.join(some)}"
-    for key, what in (("tastes", "which ads do well"), ("base_rate", "the rate of all ads")):
-        if names := [" × ".join(each["names"]) for each in report["attributes"] if each[key]]:
-            yield f"Attributes that change {what}: {', '.join(names)}"
-    shown, events = (
-        ("shown", "clicks") if report["goal"] == "clicks" else ("tracked_shown", "conversions")
-    )
-    if (waiting := report[shown] - report["judged_shown"]) > 0 and report["horizon_seconds"]:
-        span = as_span(report["horizon_seconds"])
-        yield f"Not judged yet: the latest {waiting:,} shows, as {events} may take {span}"
-
-
 def _facts(report: Report) -> Iterator[str]:
-    yield from _findings(report)
-    goal = report["goal"]
-    label = "Lift over an even split" if goal == "clicks" else f"Lift in {goal} over an even split"
-    if lift := report["lift"]:
-        yield label + ": {value:+.1%} ({low:+.1%} to {high:+.1%})".format_map(lift)
-    elif report["holdout"]:
-        yield f"{label}: too few {'clicks' if goal == 'clicks' else 'conversions'} to tell"
+    yield from sentences.findings(report)
+    name, value, detail = sentences.lift_in_words(report)
+    if value or report["holdout"]:
+        yield f"{name}: {value} ({detail})" if value else f"{name}: {detail}"
     if positions := report["positions"]:
-        names = (f"slot {each['slot']}" if each["slot"] else "a lone ad" for each in positions)
-        worths = (
-            f"{name} {each['worth']:.0%}" for name, each in zip(names, positions, strict=True)
-        )
+        worths = (f"{sentences.position_name(each)} {each['worth']:.0%}" for each in positions)
         yield f"Worth of each position: {', '.join(worths)}. Like for like is in the best one."
-    yield from _feedback(report, "click")
-    if has_conversions(report):
-        yield from _feedback(report, "conversion")
-        if (untracked := report["shown"] - report["tracked_shown"]) > 0:
-            yield f"Not in the conversion figures: {untracked:,} shows with no conversion window"
-    labels = {
-        "stale": "stale",
-        "not_shown": "not shown",
-        "no_arm": "with no ad",
-        "repeated": "repeated",
-        "skipped": "skipped",
-    }
-    if others := [f"{report[key]:,} {label}" for key, label in labels.items() if report[key]]:
-        yield "Not counted: " + ", ".join(others)
-    if replaced := report["time_replaced"]:
-        yield f"Timed by arrival: {replaced:,} clicks whose timestamp was unreadable or too late"
+    yield from sentences.bookkeeping(report)
     yield from _unlisted(report)
-
-
-def _feedback(report: Report, event: str) -> Iterator[str]:
-    delay, outcomes = report[f"{event}_delay_seconds"], report[f"{event}_outcomes"]
-    if delay["median"] is not None:
-        half, most = as_span(delay["median"]), as_span(delay["p90"])
-        yield f"{event.title()} delay: half within {half}, 90% within {most}"
-    yield f"{event.title()}s: " + ", ".join(f"{n:,} {name}" for name, n in outcomes.items())
 
 
 def _unlisted(report: Report) -> Iterator[str]:

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Literal
 
-from adbandit.report.campaign import Report, has_conversions, has_flight
+from adbandit.report.campaign import Report, has_flight
+from adbandit.report.sentences import has_conversions
 from schemas.values import printable
 
 _COUNTS = ("arm", "shown", "clicks", "rate", "rate_low", "rate_high")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -103,11 +104,6 @@ def _unknown_attributes(campaign: Campaign, tally: Tally, shown: int) -> Iterato
             yield f"{start}. Check that each impression's `context` has it, as {kind}.{earlier}"
 
 
-def repair_warning(advice: str) -> str:
-    warning = "Impressions get no ad until this campaign is repaired"
-    return f"{warning}: {advice}." if advice else f"{warning}, which the workers see to."
-
-
 def _why_clicks_miss(campaign: Campaign, state: State) -> str:
     outcomes, window = state.recent_outcomes(), format_duration(campaign.window)
     if outcomes["late"] + outcomes["after_grace"] >= _STRAY_SHARE * outcomes["unmatched"]:
@@ -122,17 +118,26 @@ def _why_clicks_miss(campaign: Campaign, state: State) -> str:
     return "Most clicks are unmatched. Send each with the impression_id of its decision."
 
 
+def with_outside_warnings(
+    report: Mapping[str, Any], fence: str | None, crossed: Mapping[str, str]
+) -> dict[str, Any]:
+    """With what a campaign's own counts cannot tell: a repair, and clicks that went to another."""
+    changed = {**report, "warnings": [*report["warnings"]]}
+    if fence is not None:
+        warning = "Impressions get no ad until this campaign is repaired"
+        changed["summary"] = f"{warning}."
+        advice = f": {fence}." if fence else ", which the workers see to."
+        changed["warnings"].insert(0, warning + advice)
+    if report["campaign"] in crossed:
+        changed["warnings"].append(crossed[report["campaign"]])
+    return changed
+
+
 def crossed_campaigns(states: Mapping[str, State]) -> dict[str, str]:
     """A warning for both sides, where clicks seem to be sent under another campaign's name."""
-    strays, silent = {}, {}
-    for name, state in states.items():
-        outcomes = state.recent_outcomes()
-        clicks = sum(outcomes[outcome] for outcome in CLICK_OUTCOMES)
-        unmatched = outcomes["unmatched"] - outcomes["after_grace"]
-        if unmatched >= max(_ENOUGH_RECORDS, _STRAY_SHARE * clicks):
-            strays[name] = unmatched
-        elif not clicks and outcomes["shown"] >= _ENOUGH_RECORDS:
-            silent[name] = outcomes["shown"]
+    signs = {name: _signs_of_crossing(state) for name, state in states.items()}
+    strays = {name: clicks for name, (clicks, _) in signs.items() if clicks}
+    silent = {name: shows for name, (_, shows) in signs.items() if shows}
     if not strays or not silent:
         return {}
     warning = (
@@ -146,6 +151,21 @@ def crossed_campaigns(states: Mapping[str, State]) -> dict[str, str]:
     return {name: warning.format(name, most_silent) for name in strays} | {
         name: warning.format(most_strays, name) for name in silent
     }
+
+
+def may_be_crossed(state: State) -> bool:
+    """If not, the other campaigns need not be read to find out."""
+    return any(_signs_of_crossing(state))
+
+
+def _signs_of_crossing(state: State) -> tuple[int, int]:
+    """Its unmatched clicks if they are many, and its shows if none of them has a click."""
+    outcomes = state.recent_outcomes()
+    clicks = sum(outcomes[outcome] for outcome in CLICK_OUTCOMES)
+    unmatched = outcomes["unmatched"] - outcomes["after_grace"]
+    is_stray = unmatched >= max(_ENOUGH_RECORDS, _STRAY_SHARE * clicks)
+    is_silent = not clicks and outcomes["shown"] >= _ENOUGH_RECORDS
+    return unmatched * is_stray, outcomes["shown"] * is_silent
 
 
 def _shows_with_clicks_overdue(campaign: Campaign, tally: Tally, now: int) -> int:

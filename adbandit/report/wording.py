@@ -1,5 +1,6 @@
 """A verdict in words, which are the same in the terminal, the JSON and the dashboard."""
 
+from adbandit.report.figures import as_chance
 from adbandit.report.verdict import Verdict
 from schemas.campaign import Campaign
 from worker.policies import POLICIES
@@ -60,14 +61,3 @@ def _why_uncompared(campaign: Campaign, verdict: Verdict) -> str:
             " compare no ads. A holdout would."
         )
     return why
-
-
-def as_chance(chance: float | None) -> str:
-    """Nothing is certain, so rounding must not make it look so."""
-    return "" if chance is None else ">99.9%" if chance > 0.999 else f"{chance:.1%}"
-
-
-def as_span(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 3 * 3600 else f"{seconds / 3600:.0f} h"

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from adbandit import Bandit
-from adbandit.dashboard.data import _traffic
 from adbandit.report.baskets import Baskets
 from adbandit.report.campaign import daily_report
 from adbandit.report.design_effect import design_effects
+from adbandit.report.history import History
 from adbandit.report.spreadsheet import write_csv
 from adbandit.simulator.play import play_scenario
 from benchmarks.verdicts import HEAVY, SLOTS, uncorrected, world
@@ -200,11 +200,15 @@ def test_a_removed_ad_counts_in_the_totals_and_is_listed_on_request():
         report, days = bandit.stats(NOON, "segment", removed), days_of(bandit, NOON, removed)
         for rows in (report["arms"], days["days"]):
             assert [row["arm"] for row in rows] == names
-        assert [(row["value"], row["arm"]) for row in report["by"]["rows"]] == [("x", "B")]
+        rows = [(row["value"], row["arm"], row["removed"]) for row in report["by"]["rows"]]
+        assert rows == [("x", "B", False), *[(None, "A", True)] * removed]
+        assert ("(removed ad)" in printed(report)) == removed
         assert (report["shown"], report["revenue"], days["revenue"]) == (100, 100, 100)
         assert ("Removed ads: 1." in printed(report)) != removed
-    traffic = _traffic(bandit._store.tally.as_of(NOON), np.array([1]))
-    assert traffic["shown"] == [[arm["shown"] for arm in reversed(report["arms"])]]
+    for measure in ("shown", "clicks", "conversions", "revenue"):
+        assert sum(row[measure] for row in report["by"]["rows"]) == report[measure]
+    shares = History(bandit._store.tally.as_of(NOON), "revenue").shares([1])
+    assert shares.tolist() == [[arm["shown"] / 100 for arm in reversed(report["arms"])]]
 
 
 @pytest.mark.filterwarnings("error")

@@ -12,6 +12,7 @@ from worker.store.keys import (
     keys_with_draft,
     lock_out_key,
     names_key,
+    waiting_key,
     workers_key,
 )
 
@@ -81,5 +82,6 @@ class Definitions:
         for campaign in self.all().values():
             self.remove(campaign)
         namespace = self._namespace
-        for key in (workers_key(namespace), binding_key(namespace), names_key(namespace, "v1")):
+        keys = workers_key(namespace), waiting_key(namespace), binding_key(namespace)
+        for key in (*keys, names_key(namespace, "v1")):
             self._redis.command("DEL", key)

@@ -4,9 +4,9 @@ import uuid
 from importlib.resources import files
 
 from schemas.campaign import Campaign
-from schemas.errors import UserError
+from schemas.errors import UnavailableError, UserError
 from worker.core.rules import Memory, Update
-from worker.store.connection import Connection
+from worker.store.connection import Connection, RedisFullError
 from worker.store.counting import Handle, Transaction, transact
 from worker.store.keys import campaign_keys
 from worker.store.states import read_states
@@ -31,6 +31,24 @@ def require_safe_redis(redis: Connection) -> None:
         if policy == "eviction":
             raise UserError("Dragonfly's cache mode can delete the counts: set cache_mode to false")
     redis.call_on_primaries("writable")
+
+
+def is_full(redis: Connection) -> bool:
+    """Whether any primary refuses to store decisions for lack of memory."""
+    try:
+        redis.call_on_primaries("has_room")
+    except UnavailableError as error:
+        return isinstance(error, RedisFullError)
+    return False
+
+
+def why_no_writes(redis: Connection) -> str | None:
+    """What a worker would wait or exit for, apart from a full Redis."""
+    try:
+        require_safe_redis(redis)
+    except (UnavailableError, UserError) as error:
+        return str(error)
+    return None
 
 
 def denied_commands(redis: Connection) -> list[str]:

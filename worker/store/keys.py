@@ -58,3 +58,7 @@ def binding_key(namespace: str) -> str:
 
 def workers_key(namespace: str, format_: str = FORMAT) -> str:
     return f"{namespace}:{format_}:workers"
+
+
+def waiting_key(namespace: str) -> str:
+    return f"{namespace}:{FORMAT}:waiting"

@@ -1,9 +1,9 @@
-"""Who is alive, and which worker keeps house."""
+"""Who is alive, who waits, and which worker keeps house."""
 
 from typing import NamedTuple
 
 from worker.store.connection import Connection, pairs
-from worker.store.keys import FORMAT, workers_key
+from worker.store.keys import FORMAT, waiting_key, workers_key
 
 BEAT_LASTS_MS = 6_000
 WORKER_PREFIX = "adbandit-"
@@ -41,6 +41,27 @@ class Presence:
         now, flat = self._redis.call("presence", [self._key])
         beats = {id_.decode(): int(at) for id_, at in pairs(flat).items() if id_ != b"housekeeper"}
         return Beats(now, beats)
+
+
+class WaitingWorkers:
+    """Kept apart from the beats, since a beat promises repairs that all decisions are published."""
+
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+        self._key = waiting_key(redis.namespace)
+
+    def add(self, worker_id: str, reason: str) -> None:
+        """It must be repeated as often as a beat."""
+        self._redis.call("waiting", [self._key], worker_id, reason, BEAT_LASTS_MS)
+
+    def remove(self, worker_id: str) -> None:
+        self._redis.command("HDEL", self._key, worker_id)
+
+    def reasons(self) -> dict[str, str]:
+        """By each worker's id."""
+        now, flat = self._redis.call("presence", [self._key])
+        notes = {id_.decode(): note.decode().split(" ", 1) for id_, note in pairs(flat).items()}
+        return {id_: reason for id_, (at, reason) in notes.items() if now - int(at) < BEAT_LASTS_MS}
 
 
 def redis_now(redis: Connection) -> int:

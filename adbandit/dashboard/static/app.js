@@ -1,172 +1,134 @@
 // Asks the server every two seconds, and draws what it says.
 
-import { intervalChart, trafficChart } from "./charts.js";
-import { count, html, percent, show } from "./dom.js";
+import { campaign, card } from "./campaign.js";
+import { choices, choose, linkTo } from "./choices.js";
+import { html, show } from "./dom.js";
+import { badge, pager } from "./tables.js";
 
 const REFRESH_MS = 2000;
-const MOST_ROWS = 100;
-const element = (id) => document.getElementById(id);
-
-let campaigns = [];
-let latestRefresh = 0;
-
-const linkedName = () => new URLSearchParams(location.hash.slice(1)).get("campaign");
-const selected = () => campaigns.find((each) => each.campaign === linkedName()) ?? campaigns[0];
-
-async function ask(path) {
-  const response = await fetch(path).catch(() => {
-    throw new Error("The dashboard's server does not answer.");
-  });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
-}
-
-const pill = (state, text, title = "") => html("li", { class: state, title }, text);
-
-function showHealth({ workers, lag, kafka_error: kafkaError }) {
-  const behind = lag && lag.impressions + lag.feedback;
-  show(
-    element("health"),
-    pill("good", "Redis"),
-    kafkaError ? pill("bad", "Kafka: lag unknown", kafkaError) : lag && pill("good", "Kafka"),
-    pill(workers ? "good" : "bad", `${workers || "No"} worker${workers === 1 ? "" : "s"}`),
-    lag && pill(behind > 10000 ? "bad" : "good", `Lag ${count(behind)}`, "Records not yet committed"),
-  );
-}
-
-function showList() {
-  const wanted = element("filter").value.toLowerCase();
-  const matches = campaigns.filter((each) => each.campaign.toLowerCase().includes(wanted));
-  const current = selected();
-  const item = (each) =>
-    html(
-      "li",
-      {},
-      html(
-        "a",
-        { href: `#${new URLSearchParams({ campaign: each.campaign })}`, "aria-current": each === current },
-        html("strong", {}, each.campaign),
-        html("small", {}, `${count(each.shown)} shown · ${percent(each.shown ? each.clicks / each.shown : null)}`),
-      ),
-    );
-  const more = matches.length - MOST_ROWS;
-  show(element("campaigns"), matches.slice(0, MOST_ROWS).map(item), more > 0 && html("li", { class: "quiet" }, `and ${count(more)} more`));
-}
-
-const tile = (label, value, note) =>
-  html("div", { class: "card" }, html("small", {}, label), html("strong", {}, value), html("small", {}, note));
-
-const signed = (share) => `${share < 0 ? "" : "+"}${percent(share, 0)}`;
-const duration = (seconds) => (seconds < 120 ? `${Math.max(Math.round(seconds), 1)} s` : `${Math.round(seconds / 60)} min`);
-
-function tiles(report) {
-  const { lift, click_delay_seconds: delay, click_outcomes: outcomes } = report;
-  const liftLabel = report.goal === "clicks" ? "Lift over an even split" : `Lift in ${report.goal} over an even split`;
-  const events = report.goal === "clicks" ? "clicks" : "conversions";
-  const uncredited = outcomes.duplicate + outcomes.late + outcomes.unmatched;
-  return html(
-    "section",
-    { class: "tiles" },
-    tile("Shown", count(report.shown), `${count(report.stale)} stale, ${count(report.not_shown)} not shown`),
-    tile("Clicks", count(report.clicks), `${count(uncredited)} duplicate, late or unmatched`),
-    lift
-      ? tile(liftLabel, signed(lift.value), `${signed(lift.low)} to ${signed(lift.high)}`)
-      : tile(liftLabel, "–", report.holdout ? `too few ${events} yet` : "set a holdout to measure it"),
-    delay.median === null
-      ? tile("Median click delay", "–", "no clicks yet")
-      : tile("Median click delay", duration(delay.median), `90% within ${duration(delay.p90)}`),
-  );
-}
-
-function table(headings, rows) {
-  const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
-  return html("table", {}, html("thead", {}, row("th", headings)), html("tbody", {}, rows.map((cells) => row("td", cells))));
-}
-
-const LIKE_FOR_LIKE = {
-  clicks: "Like for like",
-  conversions: "Conversion rate, like for like",
-  revenue: "Revenue per 1,000, like for like",
+const OVERDUE_MS = 5000;
+const GIVE_UP_MS = 30000;
+const PAGE_OF = { find_campaign: "campaigns_page", find_ad: "ads_page" };
+const NO_ANSWER = {
+  lights: [{ state: "unknown", text: "Health unknown" }],
+  problems: [{ what: "The dashboard's server does not answer.", advice: "Check that `adbandit dashboard` still runs. This page keeps trying." }],
 };
 
-function adsTable({ arms, goal, traffic, winner, verdict }) {
-  const rates = arms.map((arm) => arm.rate ?? 0);
-  // An ad with three shows has an interval that would squeeze all the others flat.
-  const highest = Math.min(Math.max(...arms.map((arm) => arm.rate_high ?? 0)), 1.6 * Math.max(...rates) || 1);
-  const rows = [...arms.entries()]
-    .sort(([, a], [, b]) => b.share - a.share || b.shown - a.shown)
-    .slice(0, MOST_ROWS)
-    .map(([index, arm]) => {
-      const column = traffic.arms.indexOf(index);
-      const series = `series-${column < 0 ? "other" : column}`;
-      const isRunning = arm.status === "running";
-      const badge = !isRunning ? arm.status : arm.arm === winner && "winner";
-      return [
-        [html("i", { class: series }), arm.arm, badge && html("em", { class: badge }, badge)],
-        count(arm.shown),
-        count(arm.clicks),
-        percent(arm.rate, 2),
-        intervalChart(arm, highest, series),
-        goal === "revenue" ? (arm.like_for_like?.toFixed(2) ?? "–") : percent(arm.like_for_like, 2),
-        isRunning ? percent(arm.chance_best) : "–",
-        percent(arm.share),
-      ];
-    });
-  const more = arms.length - MOST_ROWS;
-  return [
-    table(["Ad", "Shown", "Clicks", "Rate", "95% interval", LIKE_FOR_LIKE[goal], "Chance best", "Share now"], rows),
-    more > 0 && html("p", { class: "quiet" }, `and ${count(more)} ads with less traffic`),
-    html("p", {}, verdict),
-  ];
+const element = (id) => document.getElementById(id);
+
+let updatedAt = null;
+let shownCampaign = null;
+let asking = new AbortController();
+let nextRefresh = null;
+let overdue = null;
+
+async function ask(path, signal) {
+  const response = await fetch(`${path}?${choices()}`, { signal });
+  return { status: response.status, ...(await response.json()) };
 }
 
-const card = (title, ...content) => html("section", { class: "card" }, html("h3", {}, title), ...content);
+// The server puts commands between backticks.
+const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
 
-function showDetail(report) {
-  const { traffic, segments } = report;
-  const names = [...traffic.arms.map((index) => report.arms[index].arm), "other ads"];
-  show(
-    element("detail"),
-    html("h2", {}, report.campaign, html("small", {}, `${report.policy} · goal ${report.goal} · window ${report.window} · holdout ${percent(report.holdout, 0)}`)),
-    report.warnings.map((warning) => html("p", { class: "warning" }, warning)),
-    tiles(report),
-    card("Share of traffic", traffic.starts.length ? trafficChart(traffic, names) : html("p", { class: "quiet" }, "No impressions yet.")),
-    card("Ads", ...adsTable(report)),
-    segments.length > 0 &&
-      card("Segments", table(["Segment", "Shown", "Clicks", "Most shown", "Best ad"], segments.map((s) => [s.segment, count(s.shown), count(s.clicks), s.most_shown ?? "–", s.best ?? "–"]))),
-  );
+function showHealth({ lights, problems }, isCurrent) {
+  const problem = ({ what, advice, workers = [] }) =>
+    html("p", {}, html("strong", {}, what), " ", withCode(advice), workers.length > 0 && html("small", {}, workers.join(", ")));
+  const time = updatedAt?.toLocaleString("en-GB", { timeStyle: "medium", dateStyle: isCurrent ? undefined : "medium" });
+  show(element("lights"), lights.map(({ state, text }) => html("li", { class: state }, text)));
+  show(element("problems"), problems.map(problem), !isCurrent && time && html("p", {}, `The figures below are from ${time}.`));
+  show(element("updated"), time && `${isCurrent ? "Updated" : "Last updated"} ${time}`);
+  document.body.classList.toggle("outdated", !isCurrent);
 }
 
-function showNoCampaigns() {
-  const command = html("code", {}, "adbandit campaign create spring --arm A --arm B");
-  show(element("detail"), card("No campaigns yet", html("p", {}, "Create one with ", command, ". It will appear here.")));
+function showList({ campaigns, pager: pages, busiest }) {
+  const item = ({ campaign: name, text, note, trouble }) => {
+    const attributes = { href: linkTo(name), "aria-current": name === choices().get("campaign") && "page" };
+    return html("li", { "data-key": name }, html("a", attributes, html("bdi", {}, text), html("small", {}, note), badge(trouble, "bad")));
+  };
+  const nothing = busiest !== null && !campaigns.length && html("p", { class: "quiet" }, "No campaign matches.");
+  show(element("campaigns"), html("ul", {}, campaigns.map(item)), nothing, pager(pages, "campaigns_page", "campaigns"));
+}
+
+const notice = (title, ...words) => html("section", { class: "card", "data-key": "notice" }, html("h1", {}, title), html("p", {}, words));
+
+function detail(overview, view) {
+  if (view?.status === 200) return campaign(view);
+  if (view) return notice("Campaign not found", view.error);
+  if (!overview.is_new) return notice("No campaigns to show", "Redis holds none at the moment.");
+  return notice("No campaigns yet", withCode("Create one with `adbandit campaign create spring --arm A --arm B`, and it will appear here."));
+}
+
+function showAll(overview, view) {
+  updatedAt = new Date(Date.now() - 1000 * (view?.age_seconds ?? 0));
+  shownCampaign = choices().get("campaign");
+  document.title = view?.title ? `${view.title} · adbandit` : "adbandit";
+  showHealth(overview, true);
+  showList(overview);
+  const letters = overview.dead_letters && card("Dead letters", null, html("p", {}, withCode(overview.dead_letters)), html("p", { class: "quiet" }, "These are records of any campaign that could not be used."));
+  show(element("detail"), detail(overview, view), letters);
+  for (const input of document.querySelectorAll("[data-choice]")) {
+    const wanted = choices().get(input.dataset.choice) ?? "";
+    if (input.value !== wanted) input.value = wanted;
+  }
+}
+
+async function update(signal) {
+  const askCampaign = () => (choices().get("campaign") ? ask("api/campaign", signal) : null);
+  let [overview, view] = await Promise.all([ask("api/overview", signal), askCampaign()]);
+  if (!view && overview.busiest) {
+    choose({ campaign: overview.busiest });
+    view = await askCampaign();
+  }
+  signal.throwIfAborted();
+  const withoutRedis = [overview, view].find((answer) => answer?.status === 503);
+  if (withoutRedis) {
+    showHealth(withoutRedis, false);
+  } else if (overview.status === 400) {
+    showHealth({ lights: NO_ANSWER.lights, problems: [] }, false);
+    show(element("detail"), notice("Nothing to show", overview.error, " ", html("a", { href: "#" }, "Start again")));
+  } else {
+    showAll(overview, view);
+  }
 }
 
 async function refresh() {
-  const turn = ++latestRefresh;
-  let trouble = "";
+  clearTimeout(nextRefresh);
+  asking.abort();
+  const { signal } = (asking = new AbortController());
+  // Whatever the server does next, one campaign's figures must never stand under another's address.
+  if (shownCampaign !== choices().get("campaign")) show(element("detail"));
+  overdue ??= setTimeout(() => showHealth(NO_ANSWER, false), OVERDUE_MS);
+  element("detail").dataset.asking = "true";
   try {
-    const overview = await ask("api/overview");
-    campaigns = overview.campaigns.sort((a, b) => b.shown - a.shown);
-    const name = selected()?.campaign;
-    const report = name && (await ask(`api/campaign?${new URLSearchParams({ name })}`));
-    if (turn !== latestRefresh) return;
-    showHealth(overview);
-    showList();
-    report ? showDetail(report) : showNoCampaigns();
+    await update(AbortSignal.any([signal, AbortSignal.timeout(GIVE_UP_MS)]));
   } catch (error) {
-    trouble = `${error.message} Trying again…`;
-    show(element("health"), pill("bad", "No data"));
+    if (signal.aborted) return;
+    console.warn(error);
+    showHealth(NO_ANSWER, false);
   }
-  element("trouble").textContent = trouble;
-  element("trouble").hidden = !trouble;
-  element("columns").classList.toggle("outdated", Boolean(trouble));
+  clearTimeout(overdue);
+  overdue = null;
+  delete element("detail").dataset.asking;
+  nextRefresh = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
 }
 
-element("filter").addEventListener("input", showList);
-addEventListener("hashchange", refresh);
-for (;;) {
-  if (!document.hidden || !latestRefresh) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-}
+const openList = (isOpen) => element("picker").setAttribute("aria-expanded", isOpen);
+
+addEventListener("click", ({ target }) => {
+  const changes = target.closest("[data-changes]")?.dataset.changes;
+  if (!changes) return;
+  choose(JSON.parse(changes));
+  refresh();
+});
+addEventListener("input", ({ target }) => {
+  choose({ [target.dataset.choice]: target.value, [PAGE_OF[target.dataset.choice]]: "" });
+  refresh();
+});
+addEventListener("hashchange", () => {
+  openList(false);
+  refresh();
+});
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+element("picker").addEventListener("click", ({ target }) => openList(target.ariaExpanded !== "true"));
+element("skip").addEventListener("click", () => element("detail").focus());
+refresh();

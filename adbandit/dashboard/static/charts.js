@@ -1,61 +1,88 @@
-// The two charts: share of traffic over time, and a rate with its interval.
+// The charts over time. Only the plot is stretched to fit, so the labels keep their size.
 
-import { percent, svg } from "./dom.js";
+import { togglingAd } from "./choices.js";
+import { html, svg } from "./dom.js";
+import { swatch, table } from "./tables.js";
 
-const WIDTH = 960;
-const HEIGHT = 190;
-const LEFT = 40;
-const TOP = 8;
+const SIZE = 1000;
 const DAY = 86400;
 
 function timeLabel(seconds, span) {
-  const parts = span > DAY ? { month: "short", day: "numeric" } : span < 600 ? { second: "2-digit" } : {};
-  return new Date(seconds * 1000).toLocaleString("en-GB", { hour: "2-digit", minute: "2-digit", ...parts });
+  const moment = new Date(seconds * 1000);
+  const isToday = moment.toDateString() === new Date().toDateString();
+  return moment.toLocaleString("en-GB", {
+    ...((span > DAY || !isToday) && { month: "short", day: "numeric" }),
+    hour: "2-digit",
+    minute: "2-digit",
+    ...(span < 1200 && { second: "2-digit" }),
+  });
 }
 
-export function trafficChart({ starts, ends, shown }, names) {
-  const first = starts[0];
-  const span = ends.at(-1) - first;
-  const x = (seconds) => LEFT + ((WIDTH - LEFT) * (seconds - first)) / span;
-  const y = (share) => TOP + HEIGHT * (1 - share);
+function timeAxis({ starts, ends }) {
+  const [first, span] = [starts[0], ends.at(-1) - starts[0]];
+  const x = (seconds) => ((SIZE * Math.max(seconds - first, 0)) / span).toFixed(1);
+  return { x, span, labels: [0, 0.5, 1].map((part) => timeLabel(first + part * span, span)) };
+}
 
-  const outlines = names.map(() => []);
-  shown.forEach((counts, period) => {
-    const total = counts.reduce((sum, each) => sum + each, 0) || 1;
-    const [left, right] = [x(starts[period]), x(ends[period])];
+const y = (height) => (SIZE * (1 - height)).toFixed(1);
+
+function chart(title, ticks, axis, marks, note) {
+  const labels = (kind, texts) => html("div", { class: `axis ${kind}` }, texts.map((text) => html("span", {}, text)));
+  const plot = { class: "plot", viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": `${title} over time` };
+  return html(
+    "figure",
+    {},
+    html("figcaption", {}, title),
+    html("div", { class: "chart" }, labels("y", ticks), svg("svg", plot, marks), labels("x", axis.labels)),
+    note && html("small", {}, note),
+  );
+}
+
+function shareChart({ starts, ends, shares, legend }, axis) {
+  const outlines = shares[0].map(() => "");
+  shares.forEach((step, n) => {
     let below = 0;
-    counts.forEach((each, column) => {
-      const above = below + each / total;
-      if (each) outlines[column].push(`M${left} ${y(below)}H${right}V${y(above)}H${left}Z`);
-      below = above;
+    step.forEach((share, column) => {
+      if (share) outlines[column] += `M${axis.x(starts[n])} ${y(below)}H${axis.x(ends[n])}V${y(below + share)}H${axis.x(starts[n])}Z`;
+      below += share;
     });
   });
-
-  const anchors = ["start", "middle", "middle", "middle", "end"];
-  return svg(
-    "svg",
-    { viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT + 22}`, role: "img", "aria-label": "Share of traffic over time" },
-    outlines.map((outline, column) =>
-      svg("path", { d: outline.join(""), class: `series-${column < names.length - 1 ? column : "other"}` }, svg("title", {}, names[column])),
-    ),
-    [0, 0.5, 1].map((share) => svg("text", { x: LEFT - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share, 0))),
-    anchors.map((anchor, step) => {
-      const seconds = first + (span * step) / (anchors.length - 1);
-      return svg("text", { x: x(seconds), y: TOP + HEIGHT + 17, "text-anchor": anchor }, timeLabel(seconds, span));
-    }),
+  const areas = outlines.map((d, column) =>
+    svg("path", { d, class: `area series-${legend[column]?.colour ?? "other"}` }, svg("title", {}, legend[column]?.text ?? "other ads")),
   );
+  return chart("Share of shows", ["100%", "50%", "0%"], axis, areas);
 }
 
-export function intervalChart(arm, highest, series) {
-  if (arm.rate === null) return "";
-  const x = (rate) => 5 + 210 * Math.min(rate / highest, 1);
-  const label = `${percent(arm.rate_low, 2)} to ${percent(arm.rate_high, 2)}`;
-  return svg(
-    "svg",
-    { viewBox: "0 0 220 14", class: `interval ${series}`, role: "img", "aria-label": label },
-    svg("title", {}, label),
-    svg("rect", { x: 0, y: 6.5, width: 220, height: 1, class: "track" }),
-    svg("rect", { x: x(arm.rate_low), y: 4, width: x(arm.rate_high) - x(arm.rate_low), height: 6, rx: 3, opacity: 0.4 }),
-    svg("circle", { cx: x(arm.rate), cy: 7, r: 4 }),
-  );
+function rateChart(charts, axis) {
+  const isUnsettled = charts.unsettled_from !== null;
+  const lines = charts.lines.map(({ colour, points }) => {
+    const places = points.map(([start, end, height]) => `${axis.x((start + end) / 2)} ${y(height)}`);
+    // The line runs level to both ends of the ad's time, so that a single point shows too.
+    const edge = (point, side) => `${axis.x(point[side])} ${y(point[2])}`;
+    const d = points.length ? `M${[edge(points[0], 0), ...places, edge(points.at(-1), 1)].join("L")}` : "";
+    return svg("path", { d, class: `line series-${colour}` }, svg("title", {}, charts.legend[colour].text));
+  });
+  const marks = [
+    isUnsettled && svg("path", { class: "unsettled", d: `M${axis.x(charts.unsettled_from)} 0H${SIZE}V${SIZE}H${axis.x(charts.unsettled_from)}Z` }),
+    svg("path", { class: "grid", d: [0, 0.5, 1].map((height) => `M0 ${y(height)}H${SIZE}`).join("") }),
+    lines,
+  ];
+  return chart(charts.rate_name, charts.rate_ticks, axis, marks, isUnsettled && charts.unsettled_note);
+}
+
+function chosenAd({ chosen, rate_name: rateName }, axis) {
+  const cells = (...texts) => texts.map((text) => ({ text }));
+  const rows = chosen.map(({ start, shown, rate }) => cells(timeLabel(start, axis.span), shown, rate));
+  return table("The chosen ad over time", { columns: cells("From", "Shown", rateName), rows });
+}
+
+export function overTime(charts) {
+  const axis = timeAxis(charts);
+  const key = ({ ad, text, colour }) =>
+    html("button", { ...togglingAd(ad), class: "name", "data-key": ad }, swatch(colour), html("bdi", {}, text));
+  return [
+    html("div", { class: "legend" }, charts.legend.map(key), charts.has_others && html("span", { class: "name" }, swatch("other"), "other ads")),
+    html("div", { class: "pair" }, shareChart(charts, axis), rateChart(charts, axis)),
+    charts.chosen && chosenAd(charts, axis),
+  ];
 }

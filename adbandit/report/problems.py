@@ -1,0 +1,97 @@
+"""What keeps impressions from getting ads, and what an operator should do about it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from adbandit.report.figures import counted, some_of
+
+LARGE_LAG = 10_000
+
+_MAKE_ROOM = "Raise Redis's `maxmemory`, or shorten the campaigns' windows."
+_REBUILD = "Check that this is the right Redis, and then run `adbandit rebuild --all`."
+# By words that a reason has. The first that fits is taken.
+_ADVICE = {
+    "has lost campaigns": _REBUILD,
+    " is full": _MAKE_ROOM,
+    "is read-only": "Point ADBANDIT_REDIS_URL at the primary, or promote this replica.",
+    "has not reported to this Redis": "Give each deployment a consumer group of its own.",
+    "Kafka lacks topics": "A worker creates them when it starts, if it is allowed to.",
+    "is unavailable": "Bring it back, or check its address. Workers then go on by themselves.",
+}
+_USUAL_ADVICE = "If this lasts, run `adbandit check` and read the workers' logs."
+
+
+class Problem(NamedTuple):
+    what: str
+    advice: str
+    workers: Sequence[str] = ()
+    """Those that wait because of it."""
+
+
+def with_problems(pipeline: Mapping[str, Any]) -> dict[str, Any]:
+    problems = [*_of_workers(pipeline), *_of_redis(pipeline), *_of_kafka(pipeline)]
+    return {**pipeline, "problems": [problem._asdict() for problem in problems]}
+
+
+def problem_from(error: str) -> Problem:
+    return Problem(f"{error.rstrip('.')}.", _advice_for(error))
+
+
+def dead_letters_sentence(pipeline: Mapping[str, Any]) -> str | None:
+    if reasons := pipeline["dead_letters"]:
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+        which = "The newest dead letters" if pipeline["more_dead_letters"] else "Dead letters"
+        return f"{which} of the last day: {counts}. `adbandit dead-letters list` says why."
+    error = pipeline["dead_letters_error"]
+    return f"Dead letters: unknown ({error})." if error else None
+
+
+def _advice_for(reason: str) -> str:
+    return next((advice for words, advice in _ADVICE.items() if words in reason), _USUAL_ADVICE)
+
+
+def _of_redis(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
+    if error := pipeline["redis_error"]:
+        yield problem_from(error)
+    # Where workers wait for the same thing, their own words are enough.
+    advised = set(map(_advice_for, pipeline["waiting"].values()))
+    if pipeline["redis_full"] and _MAKE_ROOM not in advised:
+        yield Problem("Redis is full, so impressions get no ad.", _MAKE_ROOM)
+    if (lost := pipeline["lost_campaigns"]) and _REBUILD not in advised:
+        what = f"Redis has lost {counted(len(lost), 'campaign')}: {_named(lost)}."
+        yield Problem(what, _REBUILD)
+    in_repair = pipeline["in_repair"]
+    if names := [name for name, advice in in_repair.items() if not advice]:
+        what = f"Impressions for {_named(names)} get no ad while Redis's counts are repaired."
+        yield Problem(what, "The workers do this by themselves, usually within seconds.")
+    if names := [name for name, advice in in_repair.items() if advice]:
+        what = f"Impressions for {_named(names)} get no ad, and the workers cannot repair that."
+        yield Problem(what, f"The cause: {in_repair[names[0]]}.")
+
+
+def _of_workers(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
+    count, by_reason = pipeline["workers"], defaultdict(list)
+    if not count and not pipeline["redis_error"]:
+        what = "No worker is running, so impressions get no answer."
+        yield Problem(what, "Start `adbandit worker`, or read why the last one stopped.")
+    for worker, reason in sorted(pipeline["waiting"].items()):
+        by_reason[reason].append(worker)
+    for reason, workers in by_reason.items():
+        who = "The worker" if count == 1 else f"{len(workers):,} of {count:,} workers"
+        # Some reasons end in advice of their own, which is given apart here.
+        what = f"{who} {'is' if len(workers) == 1 else 'are'} waiting: {reason.split('; if ')[0]}."
+        yield Problem(what, _advice_for(reason), workers)
+
+
+def _of_kafka(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
+    if error := pipeline["kafka_error"]:
+        yield problem_from(error)
+    behind = sum((pipeline["lag"] or {}).values())
+    if behind > LARGE_LAG and pipeline["workers"] and not pipeline["waiting"]:
+        what = f"The workers are {behind:,} records behind."
+        yield Problem(what, "If that keeps growing, add workers, up to one per partition.")
+
+
+def _named(names: Sequence[str]) -> str:
+    return some_of([repr(name) for name in names])

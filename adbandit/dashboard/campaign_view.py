@@ -79,5 +79,5 @@ def _tiles(detail: Detail) -> Iterator[View]:
         yield tile("Conversions", f"{report['conversions']:,}", note)
         note = f"{as_rate(1000 * revenue, 'revenue')} per 1,000 shows"
         yield tile("Revenue", as_amount(report["revenue"], "revenue"), note)
-    name, value, detail = sentences.lift_in_words(report)
-    yield tile(name, value or "–", detail)
+    name, value, note = sentences.lift_in_words(report)
+    yield tile(name, value or "–", note)

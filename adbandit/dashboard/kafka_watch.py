@@ -28,7 +28,7 @@ class KafkaWatch:
         self._redis, self._admin = redis, Admin(settings)
         self._reading, self._read_at = KAFKA_UNKNOWN, time.monotonic()
         self._names: set[str] | None = None
-        self._woken, self._closed, self._read = (threading.Event() for _ in range(3))
+        self._woken, self._closed, self._next_read = (threading.Event() for _ in range(3))
         self._thread = threading.Thread(target=self._run, name="kafka-watch", daemon=True)
         self._thread.start()
 
@@ -42,7 +42,7 @@ class KafkaWatch:
         # Only Kafka can tell a campaign that was deleted from one that Redis has lost.
         needs_news = self._names is None or self._names.difference(names)
         if needs_news and not self._reading["kafka_error"]:
-            self._read = read = threading.Event()
+            read = self._next_read
             self._woken.set()
             read.wait(_PATIENCE_SECONDS)
         self._names = set(names)
@@ -57,7 +57,8 @@ class KafkaWatch:
         with closing(self._admin):
             while not self._closed.is_set():
                 self._woken.clear()
-                read, reading = self._read, KAFKA_UNKNOWN | consumer_lag(self._admin)
+                read, self._next_read = self._next_read, threading.Event()
+                reading = KAFKA_UNKNOWN | consumer_lag(self._admin)
                 if not reading["kafka_error"]:
                     if time.monotonic() >= letters_due_at:
                         letters = recent_dead_letters(self._admin)

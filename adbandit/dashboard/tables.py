@@ -80,9 +80,11 @@ def _sorted(rows: list[Report], choices: Choices, goal: Goal) -> list[Report]:
     key = RATE_KEYS[goal] if choices.sort == "rate" else choices.sort
     sign = 1 if choices.reverse else -1
 
-    def place(row: Report) -> tuple[bool, float, int]:
+    def place(row: Report) -> tuple[bool, float, float, int]:
         is_blank = row[key] is None or (key in _WHILE_RUNNING and row["status"] != "running")
-        return is_blank, sign * (row[key] or 0), -row["shown"]
+        # Chances that read the same would otherwise shuffle their rows at each refresh.
+        figure = round(row[key], 3) if key == "chance_best" else row[key] or 0
+        return is_blank, sign * figure, -(row["like_for_like"] or 0), -row["shown"]
 
     return sorted(rows, key=place)
 

@@ -12,6 +12,8 @@ from worker.core.tally import Tally
 
 # The latest periods are seconds long, so they are joined until a step is this part of the whole.
 _SHORTEST_STEP = 1 / 48
+# The last step may have only just begun, and the shares of a few shows would look like a change.
+_SHOWS_IN_LAST_STEP = 100
 # A rate from fewer clicks or orders than this is mostly noise, so its step is made longer.
 _EVENTS_PER_POINT = 40
 _MOST_POINTS = 16
@@ -34,6 +36,9 @@ class History:
         ends = starts + period_lengths(starts, tally.folded_at)
         lengths = np.diff(starts, append=ends[-1:])
         firsts = _groups(lengths, lengths.sum() * _SHORTEST_STEP)
+        if len(firsts) > 1 and ends[firsts[-1] - 1] == starts[firsts[-1]]:
+            latest = self._rows["shown"] @ (self._rows["second"] >= starts[firsts[-1]])
+            firsts = firsts[:-1] if latest < _SHOWS_IN_LAST_STEP else firsts
         self.starts: Ints = starts[firsts]
         self.ends: Ints = np.maximum.reduceat(ends, firsts)
         """Of each step, in epoch seconds. There is a gap where no ad was shown."""

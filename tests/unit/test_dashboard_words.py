@@ -119,6 +119,11 @@ def test_an_ads_points_hold_all_its_shows_and_clicks():
     assert not len(History(Bandit(["A"])._store.tally, "revenue").starts)
 
 
+def test_a_step_that_has_only_just_begun_joins_the_one_before():
+    rows = [[NOON, 0, 0, 500, 0], [NOON + 1, 0, 0, 499, 0], [NOON + 2, 1, 0, 1, 0]]
+    assert History(tally_from(rows, NOON + 2), "clicks").shares([1])[:, 0].tolist() == [0, 0.002]
+
+
 def test_a_result_is_kept_for_a_time_that_goes_by_its_cost():
     def costly():
         began = time.thread_time()

@@ -1,6 +1,6 @@
 // Asks the server every two seconds, and draws what it says.
 
-import { campaign, card } from "./campaign.js";
+import { campaign, card, quiet } from "./campaign.js";
 import { choices, choose, linkTo } from "./choices.js";
 import { html, show } from "./dom.js";
 import { badge, pager } from "./tables.js";
@@ -24,11 +24,12 @@ let overdue = null;
 
 async function ask(path, signal) {
   const response = await fetch(`${path}?${choices()}`, { signal });
+  if (response.status === 500) return { status: 500, error: "The dashboard's server failed on this. Its log says why." };
   return { status: response.status, ...(await response.json()) };
 }
 
 // The server puts commands between backticks.
-const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
+const withCode = (text) => text.split(/`(adbandit [^`]*|maxmemory)`/).map((part, n) => (n % 2 ? html("code", {}, part) : part));
 
 function showHealth({ lights, problems }, isCurrent) {
   const problem = ({ what, advice, workers = [] }) =>
@@ -45,15 +46,18 @@ function showList({ campaigns, pager: pages, busiest }) {
     const attributes = { href: linkTo(name), "aria-current": name === choices().get("campaign") && "page" };
     return html("li", { "data-key": name }, html("a", attributes, html("bdi", {}, text), html("small", {}, note), badge(trouble, "bad")));
   };
-  const nothing = busiest !== null && !campaigns.length && html("p", { class: "quiet" }, "No campaign matches.");
+  const nothing = busiest !== null && !campaigns.length && quiet("No campaign matches.");
   show(element("campaigns"), html("ul", {}, campaigns.map(item)), nothing, pager(pages, "campaigns_page", "campaigns"));
 }
 
 const notice = (title, ...words) => html("section", { class: "card", "data-key": "notice" }, html("h1", {}, title), html("p", {}, words));
 
+const deadLetters = (sentence) =>
+  card("Dead letters", null, html("p", {}, withCode(sentence)), quiet("These are records of any campaign that could not be used."));
+
 function detail(overview, view) {
   if (view?.status === 200) return campaign(view);
-  if (view) return notice("Campaign not found", view.error);
+  if (view) return notice(view.status === 404 ? "Campaign not found" : "Nothing to show", view.error);
   if (!overview.is_new) return notice("No campaigns to show", "Redis holds none at the moment.");
   return notice("No campaigns yet", withCode("Create one with `adbandit campaign create spring --arm A --arm B`, and it will appear here."));
 }
@@ -64,8 +68,7 @@ function showAll(overview, view) {
   document.title = view?.title ? `${view.title} · adbandit` : "adbandit";
   showHealth(overview, true);
   showList(overview);
-  const letters = overview.dead_letters && card("Dead letters", null, html("p", {}, withCode(overview.dead_letters)), html("p", { class: "quiet" }, "These are records of any campaign that could not be used."));
-  show(element("detail"), detail(overview, view), letters);
+  show(element("detail"), detail(overview, view), overview.dead_letters && deadLetters(overview.dead_letters));
   for (const input of document.querySelectorAll("[data-choice]")) {
     const wanted = choices().get(input.dataset.choice) ?? "";
     if (input.value !== wanted) input.value = wanted;
@@ -83,7 +86,7 @@ async function update(signal) {
   const withoutRedis = [overview, view].find((answer) => answer?.status === 503);
   if (withoutRedis) {
     showHealth(withoutRedis, false);
-  } else if (overview.status === 400) {
+  } else if (overview.status !== 200) {
     showHealth({ lights: NO_ANSWER.lights, problems: [] }, false);
     show(element("detail"), notice("Nothing to show", overview.error, " ", html("a", { href: "#" }, "Start again")));
   } else {

@@ -5,7 +5,7 @@ import { choices, choosing } from "./choices.js";
 import { html } from "./dom.js";
 import { pager, table } from "./tables.js";
 
-const quiet = (text) => html("p", { class: "quiet" }, text);
+export const quiet = (text) => html("p", { class: "quiet" }, text);
 
 const list = (sentences) => html("ul", { class: "sentences" }, sentences.map((sentence) => html("li", {}, sentence)));
 

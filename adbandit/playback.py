@@ -5,23 +5,19 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from pydantic import ValidationError
 from rich.console import Group, RenderableType
 from rich.live import Live
 
 from adbandit import terminal
-from producer.click_file import ClickFile
+from adbandit.programmes import Programme
 from producer.link import Link
 from producer.replay import Pacing, Replay, Score
-from schemas.campaign import DEFAULT_POLICY, Campaign, PolicyName, Terms
-from schemas.errors import UnavailableError, UserError, explain
-from worker.control.campaigns import Campaigns
+from schemas.campaign import Campaign
+from schemas.errors import UnavailableError
 from worker.kafka.admin import Admin
 from worker.kafka.python_support import classify_errors
 from worker.kafka.topics import find_layout
 from worker.store.connection import Connection
-from worker.store.definitions import Definitions
-from worker.store.presence import redis_now
 from worker.store.states import read_states
 
 _SILENCE_SECONDS = 5
@@ -29,52 +25,23 @@ _COUNTING_PATIENCE_SECONDS = 120
 _MOST_ROWS_SHOWN = 25
 
 
-def campaign_for(
-    redis: Connection, admin: Admin, name: str, clicks: ClickFile, policy: PolicyName | None
-) -> Campaign:
-    """Created from the header if it is missing. One that exists must fit the file."""
-    campaign = Definitions(redis).get(name)
-    if not campaign:
-        try:
-            terms = Terms(arms=clicks.arms, policy=policy or DEFAULT_POLICY)
-        except ValidationError as error:
-            raise UserError(f"{clicks.path}: {explain(error)}") from None
-        return Campaigns(redis, admin).create(name, terms)
-    now = redis_now(redis)
-    over = {arm for arm, flight in campaign.flights.items() if flight.status_at(now) == "over"}
-    if strangers := {campaign.arms[arm] for arm in campaign.active} - over - set(clicks.arms):
-        raise UserError(
-            f"the campaign {name!r} has the ad {min(strangers)!r}, which {clicks.path} has no "
-            "column for: name another campaign with --campaign"
-        )
-    if campaign.goal != "clicks":
-        raise UserError(
-            f"the campaign {name!r} has the goal {campaign.goal}, but {clicks.path} holds only "
-            "clicks: name another campaign with --campaign"
-        )
-    if policy and policy != campaign.policy:
-        raise UserError(
-            f"the campaign {name!r} runs {campaign.policy}: name another with --campaign, "
-            f"or change it with `adbandit campaign set --policy {policy}`"
-        )
-    return campaign
-
-
 def play(
     redis: Connection,
     admin: Admin,
-    campaign: Campaign,
-    clicks: ClickFile,
+    programme: Programme,
     pacing: Pacing,
     on_silence: Callable[[], None],
-) -> Score:
+) -> None:
     feedback = find_layout(admin).feedback
 
     def wait_until_counted(offsets: Mapping[int, int]) -> None:
         deadline = time.monotonic() + _COUNTING_PATIENCE_SECONDS
         while offsets:
-            applied = read_states(redis, [campaign], ["counts"])[0].applied[feedback.id]
-            if all(applied.get(partition, -1) >= offset for partition, offset in offsets.items()):
+            states = read_states(redis, programme.campaigns, ["counts"])
+            applied = [state.applied[feedback.id] for state in states]
+            if all(
+                any(own.get(p, -1) >= offset for own in applied) for p, offset in offsets.items()
+            ):
                 return
             if time.monotonic() > deadline:
                 raise UnavailableError("no worker is counting the clicks")
@@ -98,13 +65,25 @@ def play(
 
     with (
         classify_errors(admin.settings),
-        closing(Link(admin.settings, campaign.name)) as link,
+        closing(Link(admin.settings)) as link,
         Live(console=terminal.err, transient=True, auto_refresh=False) as live,
     ):
-        return Replay(clicks, link, pacing, wait_until_counted).run(on_progress)
+        Replay(programme.visits, programme.score, link, pacing, wait_until_counted).run(on_progress)
 
 
-def print_result(score: Score, campaign: Campaign, as_json: bool) -> None:
+def print_result(programme: Programme, as_json: bool) -> None:
+    score, names = programme.score, [campaign.name for campaign in programme.campaigns]
+    if len(names) == 1:
+        _print_comparison(score, programme.campaigns[0], as_json)
+    elif as_json:
+        totals = {"impressions": score.answered, "clicks": score.clicks.total()}
+        terminal.print_json(totals | {"campaigns": names})
+    else:
+        clicks = f"{score.clicks.total():,} clicks from {score.answered:,} impressions"
+        terminal.say(f"The shop's campaigns won {clicks}.", "bold")
+
+
+def _print_comparison(score: Score, campaign: Campaign, as_json: bool) -> None:
     won, even = score.clicks.total(), score.possible.total() / len(score.arms)
     best = max(score.arms, key=score.possible.__getitem__)
     if as_json:

@@ -8,18 +8,18 @@ from typing import Any
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from pydantic import ValidationError
 
+from producer.visit import Event
 from schemas.events import Decision
 from schemas.kafka_options import kafka_python_options
 from schemas.settings import Settings
 
 
 class Link:
-    def __init__(self, settings: Settings, campaign: str) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._topics = settings.topics
-        self._campaign = campaign
         self._unconfirmed: deque[Any] = deque()
-        self._last_clicks: dict[int, int] = {}
+        self._last_feedback: dict[int, int] = {}
         self._producer = KafkaProducer(
             **kafka_python_options(settings, KafkaProducer.DEFAULT_CONFIG)
         )
@@ -37,15 +37,18 @@ class Link:
         self._consumer.close(timeout_ms=1000)
         self._producer.close(timeout=5)
 
-    def send_impression(self, impression_id: str) -> None:
-        self._send(self._topics.impressions, impression_id, self._settings.impression_fields)
+    def send_impression(self, impression_id: str, fields: Event) -> None:
+        paths = self._settings.impression_fields
+        self._send(self._topics.impressions, {"impression_id": impression_id} | fields, paths)
 
-    def send_click(self, impression_id: str) -> None:
-        kind = self._settings.click_types[0]
-        self._send(self._topics.feedback, impression_id, self._settings.feedback_fields, type=kind)
+    def send_feedback(self, impression_id: str, fields: Event) -> None:
+        settings = self._settings
+        words = settings.click_types if fields["type"] == "click" else settings.conversion_types
+        fields = {"impression_id": impression_id} | fields | {"type": words[0]}
+        self._send(self._topics.feedback, fields, settings.feedback_fields)
 
     def decisions(self, seconds: float) -> Iterator[Decision]:
-        """Those for this campaign that arrive within the time, or are there already."""
+        """Those that arrive within the time, or are there already."""
         while self._unconfirmed and self._unconfirmed[0].is_done:
             self._confirm_oldest()
         for messages in self._consumer.poll(seconds * 1000).values():
@@ -54,29 +57,27 @@ class Link:
                     decision = Decision.model_validate_json(message.value or b"")
                 except ValidationError:
                     continue  # Somebody else's record is no reason to stop clicking.
-                if decision.campaign == self._campaign:
-                    yield decision
+                yield decision
 
     def confirm(self) -> dict[int, int]:
-        """Wait until Kafka has all that was sent. Returns the last click's offset by partition."""
+        """Wait until Kafka has all that was sent. Returns the last feedback offsets."""
         while self._unconfirmed:
             self._confirm_oldest()
-        return self._last_clicks
+        return self._last_feedback
 
     def _confirm_oldest(self) -> None:
         sent = self._unconfirmed.popleft().get()
         if sent.topic == self._topics.feedback:
-            self._last_clicks[sent.partition] = sent.offset
+            self._last_feedback[sent.partition] = sent.offset
 
-    def _send(self, topic: str, impression_id: str, paths: Mapping[Any, str], **more: str) -> None:
-        event: dict[str, Any] = {}
-        fields = {"impression_id": impression_id, "campaign": self._campaign, **more}
+    def _send(self, topic: str, fields: Event, paths: Mapping[Any, str]) -> None:
+        event: Event = {}
         for field, value in fields.items():
             _put(event, paths.get(field, field).split("."), value)
         self._unconfirmed.append(self._producer.send(topic, json.dumps(event).encode()))
 
 
-def _put(holder: Any, steps: list[str], value: str) -> None:
+def _put(holder: Any, steps: list[str], value: object) -> None:
     """Put the value at the end of a path, in which a number below the top is a place in a list."""
     step, *rest = steps
     key: int | str = step

@@ -1,15 +1,17 @@
-"""Streaming a click file through the loop, with a bound on what is in flight."""
+"""Streaming visits through the loop, with a bound on what is in flight."""
 
 import heapq
+import itertools
+import math
 import random
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from producer.click_file import ClickFile, Viewer
 from producer.link import Link
+from producer.visit import Event, Visit
 from schemas.errors import UnavailableError
 from schemas.events import Decision
 
@@ -25,6 +27,8 @@ class Pacing:
     mean_click_delay: float = 0.0
     """In seconds. Delays are exponential."""
     seed: int | None = None
+    seconds: float = math.inf
+    """No impression is sent later than this after the first answer."""
 
 
 @dataclass
@@ -43,14 +47,15 @@ class Score:
 class Replay:
     def __init__(
         self,
-        clicks: ClickFile,
+        visits: Iterable[Visit],
+        score: Score,
         link: Link,
         pacing: Pacing,
         wait_until_counted: Callable[[Mapping[int, int]], None],
     ) -> None:
-        self.score = Score(clicks.arms, clicks.rows)
-        self._viewers = iter(clicks)
-        self._columns = {arm: column for column, arm in enumerate(clicks.arms)}
+        """`score` says how many of the visits to play, and gets the results."""
+        self.score = score
+        self._visits = iter(visits)
         self._link = link
         self._pacing = pacing
         self._wait_until_counted = wait_until_counted
@@ -58,18 +63,19 @@ class Replay:
         # Each run has ids of its own, or the worker would take a second run for repeats.
         self._run_id = uuid.uuid4().hex[:12]
         self._sent = 0
-        self._next_send_at = 0.0
-        self._waiting: dict[str, Viewer] = {}
-        self._clicks_due: list[tuple[float, str]] = []
+        self._next_send_at, self._ends_at = 0.0, math.inf
+        self._waiting: dict[str, Visit] = {}
+        self._feedback_due: list[tuple[float, int, str, Event]] = []
+        self._turns = itertools.count()
 
     def run(self, on_progress: Callable[[Score], None]) -> Score:
         score, heard_at = self.score, time.monotonic()
-        while score.answered < score.rows or self._clicks_due:
+        while score.answered < score.rows or self._feedback_due:
             self._send_impressions()
             answered = score.answered
             for decision in self._link.decisions(self._time_to_next_send()):
                 self._show(decision)
-            self._send_clicks()
+            self._send_feedback()
             if score.answered > answered or not self._waiting:
                 heard_at = time.monotonic()
             score.silent_seconds = time.monotonic() - heard_at
@@ -84,38 +90,45 @@ class Replay:
 
     def _send_impressions(self) -> None:
         now = time.monotonic()
+        if now >= self._ends_at:
+            self.score.rows = self._sent
         while self._may_send() and self._next_send_at <= now:
             self._sent += 1
             impression_id = f"{self._run_id}-{self._sent}"
-            self._waiting[impression_id] = next(self._viewers)
-            self._link.send_impression(impression_id)
+            self._waiting[impression_id] = visit = next(self._visits)
+            self._link.send_impression(impression_id, visit.impression)
             if rate := self._pacing.rate:
                 # After a delay it catches up only a little, so that it sends no burst.
                 self._next_send_at = max(self._next_send_at or now, now - 0.05) + 1 / rate
 
     def _time_to_next_send(self) -> float:
         moments = [self._next_send_at] if self._may_send() else []
-        moments += [due for due, _ in self._clicks_due[:1]]
+        moments += [due for due, *_ in self._feedback_due[:1]]
         now = time.monotonic()
         return max(min([now + _LONGEST_POLL_SECONDS, *moments]) - now, 0.001)
 
     def _show(self, decision: Decision) -> None:
-        viewer = self._waiting.pop(decision.impression_id, None)
-        if viewer is None:
+        visit = self._waiting.pop(decision.impression_id, None)
+        if visit is None:
             return
-        score, arm = self.score, decision.arm
+        score, due = self.score, time.monotonic()
+        self._ends_at = min(self._ends_at, due + self._pacing.seconds)
         score.answered += 1
-        score.possible.update(ad for ad, clicks in zip(score.arms, viewer, strict=True) if clicks)
-        if arm is None:
+        score.possible.update(visit.would_click)
+        if decision.arm is None:
             return
-        score.shown[arm] += 1
-        if arm in self._columns and viewer[self._columns[arm]]:
-            score.clicks[arm] += 1
-            delay = self._rng.expovariate(1) * self._pacing.mean_click_delay
-            heapq.heappush(self._clicks_due, (time.monotonic() + delay, decision.impression_id))
+        score.shown.update(shown := decision.arms or [decision.arm])
+        for event in visit.react(shown):
+            if event["type"] == "click":
+                score.clicks[shown[event.get("slot", 1) - 1]] += 1
+            due += self._rng.expovariate(1) * self._pacing.mean_click_delay
+            feedback = event | {"campaign": decision.campaign}
+            entry = due, next(self._turns), decision.impression_id, feedback
+            heapq.heappush(self._feedback_due, entry)
 
-    def _send_clicks(self) -> None:
-        while self._clicks_due and self._clicks_due[0][0] <= time.monotonic():
-            self._link.send_click(heapq.heappop(self._clicks_due)[1])
+    def _send_feedback(self) -> None:
+        while self._feedback_due and self._feedback_due[0][0] <= time.monotonic():
+            _, _, impression_id, event = heapq.heappop(self._feedback_due)
+            self._link.send_feedback(impression_id, event)
             if self._pacing.in_flight == 1:
                 self._wait_until_counted(self._link.confirm())

@@ -3,9 +3,10 @@
 import signal
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,8 +15,10 @@ from adbandit.cli.options import AsJson, Plot, Policy, Seed, end_like_ctrl_c, wi
 from adbandit.connect import connect
 from adbandit.demo import demo_world
 from adbandit.names import campaign_name
+from adbandit.programmes import file_programme, shop_programme
 from adbandit.services.jars import write_console_tools
 from adbandit.services.local import LocalKafka, LocalRedis, running
+from producer import shop
 from producer.click_file import ClickFile
 from producer.replay import DEFAULT_IN_FLIGHT, Pacing
 from producer.sample import write_sample
@@ -55,26 +58,53 @@ def demo(
     seed: Seed = None,
     plot: Plot = None,
     as_json: AsJson = False,
+    dashboard: Annotated[
+        bool,
+        typer.Option(
+            "--dashboard",
+            help="Serve the dashboard until Ctrl-C. With no file, play a made-up shop.",
+        ),
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's.")] = 8080,
 ) -> None:
     """Run the whole loop in a throwaway namespace, on local servers unless others are set."""
     end_like_ctrl_c()
+    plays_shop = dashboard and not csv
     pacing = Pacing(in_flight, rate, _seconds(click_delay), seed)
+    pacing = _for_the_shop(pacing, rows) if plays_shop else pacing
+    if plot and plays_shop:
+        raise UserError("--plot needs a click file when it goes with --dashboard")
     if plot:
         from adbandit import plots
 
         plots.require_writable(plot)
-    with tempfile.TemporaryDirectory(prefix="adbandit-") as scratch:
-        clicks = _open_clicks(csv, Path(scratch), rows)
-        with demo_world(settings, Path(scratch), seed) as (redis, admin, child):
-            campaign = playback.campaign_for(redis, admin, "demo", clicks, policy)
-            score = playback.play(
-                redis, admin, campaign, clicks, pacing, lambda: child.require_running("The worker")
-            )
-    playback.print_result(score, campaign, as_json)
-    if plot:
-        plots.save_histogram(
-            plot, score.arms, {campaign.policy: [score.shown[a] for a in score.arms]}
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="adbandit-")))
+        clicks = None if plays_shop else _open_clicks(csv, scratch, rows)
+        if dashboard:
+            from adbandit.dashboard.server import open_dashboard
+            from adbandit.web import listen, url_of
+
+            stack.enter_context(suppress(KeyboardInterrupt))
+            listener = stack.enter_context(listen("127.0.0.1", port))
+        redis, admin, child = stack.enter_context(demo_world(settings, scratch, seed))
+        programme = (
+            file_programme(redis, admin, "demo", clicks, policy)
+            if clicks
+            else shop_programme(redis, admin, rows, policy, seed)
         )
+        if dashboard:
+            serving = stack.enter_context(open_dashboard(redis, admin.settings, listener))
+            terminal.note(f"The dashboard is at {url_of(listener)}", "bold")
+        playback.play(redis, admin, programme, pacing, lambda: child.require_running("The worker"))
+        playback.print_result(programme, as_json)
+        if plot:
+            score, [campaign] = programme.score, programme.campaigns
+            shown = [score.shown[arm] for arm in score.arms]
+            plots.save_histogram(plot, score.arms, {campaign.policy: shown})
+        if dashboard:
+            terminal.note(f"The dashboard stays at {url_of(listener)} until Ctrl-C.", "bold")
+            serving.result()
 
 
 def services(
@@ -144,11 +174,19 @@ def produce(
     rows: Rows = None,
     click_delay: ClickDelay = "0s",
     seed: Seed = None,
+    sample: Annotated[
+        Literal["clicks", "shop"],
+        typer.Option(help="What to play if no file is given. The shop has three campaigns."),
+    ] = "clicks",
     as_json: AsJson = False,
 ) -> None:
     """Stream a click file as impressions, and send its clicks back."""
     end_like_ctrl_c()
+    plays_shop = sample == "shop" and not csv
+    if plays_shop and campaign:
+        raise UserError("the shop has campaigns of its own, so leave out --campaign")
     pacing = Pacing(in_flight, rate, _seconds(click_delay), seed)
+    pacing = _for_the_shop(pacing, rows) if plays_shop else pacing
     silence = (
         f"No worker answers on {settings.topics.decisions}. "
         "Start `adbandit worker` with the same settings; still waiting…"
@@ -157,15 +195,25 @@ def produce(
         tempfile.TemporaryDirectory(prefix="adbandit-") as scratch,
         connect(settings) as (redis, admin),
     ):
-        clicks = _open_clicks(csv, Path(scratch), rows)
+        clicks = None if plays_shop else _open_clicks(csv, Path(scratch), rows)
         find_layout(admin, create=True)
-        name = campaign_name(Campaigns(redis, admin), campaign or clicks.path.stem)
-        target = playback.campaign_for(redis, admin, name, clicks, policy)
-        terminal.note(f"Playing {clicks.rows:,} rows into the campaign {target.name}")
-        score = playback.play(
-            redis, admin, target, clicks, pacing, lambda: terminal.note(silence, "yellow")
-        )
-    playback.print_result(score, target, as_json)
+        if clicks:
+            name = campaign_name(Campaigns(redis, admin), campaign or clicks.path.stem)
+            programme = file_programme(redis, admin, name, clicks, policy)
+            terminal.note(f"Playing {clicks.rows:,} rows into the campaign {name}")
+        else:
+            programme = shop_programme(redis, admin, rows, policy, seed)
+            names = ", ".join(each.name for each in programme.campaigns)
+            terminal.note(f"Playing {programme.score.rows:,} visits into the campaigns {names}")
+        playback.play(redis, admin, programme, pacing, lambda: terminal.note(silence, "yellow"))
+    playback.print_result(programme, as_json)
+
+
+def _for_the_shop(pacing: Pacing, rows: int | None) -> Pacing:
+    """Slow enough to be watched, and over in seconds unless it is given its rows or its rate."""
+    if rows or pacing.rate:
+        return replace(pacing, rate=pacing.rate or shop.VISITS_PER_SECOND)
+    return replace(pacing, rate=shop.VISITS_PER_SECOND, seconds=shop.SECONDS)
 
 
 def _open_clicks(csv: Path | None, scratch: Path, rows: int | None) -> ClickFile:

@@ -2,6 +2,7 @@ import json
 import math
 import os
 import signal
+import socket
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from producer.click_file import ClickFile
 from producer.sample import write_sample
+from tests.support.http import get
 from tests.support.ports import free_port
 from tests.support.servers import ROOT, shared_file
 from tests.support.waiting import eventually
@@ -83,6 +85,45 @@ def test_the_demo_meets_no_real_traffic_and_cleans_up(make_world, tmp_path):
         lambda: [t for t in world.admin.list_topics() if namespace in t or "real" in t], equals=[]
     )
     assert namespace not in str(world.admin.list_groups())
+
+
+def test_the_demo_with_a_dashboard_plays_the_shop_and_stays_until_ctrl_c(world):
+    port = free_port()
+    demo = world.start_command("demo", "--dashboard", "--port", port, "--rows", 1500)
+    said(demo, "clicks from 1,500 impressions")
+    said(demo, "until Ctrl-C")
+
+    def view(name):
+        return json.loads(get(port, f"/api/campaign?campaign=sample-{name}")[1])
+
+    eventually(lambda: json.loads(get(port, "/api/overview")[1])["busiest"], equals="sample-offer")
+    eventually(lambda: view("offer")["audiences"] and view("offer")["flights"])
+    eventually(lambda: view("products")["slots"] and view("banner")["audiences"])
+    demo.process.send_signal(signal.SIGINT)
+    assert demo.process.wait(60) == 0 and world.redis_keys() == []
+
+
+def test_the_shop_is_counted_as_played_and_keeps_out_of_other_campaigns(world):
+    world.create("sample-banner", ["Real"])
+    assert "other ads" in world.run("produce", "--sample", "shop", status=1).stderr
+    assert list(world.definitions.all()) == ["sample-banner"]
+    world.campaigns().delete("sample-banner")
+    world.start_worker()
+    results = [
+        world.json("produce", "--sample", "shop", "--rows", 400, "--seed", 1, "--policy", policy)
+        for policy in ("adaptive", "ucb")
+    ]
+    world.settle()
+    clicks = sum(world.total("clicks", name) for name in results[0]["campaigns"])
+    assert clicks == sum(result["clicks"] for result in results) > 0
+    assert world.total("revenue", "sample-offer") > 0
+    assert world.definitions.get("sample-banner").policy == "ucb"
+
+
+def test_a_taken_port_is_refused_before_any_server_is_started():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = run_command("demo", "--dashboard", "--port", taken.getsockname()[1], status=1)
+    assert done.stderr.count("\n") == 1 and "cannot listen" in done.stderr
 
 
 def test_a_bad_file_is_refused_before_any_server_is_needed(tmp_path):

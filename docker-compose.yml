@@ -1,4 +1,4 @@
-# docker compose up                          plays a generated sample
+# docker compose up                          plays a made-up shop
 # CSV=my.csv POLICY=ucb docker compose up    plays your own file, as a campaign of its own
 # docker compose up --scale worker=3         runs three workers
 name: adbandit
@@ -74,9 +74,9 @@ services:
   producer:
     <<: *adbandit
     command: >-
-      produce ${CSV:+/data/clicks.csv}
-      --campaign "${CSV:-sample}-${POLICY:-adaptive}" --policy ${POLICY:-adaptive}
-      --rate ${RATE:-500}
+      produce --sample shop --policy ${POLICY:-adaptive}
+      ${CSV:+/data/clicks.csv --campaign "${CSV}-${POLICY:-adaptive}" --rate 500}
+      ${RATE:+--rate ${RATE}}
     volumes:
       - type: bind
         source: ${CSV:-/dev/null}

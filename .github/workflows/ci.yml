@@ -31,8 +31,8 @@ jobs:
         run: |
           docker compose up --detach --wait --scale worker=3 worker dashboard
           docker compose up --no-deps --exit-code-from producer producer | tee result.log
-          grep "clicks from 10,000 impressions" result.log
-          docker compose run --no-deps --rm producer audit sample-adaptive
+          grep "The shop's campaigns won" result.log
+          docker compose run --no-deps --rm producer audit sample-offer
           curl --fail http://127.0.0.1:8080/api/overview
       - name: Play a file of one's own
         run: |

@@ -39,7 +39,9 @@ def test_compose_is_pinned_checked_and_on_loopback():
         "producer"
     ]
     assert not {"ports", "container_name"} & services["worker"].keys(), "so that it can be scaled"
-    assert services["producer"]["command"][:3] == ["produce", "--campaign", "sample-adaptive"]
+    shop = ["produce", "--sample", "shop", "--policy", "adaptive"]
+    assert services["producer"]["command"] == shop
+    assert compose_services(RATE="5")["producer"]["command"] == [*shop, "--rate", "5"]
 
 
 @pytest.mark.extra

@@ -28,6 +28,7 @@ def covers(report, truths):
 
 def printed(report):
     pipeline = {"workers": 1, "lag": {"impressions": 0, "feedback": 0}}
+    pipeline |= {"waiting": {}, "problems": []}
     console = Console(width=80, file=io.StringIO())
     console.print(as_tables([report], pipeline | {"dead_letters": {}, "dead_letters_error": None}))
     return console.file.getvalue()

@@ -13,6 +13,7 @@ import numpy as np
 
 from schemas.errors import UnavailableError
 from schemas.settings import Settings
+from worker.control.announcer import Announcer
 from worker.control.binding import bind, binding_of
 from worker.control.housekeeper import Housekeeper
 from worker.control.migration import migrate
@@ -70,6 +71,7 @@ class Worker:
             closing(self._admin),
             closing(self._housekeeper),
             closing(self._fits),
+            closing(Announcer(self._settings, self.id, self._trouble)),
         ):
             while not self.stop.is_set():
                 self._advanced_at = time.monotonic()

@@ -40,7 +40,9 @@ def test_compose_is_pinned_checked_and_on_loopback():
         "producer"
     ]
     assert not {"ports", "container_name"} & services["worker"].keys(), "so that it can be scaled"
-    assert services["producer"]["command"][:3] == ["produce", "--campaign", "sample-adaptive"]
+    shop = ["produce", "--sample", "shop", "--policy", "adaptive"]
+    assert services["producer"]["command"] == shop
+    assert compose_services(RATE="5")["producer"]["command"] == [*shop, "--rate", "5"]
 
 
 @pytest.mark.extra
@@ -83,13 +85,13 @@ def test_composes_own_commands_and_environment_play_a_users_file(tmp_path):
         said(producer, "clicks from 200 impressions")
         assert world.total("shown", f"{csv}-ucb") == 200
 
-        # The README's request, which is for the campaign of the generated sample.
-        world.create("sample-adaptive")
+        # The README's request, which is for a campaign of the made-up shop.
+        world.create("sample-offer")
         services["gateway"]["environment"] |= PATIENT
         start("gateway")
         [curl] = re.findall(r"^curl .*?[^\\]$", (ROOT / "README.md").read_text(), re.M | re.S)
         answer = subprocess.check_output(curl.replace("8000", str(ports[8000])), shell=True)
-        assert world.counts("shown", "sample-adaptive") == {json.loads(answer)["arm"]: 1}
+        assert world.counts("shown", "sample-offer") == {json.loads(answer)["arm"]: 1}
 
 
 def test_the_workflow_expects_a_score_that_no_choice_of_ads_can_change(world, tmp_path):

@@ -39,6 +39,7 @@ _NONE_IF_INVALID = GetPydanticSchema(
 # Leaves `3`, `3.0` and `"3"` as they were, and keeps `true` from being read as 1.
 _AS_TEXT = BeforeValidator(str)
 _Slot = Annotated[int, Field(ge=1, le=MAX_SLOTS), _AS_TEXT]
+_RANGE = "[0-9]{1,5}(-[0-9]{1,5})?"
 
 
 class Event(BaseModel):
@@ -130,6 +131,16 @@ class Decision(BaseModel):
     )
     weights: list[float] | None = Field(None, description="With `arms`: each slot's `weight`.")
     rivals: list[str] | None = Field(None, description="With `arms`: each slot's `rival`.")
+    eligible: Annotated[str, Field(pattern=f"^{_RANGE}(,{_RANGE})*$")] | None = Field(
+        None,
+        description="The ads that the first slot was drawn among, such as `0-4,7`, each by its "
+        "place in the campaign's `arms`, from 0. A repeat of a decision may lack it.",
+    )
+    eligible_key: str | None = Field(
+        None,
+        description="Stands for a long `eligible`, which only some of the campaign's decisions "
+        "with this key have.",
+    )
     cohort: Annotated[int, Field(ge=0, le=255)] = Field(
         0,
         description="With a `user_id`: one of 32 groups of users. How much the groups differ "

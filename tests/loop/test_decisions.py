@@ -56,6 +56,7 @@ def test_bandit_gives_the_same_decisions_and_stats_as_the_worker(world):
             world.decide(id_, **fields),
             bandit.decide([{"impression_id": id_} | fields]),
         )
+        assert theirs.pop("eligible", None) == ("0-1" if theirs["arm"] else None)
         assert ours | {key: theirs[key] for key in of_its_run} == theirs
     for id_, fields in ((0, {}), (0, {}), (1, {"type": "not_shown"}), (9, {}), (3, {"reward": 0})):
         world.click(id_, **fields)

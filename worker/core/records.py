@@ -39,16 +39,23 @@ class DecisionWriter:
         self._viewers = _ViewerWriter(Values())
 
     def write(
-        self, ids: Sequence[str], decisions: Sequence[Decision], values: Values
+        self,
+        ids: Sequence[str],
+        decisions: Sequence[Decision],
+        values: Values,
+        eligible: Sequence[str],
     ) -> list[bytes]:
+        """`eligible` is what `EligibleWriter` gave for each decision."""
         # Decisions with the same shows share the very tuple, and its id is quicker to look up.
         written: dict[int, str] = {}
         records = []
-        for impression_id, (shows, partition, offset, _, _) in zip(ids, decisions, strict=True):
+        for impression_id, (shows, partition, offset, _, _), among in zip(
+            ids, decisions, eligible, strict=True
+        ):
             if not (shared := written.get(id(shows))):
                 shared = written[id(shows)] = self._shows(shows, values)
             records.append(
-                f'{{"impression_id":{quoted(impression_id)},{shared},'
+                f'{{"impression_id":{quoted(impression_id)},{shared}{among},'
                 f'"source":{{"partition":{partition},"offset":{offset}}}}}'.encode()
             )
         return records
@@ -56,7 +63,7 @@ class DecisionWriter:
     def as_dicts(
         self, ids: Sequence[str], decisions: Sequence[Decision], values: Values
     ) -> list[dict[str, Any]]:
-        """What `write` gives, as a reader of the topic would parse it."""
+        """What `write` gives without `eligible`, as a reader of the topic would parse it."""
         distinct = {id(decision.shows): decision.shows for decision in decisions}
         written = "},{".join([self._shows(shows, values) for shows in distinct.values()])
         parsed = from_json(f"[{{{written}}}]", cache_strings="keys")
@@ -128,7 +135,7 @@ class DecisionWriter:
         """An answer that is not stored, and so must not name an ad."""
         choice = NO_ARM, 0, False, NO_ARM, UNIT_WEIGHT, ()
         show = Show(*choice, self._campaign.policy, True, False, now, 0, now, slot=int(slots > 1))
-        [record] = self.write([impression_id], [Decision((show,), *source)], Values())
+        [record] = self.write([impression_id], [Decision((show,), *source)], Values(), [""])
         return to_json(from_json(record) | {"reason": reason})
 
 

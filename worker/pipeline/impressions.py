@@ -1,7 +1,7 @@
 """Answering a batch's impressions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -57,19 +57,20 @@ class ImpressionTransaction(Transaction):
         reason_if_none: str,
         now: int,
         outbox: Outbox,
+        new: Collection[bytes] = (),
     ) -> None:
-        """Each answer is a decision or None."""
+        """Each answer is a decision or None. `new` has the digests of those made just now."""
         ids, _, _, _, _, _, slots, partitions, offsets, appended, _, reply_partitions = self._asked
-        writer = self.entry.writer
+        writer, eligible = self.entry.writer, self.entry.eligible.write(self._asked, answers, new)
         if all(answers):
-            records = writer.write(ids, answers, values)
+            records = writer.write(ids, answers, values, eligible)
         else:
             records = [
-                writer.write([id_], [answer], values)[0]
+                writer.write([id_], [answer], values, [among])[0]
                 if answer
                 else writer.refuse(id_, reason_if_none, now, (partition, offset), wanted or 1)
-                for id_, answer, wanted, partition, offset in zip(
-                    ids, answers, slots, partitions, offsets, strict=True
+                for id_, answer, among, wanted, partition, offset in zip(
+                    ids, answers, eligible, slots, partitions, offsets, strict=True
                 )
             ]
             if reason_if_none == "in_repair":
@@ -133,7 +134,9 @@ class Answerer(Step[Row, ImpressionTransaction]):
 
     def _report(self, applied: ImpressionTransaction, outbox: Outbox) -> None:
         update, stored_at = applied.update, applied.handle.last_write
-        applied.reply(update.answers, update.values, "already_answered", stored_at, outbox)
+        applied.reply(
+            update.answers, update.values, "already_answered", stored_at, outbox, update.decisions
+        )
         if update.unplaced:
             applied.entry.waiting.note(update.unplaced)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)

@@ -137,7 +137,7 @@ def test_an_audit_parses_only_its_own_campaign(busy, monkeypatch):
         parse = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, parse=parse: parsed.append(a) or parse(*a))
     report = audit(busy.store, busy.kafka, busy.definitions.get("summer"))
-    assert (report.differences, report.shown, report.clicks, len(parsed)) == ([], 30, 1, 31)
+    assert (report.differences, *report.totals[:2], len(parsed)) == ([], 30, 1, 31)
 
 
 def test_an_audit_outlives_records_that_expire_while_it_reads(busy, monkeypatch):

@@ -1,5 +1,7 @@
 """What one click, conversion or not_shown does to its decision and to the tally."""
 
+from collections.abc import Iterable
+
 from worker.core.model import NO_ARM, Decision, Feedback, Reaction, Show
 from worker.core.orders import count_orders, skip_conversions, with_order
 from worker.core.tally import Changes, delay_bin
@@ -42,6 +44,17 @@ def may_be_early(decision: Decision | None, feedback: Feedback) -> bool:
     `decision` is what `apply_feedback` gave. After its grace, the id may soon be decided again.
     """
     return not decision or feedback.first_appended > decision.show.feedback_until
+
+
+def click_times(decision: Decision, feedback: Iterable[Feedback]) -> dict[int, int]:
+    """By the place of each clicked show, when the first of its clicks that count happened."""
+    unclicked, times = Decision(*decision[:3]), dict[int, int]()
+    for each in feedback:
+        after = apply_feedback(unclicked, each, Changes()) if each.kind == "click" else None
+        if after and after.reactions and (place := _place(decision, each)) is not None:
+            happened = _happened(decision.show, each)
+            times[place] = min(happened, times.get(place, happened))
+    return times
 
 
 def _place(decision: Decision, feedback: Feedback) -> int | None:

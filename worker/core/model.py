@@ -133,6 +133,11 @@ class Show(NamedTuple):
     def conversions_until(self) -> int:
         return self.decided_at + self.conversion_window + grace_ms(self.conversion_window)
 
+    @property
+    def open_until(self) -> int:
+        """No feedback that reaches Kafka later can count, whether it was clicked or not."""
+        return max(self.feedback_until, self.conversion_window and self.conversions_until)
+
 
 class Reaction(NamedTuple):
     """What feedback has said about one show."""

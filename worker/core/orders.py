@@ -34,19 +34,32 @@ def with_order(
     return after
 
 
-def count_orders(changes: Changes, decision: Decision, times: int = 1) -> None:
+def baskets_of(decision: Decision) -> dict[int, list[Order]]:
+    """By the place of each show, the orders that count for it."""
     by_key: dict[bytes, list[Order]] = defaultdict(list)
     for order in decision.orders:
-        if order.needs_click and decision.reaction(order.place).delay_bin is None:
-            skip_conversions(changes, times * order.copies)
-        else:
+        if not _lacks_click(decision, order):
             by_key[order.key].append(order)
     baskets: dict[int, list[Order]] = defaultdict(list)
     for orders in by_key.values():
-        changes.add_outcome("conversion_credited", times)
-        changes.add_outcome("conversion_duplicate", times * (sum(o.copies for o in orders) - 1))
         first = min(orders, key=_precedence)
         baskets[first.place].append(first)
+    return baskets
+
+
+def count_orders(changes: Changes, decision: Decision, times: int = 1) -> None:
+    in_time = 0
+    for order in decision.orders:
+        if _lacks_click(decision, order):
+            skip_conversions(changes, times * order.copies)
+        else:
+            in_time += order.copies
+    if not in_time:
+        return
+    baskets = baskets_of(decision)
+    credited = sum(map(len, baskets.values()))
+    changes.add_outcome("conversion_credited", times * credited)
+    changes.add_outcome("conversion_duplicate", times * (in_time - credited))
     for place, basket in baskets.items():
         if decision.is_counted(place):
             show, revenue = decision.shows[place], sum(order.value for order in basket)
@@ -62,6 +75,10 @@ def skip_conversions(changes: Changes, amount: int = 1) -> None:
     """
     changes.add_outcome("skipped", amount)
     changes.add_outcome("conversion_skipped", amount)
+
+
+def _lacks_click(decision: Decision, order: Order) -> bool:
+    return order.needs_click and decision.reaction(order.place).delay_bin is None
 
 
 def _precedence(order: Order) -> tuple[int, int, int]:

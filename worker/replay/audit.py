@@ -16,6 +16,7 @@ from worker.replay.compare import Difference, compare
 from worker.replay.coverage import Retained, needed_from, whole_from
 from worker.replay.join import Join, OnProgress, Published
 from worker.replay.recount import Recount
+from worker.replay.totals import Totals
 from worker.store.connection import Connection
 from worker.store.decisions import recall
 from worker.store.definitions import Definitions
@@ -40,8 +41,7 @@ class Audit:
     campaign: str
     covered_from: str | None = None
     """Set if Kafka no longer has the start: only shows from this time on were recounted."""
-    shown: int = 0
-    clicks: int = 0
+    totals: Totals = field(default_factory=Totals)
     differences: list[Difference] = field(default_factory=list)
     contradictions: int = 0
     contradiction_examples: list[Contradiction] = field(default_factory=list)
@@ -70,19 +70,19 @@ def audit(
 
     needed = needed_from(layout, campaign)
     ends = admin.ends(layout.decisions) | {layout.feedback.id: due[layout.feedback.id]}
-    recount = Recount(campaign, Tally(campaign.arms, state.tally.values), state.now)
     with Join(admin, layout, [campaign]) as join:
         join.read(Retained(admin, layout).earliest([needed]), ends, on_progress)
         if join.undecoded:
             raise join.undecoded
         # What Kafka has is asked again, since records may have expired while it was read.
         whole_since = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
-        recount.whole_since = whole_since
-        covered_from = _recount(join, recount, is_in_state, whole_since, report)
+        empty = Tally(campaign.arms, state.tally.values)
+        recount = Recount(campaign, empty, state.now, whole_since)
+        _recount(join, recount, is_in_state, report)
         report.differences += _missing_decisions(redis, join, campaign)
 
-    tally = recount.tally()
-    report.shown, report.clicks = tally.totals["shown"].total(), tally.totals["clicks"].total()
+    tally, covered_from = recount.tally(), recount.covered_from
+    report.totals = Totals.of_tally(campaign, tally)
     if any(whole_since):
         report.covered_from = rfc3339(covered_from)
     from_second = covered_from // 1000 + 1 if any(whole_since) else 0
@@ -136,14 +136,8 @@ def _wait_until_published(admin: Admin, layout: Layout, applied: dict[int, int])
 
 
 def _recount(
-    join: Join,
-    recount: Recount,
-    is_in_state: Callable[[Published], bool],
-    whole_since: list[int],
-    report: Audit,
-) -> int:
-    """Returns the time after which every show, and all its feedback, is still in Kafka."""
-    covered_from, feedback_whole_from = max(whole_since), whole_since[1]
+    join: Join, recount: Recount, is_in_state: Callable[[Published], bool], report: Audit
+) -> None:
     for story in join.stories(report.campaign):
         ending = recount.add(None, filter(is_in_state, story.decisions), story.feedback)
         report.contradictions += len(ending.overruled)
@@ -153,9 +147,6 @@ def _recount(
             )
         if last := ending.last:
             join.keep(story.digest, last)
-            if feedback_whole_from and last.show.feedback_from <= feedback_whole_from:
-                covered_from = max(covered_from, last.show.decided_at)
-    return covered_from
 
 
 def _missing_decisions(redis: Connection, join: Join, campaign: Campaign) -> list[Difference]:

@@ -33,13 +33,26 @@ def read_horizon(admin: Admin, layout: Layout, now: int) -> Horizon:
     committed = admin.committed(impressions)[impressions.id]
     ends = admin.readable_ends(layout.decisions, layout.feedback, impressions)
     in_transaction = admin.ends(layout.decisions, layout.feedback, impressions) != ends
-    read_to = now - CLOCK_SKEW_MS - _LONGEST_TRANSACTION_MS * in_transaction
+    read_to = _read_to(now, in_transaction)
     starts = list(map(max, committed, admin.beginnings(impressions)[impressions.id]))
     unread = read_range(
         admin.settings, impressions, starts, ends.pop(impressions.id), first_only=True
     )
     oldest_unread = min([read_to, *(record.appended - CLOCK_SKEW_MS for record in unread)])
     return Horizon(layout, now, ends, committed, oldest_unread, read_to)
+
+
+def readable_history(admin: Admin, layout: Layout, now: int) -> tuple[Offsets, int]:
+    """Where the decisions and the feedback end, and the time up to which that is all feedback."""
+    feedback = layout.feedback
+    written = admin.ends(feedback)[feedback.id]
+    ends = admin.readable_ends(feedback) | admin.readable_ends(layout.decisions)
+    in_transaction = any(map(int.__lt__, ends[feedback.id], written))
+    return ends, _read_to(now, in_transaction)
+
+
+def _read_to(now: int, in_transaction: bool) -> int:
+    return now - CLOCK_SKEW_MS - _LONGEST_TRANSACTION_MS * in_transaction
 
 
 def wait_for_workers(redis: Connection, admin: Admin) -> None:

@@ -20,7 +20,15 @@ from worker.replay.rows import Row, RowReader
 OnProgress = Callable[[int, int], None]
 """Called with the records read and the records to read."""
 
-_RECORDS_PER_REPORT = 5000
+RECORDS_PER_REPORT = 5000
+_CACHE_MB = 64
+
+
+def temporary_database(cache_mb: int) -> sqlite3.Connection:
+    # An empty name is a temporary file that nothing else can open and no crash leaves behind.
+    database = sqlite3.connect("")
+    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{1024 * cache_mb};")
+    return database
 
 
 class Published(NamedTuple):
@@ -33,6 +41,8 @@ class Published(NamedTuple):
     values: list[Value]
     partition: int
     offset: int
+    eligible: str | None = None
+    eligible_key: str | None = None
 
 
 class Story(NamedTuple):
@@ -62,12 +72,9 @@ class Join:
         self._only = only
         self._read_from: Offsets = {}
         self._last_marks: dict[str, int] = {}
-        # An empty name is a temporary file that nothing else can open and no crash leaves behind.
-        self._db = sqlite3.connect("")
+        self._db = temporary_database(_CACHE_MB)
         self._db.executescript(
             """
-            PRAGMA journal_mode = OFF;
-            PRAGMA cache_size = -65536;
             CREATE TABLE events (
                 campaign TEXT, digest BLOB, appended INTEGER, feedback_place INTEGER, event BLOB
             );
@@ -100,7 +107,7 @@ class Join:
                 if row and (self._only is None or row.digest in self._only):
                     yield row
                 done += 1
-                if on_progress and done % _RECORDS_PER_REPORT == 0:
+                if on_progress and done % RECORDS_PER_REPORT == 0:
                     on_progress(done, total)
 
         for topic in topics:

@@ -20,28 +20,35 @@ _MOST_REVENUE = 2**63 - 1
 
 
 class Ending(NamedTuple):
-    last: Decision | None
-    """The latest decision for this id, with its feedback applied."""
+    standing: list[Decision]
+    """The decisions that count for this id, oldest first, with their feedback applied."""
     early: list[Feedback]
     """What the next decision for this id must know of."""
     overruled: list[Published]
     """Decisions that contradict one that reached the topic earlier."""
 
+    @property
+    def last(self) -> Decision | None:
+        return self.standing[-1] if self.standing else None
+
 
 class Recount:
     """Adds to a tally, which it folds as of `now`."""
 
-    def __init__(self, campaign: Campaign, tally: Tally, now: int) -> None:
+    def __init__(
+        self, campaign: Campaign, tally: Tally, now: int, whole_since: Sequence[int] = (0, 0)
+    ) -> None:
+        """`whole_since` has, for decisions and for feedback, the time since which nothing has
+        expired. A show that an expired record may be about is left out of the pairs.
+        """
         self._campaign = campaign
         self._tally = tally
         tally.removed = campaign.removed_numbers
         self._second = now // 1000
         self._changes = Changes()
-        self.whole_since: Sequence[int] = 0, 0
-        """For decisions and for feedback, the time since which nothing has expired.
-
-        A show that an expired record may be about is left out of the pairs.
-        """
+        self._whole_since = whole_since
+        self.covered_from = max(whole_since)
+        """After this time, every show that was added has all its feedback still in Kafka."""
 
     def tally(self) -> Tally:
         self._tally.add(self._changes)
@@ -80,10 +87,14 @@ class Recount:
                 standing.append(decision)
                 rules.count_shows(changes, decision.shows)
         standing.sort(key=lambda decision: decision.identity)
+        if feedback_whole_since := self._whole_since[1]:
+            for show in (decision.show for decision in standing):
+                if show.feedback_from <= feedback_whole_since:
+                    self.covered_from = max(self.covered_from, show.decided_at)
 
         early = []
         for each in feedback:
-            index = sum(_is_for_later(each, a.show, b.show) for a, b in pairwise(standing))
+            index = which_decision(standing, each)
             before = standing[index] if standing else None
             if after := apply_feedback(before, each, changes):
                 standing[index] = after
@@ -91,13 +102,13 @@ class Recount:
                 early.append(each)
         if take_back:
             self._changes.take_back(changes)
-        return Ending(standing[-1] if standing else None, early, overruled)
+        return Ending(standing, early, overruled)
 
     def _numbered(self, published: Published) -> Decision:
         """The decision with its arms and values as this campaign numbers them."""
         decision, first = published.decision, published.decision.show
         context = tuple(sorted(map(self._value_number, published.values)))
-        if not all(map(gt, (first.decided_at, first.feedback_from), self.whole_since)):
+        if not all(map(gt, (first.decided_at, first.feedback_from), self._whole_since)):
             context = ()
         shows = (
             show._replace(arm=self._arm_number(arm), rival=self._arm_number(rival), context=context)
@@ -120,6 +131,11 @@ class Recount:
         if value not in self._tally.values.numbers:
             self._tally.values = self._tally.values.plus(value)
         return self._tally.values.numbers[value]
+
+
+def which_decision(standing: Sequence[Decision], feedback: Feedback) -> int:
+    """Of an id's decisions, the index of the one that this feedback can be about."""
+    return sum(_is_for_later(feedback, a.show, b.show) for a, b in pairwise(standing))
 
 
 def _is_for_later(feedback: Feedback, earlier: Show, later: Show) -> bool:

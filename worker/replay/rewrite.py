@@ -17,6 +17,7 @@ from worker.replay.forgotten import as_counted, looking_up
 from worker.replay.horizon import Horizon
 from worker.replay.join import Join, Story
 from worker.replay.recount import Ending, Recount
+from worker.replay.totals import Totals
 from worker.store.connection import Connection
 from worker.store.decisions import recall
 from worker.store.draft import ClaimLostError, Draft
@@ -44,8 +45,7 @@ class Rewritten(NamedTuple):
     from_start: bool
     decisions: int
     feedback: int
-    shown: int
-    clicks: int
+    totals: Totals
     incomplete: bool
 
 
@@ -192,9 +192,9 @@ class Rewrite:
         if release != "lifted":
             return None
         records = self._decisions, self._feedback
-        totals = state.tally.totals["shown"].total(), state.tally.totals["clicks"].total()
+        totals = Totals.of_tally(self.campaign, state.tally)
         return Rewritten(
-            self.campaign.name, not self._base, *records, *totals, state.incomplete or incomplete
+            self.campaign.name, not self._base, *records, totals, state.incomplete or incomplete
         )
 
 

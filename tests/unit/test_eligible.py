@@ -30,7 +30,9 @@ def fields(writer, *lists, at=NOON, arm=0, is_new=True, first_read_at=None):
     asked = Impressions(*[()] * len(Impressions._fields))._replace(
         digests=digests, eligible_arms=lists, partitions=[0] * len(lists), offsets=offsets
     )
-    written = writer.write(asked, answers, digests * is_new)
+    written = writer.write(
+        asked, answers, dict(zip(digests, answers, strict=True)) if is_new else {}
+    )
     return [json.loads(f"{{{each[1:]}}}") for each in written]
 
 
@@ -44,7 +46,8 @@ def test_only_running_ads_are_eligible():
     assert fields(paused, None, None) == [{"eligible": "0,2-3"}] * 2
     listed, every = fields(paused, ["D", "B", "nobody", "E", "A", "A"], None)
     assert (read_ranges(listed["eligible"]), every) == ([0, 3], {"eligible": "0,2-3"})
-    assert fields(paused, None, arm=NO_ARM) == fields(paused, [], arm=NO_ARM) == [{}]
+    assert fields(paused, [], ["B"], arm=NO_ARM) == [{}, {}]
+    assert fields(writer("A", paused=["A"]), None, arm=NO_ARM) == [{}]
 
 
 def test_a_decision_that_is_published_again_has_the_flights_of_its_own_time():

@@ -5,9 +5,8 @@ stores none of this with a decision, so it is worked out as the record is writte
 """
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
-from itertools import repeat
 
 import numpy as np
 
@@ -46,31 +45,24 @@ class _Active:
 
     def __init__(self, campaign: Campaign, at: int) -> None:
         self.since, self.until = unchanged_around(campaign.flights.values(), at)
-        active = campaign.at(at).active
-        self._numbers = {campaign.arms[number]: number for number in active}
+        self._numbers = {campaign.arms[number]: number for number in campaign.at(at).active}
         self._digits = {arm: str(number) for arm, number in self._numbers.items()}
-        ranges = as_ranges(active)
-        self.listed = self.usual = f',"eligible":"{ranges}"'
+        ranges = as_ranges(self._numbers.values())
+        self.all = self.listed = ranges and f',"eligible":"{ranges}"'
+        """The fields for a draw among them all: as most records have them, and with the list."""
         if len(ranges) > _LONGEST_REPEATED:
             key = blake2b(ranges.encode(), digest_size=_KEY_BYTES).hexdigest()
-            self.usual = f',"eligible_key":"{key}"'
-            self.listed += self.usual
-        self._listed_at = -math.inf
+            self.all = f',"eligible_key":"{key}"'
+            self.listed += self.all
+        self.listed_at = -math.inf
 
-    def list_again(self) -> None:
-        self._listed_at = -math.inf
-
-    def all(self, at: int) -> str:
-        if at < self._listed_at + _LISTED_EVERY_MS:
-            return self.usual
-        self._listed_at = at
-        return self.listed
-
-    def among(self, names: list[str]) -> str:
+    def among(self, names: list[str] | None) -> str:
+        if names is None:
+            return self.all
         if len(names) < _FEWEST_FOR_RANGES:
             ranges = ",".join(filter(None, map(self._digits.get, names)))
         else:
-            ranges = as_ranges([self._numbers[name] for name in names if name in self._numbers])
+            ranges = as_ranges(map(self._numbers.__getitem__, self._numbers.keys() & names))
         return ranges and f',"eligible":"{ranges}"'
 
 
@@ -83,37 +75,54 @@ class EligibleWriter:
         self._active: _Active | None = None
 
     def write(
-        self, asked: Impressions, answers: Sequence[Decision | None], new: Collection[bytes]
+        self, asked: Impressions, answers: Sequence[Decision | None], new: Mapping[bytes, Decision]
     ) -> list[str]:
         """For each answer, the fields to add to its record, or nothing if they cannot be known.
 
-        `new` has the digests of the decisions that were made just now, all at one time.
+        `new` has the decisions that were made just now, all at one time.
         """
         count, lists = len(answers), asked.eligible_arms
-        if len(new) == count and lists.count(None) == count and (first := answers[0]):
-            at = first.shows[0].decided_at
+        fields, at = [""] * count, 0
+        if new:
+            at = next(iter(new.values())).shows[0].decided_at
             active = self._active_at(at)
-            if first.shows[0].arm != NO_ARM:
-                return [active.all(at), *repeat(active.usual, count - 1)]
+            if lists.count(None) == count:
+                fields = [active.all] * count
+            else:
+                fields = list(map(active.among, lists))
+        if len(new) < count:
+            self._correct_repeats(fields, asked, answers, new)
 
-        if not new and self._active:
-            # They may be read again because the record that listed the ads was never published.
-            self._active.list_again()
-        fields = []
-        for answer, digest, names, partition, offset in zip(
-            answers, asked.digests, lists, asked.partitions, asked.offsets, strict=True
-        ):
-            field = ""
-            if answer and (show := answer.shows[0]).arm != NO_ARM:
-                at = show.decided_at
-                if digest in new or at > self._defined_at:
-                    if show.rival == NO_ARM:
-                        field = self._active_at(at).all(at)
-                    # Another impression with the same id may have listed other ads.
-                    elif names and answer.offset == offset and answer.partition == partition:
-                        field = self._active_at(at).among(names)
-            fields.append(field)
+        if (last := self._active) and last.listed is not last.all:
+            # With nothing new, these may be read again because the list was never published.
+            is_due = not new or at >= last.listed_at + _LISTED_EVERY_MS
+            if is_due and last.all in fields:
+                fields[fields.index(last.all)], last.listed_at = last.listed, at
         return fields
+
+    def _correct_repeats(
+        self,
+        fields: list[str],
+        asked: Impressions,
+        answers: Sequence[Decision | None],
+        new: Mapping[bytes, Decision],
+    ) -> None:
+        """Those are the answers that were made for an earlier record, or an earlier reading."""
+        places = zip(asked.digests, answers, asked.partitions, asked.offsets, strict=True)
+        for index, (digest, answer, partition, offset) in enumerate(places):
+            is_own = answer and answer.offset == offset and answer.partition == partition
+            if is_own and digest in new:
+                continue
+            fields[index] = ""
+            if not answer or (show := answer.show).arm == NO_ARM:
+                continue
+            if digest in new or show.decided_at > self._defined_at:
+                active = self._active_at(show.decided_at)
+                if is_own:
+                    fields[index] = active.among(asked.eligible_arms[index])
+                elif show.rival == NO_ARM:
+                    # Otherwise the first impression with this id had a list, which is not kept.
+                    fields[index] = active.all
 
     def _active_at(self, at: int) -> _Active:
         active = self._active

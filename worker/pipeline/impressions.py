@@ -1,7 +1,7 @@
 """Answering a batch's impressions."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -57,9 +57,9 @@ class ImpressionTransaction(Transaction):
         reason_if_none: str,
         now: int,
         outbox: Outbox,
-        new: Collection[bytes] = (),
+        new: Mapping[bytes, Decision] = {},
     ) -> None:
-        """Each answer is a decision or None. `new` has the digests of those made just now."""
+        """Each answer is a decision or None. `new` has those that were made just now."""
         ids, _, _, _, _, _, slots, partitions, offsets, appended, _, reply_partitions = self._asked
         writer, eligible = self.entry.writer, self.entry.eligible.write(self._asked, answers, new)
         if all(answers):

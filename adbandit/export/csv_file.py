@@ -33,8 +33,7 @@ def write_csv(file: BinaryIO, export: Export) -> None:
     no_viewer = "," * (len(export.attributes) - 1)
     for ad in export.ads:
         viewer = no_viewer
-        if ad.values:
-            labels = dict(ad.values)
+        if labels := ad.viewer:
             viewer = ",".join([name_cell(labels.get(name, "")) for name in export.attributes])
         click = "false," if ad.clicked_at is None else f"true,{rfc3339(ad.clicked_at)}"
         # The decimals are always written, or a reader would guess that the column is whole numbers.

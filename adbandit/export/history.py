@@ -8,13 +8,11 @@ from adbandit.export.columns import Export
 from schemas.campaign import SEGMENT, Campaign, Offsets
 from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS, grace_ms
 from worker.control.campaigns import Campaigns
-from worker.core.tally import Tally
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
-from worker.replay.coverage import Retained, needed_from, whole_from
+from worker.replay.coverage import Coverage, Retained, needed_from, whole_from
 from worker.replay.horizon import readable_history
 from worker.replay.join import RECORDS_PER_REPORT, Join, OnProgress, Story
-from worker.replay.recount import Recount
 from worker.replay.shown import ShownAd, ShownAds
 from worker.store.connection import Connection
 from worker.store.presence import redis_now
@@ -57,18 +55,18 @@ def export_history(
             join.read(starts, ends, on_progress)
         # What Kafka has is asked again, since records may have expired while it was read.
         whole_since = whole_from(admin, layout, Retained(admin, layout), needed, now)
-        recount = Recount(campaign, Tally(campaign.arms), now, whole_since)
-        with closing(ShownAds(campaign, recount, feedback_read_to)) as shown:
+        coverage = Coverage(whole_since)
+        with closing(ShownAds(campaign, coverage, feedback_read_to)) as shown:
             with progress("Matching feedback to ads") as on_progress:
                 shown.add(_reported(join.stories(name), join.mark, on_progress), times)
             # An ad whose click may have expired is left out, since it would pass for unclicked.
-            after = recount.covered_from
-            if any(whole_since) and after >= times.start:
+            after = coverage.covered_from
+            if after and after >= times.start:
                 summary.covered_from = after
             # An attribute that the campaign has dropped keeps its column while rows have it.
             attributes = [*dict.fromkeys([SEGMENT, *campaign.context, *sorted(shown.attributes)])]
             with progress("Writing the file") as on_progress:
-                ads = _summed(shown.in_order(after), summary, shown.count(after), on_progress)
+                ads = _summed(shown.in_order(after), summary, shown.count, on_progress)
                 write(Export(campaign.arms, attributes, ads))
     return summary
 

@@ -11,8 +11,8 @@ from adbandit.export.columns import Export
 from worker.replay.shown import ShownAd
 
 # A row group is built in memory, so it ends at either of these sizes.
-_GROUP_ROWS = 50_000
-_GROUP_ELIGIBLE_BYTES = 8_000_000
+_GROUP_ROWS = 20_000
+_GROUP_ELIGIBLE_BYTES = 4_000_000
 _TIME = pa.timestamp("ms", "UTC")
 # Eighteen digits hold the most that one ad can earn: a hundred orders of a billion each.
 _MONEY = pa.decimal128(18, 6)
@@ -21,8 +21,15 @@ _MONEY = pa.decimal128(18, 6)
 def write_parquet(file: BinaryIO, export: Export) -> None:
     arms = pa.array(export.arms, pa.string())
     schema = _table(export, arms, []).schema
-    # Without Arrow's own schema, readers take the eligible ads for plain text and not a dictionary.
-    with pq.ParquetWriter(file, schema, compression="zstd", store_schema=False) as writer:
+    with pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        # Readers then give the eligible ads as plain text, and not as indices into a dictionary.
+        store_schema=False,
+        # The least and greatest name in the lists would be most of the work, and help no query.
+        write_statistics=[name for name in schema.names if name != "eligible_arms"],
+    ) as writer:
         for group in _groups(export.ads):
             writer.write_table(_table(export, arms, group))
             group.clear()
@@ -46,7 +53,7 @@ def _table(export: Export, arms: pa.Array, ads: list[ShownAd]) -> pa.Table:
     def column(name: str, type_: pa.DataType) -> pa.Array:
         return pa.array(fields.get(name, ()), type_)
 
-    viewers = list(map(dict, fields.get("values", ())))
+    viewers = fields.get("viewer", ())
     clicked_at = column("clicked_at", _TIME)
     columns = [
         column("time", _TIME),
@@ -71,6 +78,6 @@ def _table(export: Export, arms: pa.Array, ads: list[ShownAd]) -> pa.Table:
 def _lists(arms: pa.Array, eligible: Sequence[bytes | None]) -> pa.Array:
     numbers = np.frombuffer(b"".join(filter(None, eligible)), np.uint16)
     lengths = np.array([0, *(len(each or b"") for each in eligible)]) // numbers.itemsize
-    names = pa.DictionaryArray.from_arrays(numbers.astype(np.int32), arms)
+    names = pa.DictionaryArray.from_arrays(numbers, arms)
     offsets = pa.array(lengths.cumsum(), pa.int32())
     return pa.ListArray.from_arrays(offsets, names, mask=pa.array(lengths[1:] == 0))

@@ -21,7 +21,7 @@ from schemas.limits import MAX_ORDER_VALUE, MAX_ORDERS
 from schemas.values import MILLIONTHS, read_time
 from worker.replay.shown import ShownAd
 
-AD = ShownAd(0, "i", "uniform", (), False, False, 1, "A", 0.5, None, 0, 0, None)
+AD = ShownAd(0, "i", "uniform", {}, False, False, 1, "A", 0.5, None, 0, 0, None)
 AS_TEXT = {
     "=1+1": "'=1+1",
     " @SUM(A1)": "' @SUM(A1)",
@@ -46,8 +46,8 @@ def written(suffix, ads, arms=("A",), attributes=("segment",)):
 
 @pytest.mark.parametrize(("name", "in_csv"), AS_TEXT.items())
 def test_names_stay_text_in_csv_and_are_exact_in_parquet(name, in_csv):
-    values, eligible = (("segment", name), ("a,b", name)), array("H", [0]).tobytes()
-    ad = AD._replace(impression_id=name, arm=name, values=values, eligible=eligible)
+    viewer, eligible = {"segment": name, "a,b": name}, array("H", [0]).tobytes()
+    ad = AD._replace(impression_id=name, arm=name, viewer=viewer, eligible=eligible)
     for suffix, expected, as_list in (("csv", in_csv, json.loads), ("parquet", name, list)):
         [row] = written(suffix, [ad], [name], ["segment", "a,b"])
         cells = [row[column] for column in ("impression_id", "arm", "segment", "context.a,b")]

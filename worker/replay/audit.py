@@ -13,7 +13,7 @@ from worker.core.tally import Tally
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
 from worker.replay.compare import Difference, compare
-from worker.replay.coverage import Retained, needed_from, whole_from
+from worker.replay.coverage import Coverage, Retained, needed_from, whole_from
 from worker.replay.join import Join, OnProgress, Published
 from worker.replay.recount import Recount
 from worker.replay.totals import Totals
@@ -70,18 +70,18 @@ def audit(
 
     needed = needed_from(layout, campaign)
     ends = admin.ends(layout.decisions) | {layout.feedback.id: due[layout.feedback.id]}
+    recount = Recount(campaign, Tally(campaign.arms, state.tally.values), state.now)
     with Join(admin, layout, [campaign]) as join:
         join.read(Retained(admin, layout).earliest([needed]), ends, on_progress)
         if join.undecoded:
             raise join.undecoded
         # What Kafka has is asked again, since records may have expired while it was read.
         whole_since = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
-        empty = Tally(campaign.arms, state.tally.values)
-        recount = Recount(campaign, empty, state.now, whole_since)
-        _recount(join, recount, is_in_state, report)
+        recount.whole_since, coverage = whole_since, Coverage(whole_since)
+        _recount(join, recount, is_in_state, coverage, report)
         report.differences += _missing_decisions(redis, join, campaign)
 
-    tally, covered_from = recount.tally(), recount.covered_from
+    tally, covered_from = recount.tally(), coverage.covered_from
     report.totals = Totals.of_tally(campaign, tally)
     if any(whole_since):
         report.covered_from = rfc3339(covered_from)
@@ -136,7 +136,11 @@ def _wait_until_published(admin: Admin, layout: Layout, applied: dict[int, int])
 
 
 def _recount(
-    join: Join, recount: Recount, is_in_state: Callable[[Published], bool], report: Audit
+    join: Join,
+    recount: Recount,
+    is_in_state: Callable[[Published], bool],
+    coverage: Coverage,
+    report: Audit,
 ) -> None:
     for story in join.stories(report.campaign):
         ending = recount.add(None, filter(is_in_state, story.decisions), story.feedback)
@@ -147,6 +151,7 @@ def _recount(
             )
         if last := ending.last:
             join.keep(story.digest, last)
+            coverage.note(last)
 
 
 def _missing_decisions(redis: Connection, join: Join, campaign: Campaign) -> list[Difference]:

@@ -1,9 +1,10 @@
 """Whether Kafka still holds the part of a campaign's history that a replay needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from schemas.campaign import Campaign, Offsets, offset_in
 from schemas.limits import CLOCK_SKEW_MS
+from worker.core.model import Decision
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import Layout
@@ -63,3 +64,16 @@ def whole_from(
         }
         times.append(max((firsts.get(p, now) + CLOCK_SKEW_MS for p in cut), default=0))
     return times
+
+
+class Coverage:
+    """From when the shows that a replay has met are whole. It takes what `whole_from` gave."""
+
+    def __init__(self, whole_since: Sequence[int]) -> None:
+        self.covered_from = max(whole_since)
+        """Every show after this time is still in Kafka, with all its feedback. Zero if all are."""
+        self._feedback_whole_since = whole_since[1]
+
+    def note(self, decision: Decision) -> None:
+        if self._feedback_whole_since and decision.show.feedback_from <= self._feedback_whole_since:
+            self.covered_from = max(self.covered_from, decision.show.decided_at)

@@ -1,6 +1,7 @@
 """Counting all that the topics say about one impression id, by the worker's own rules."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import pairwise
 from operator import gt
 from typing import NamedTuple
@@ -35,20 +36,17 @@ class Ending(NamedTuple):
 class Recount:
     """Adds to a tally, which it folds as of `now`."""
 
-    def __init__(
-        self, campaign: Campaign, tally: Tally, now: int, whole_since: Sequence[int] = (0, 0)
-    ) -> None:
-        """`whole_since` has, for decisions and for feedback, the time since which nothing has
-        expired. A show that an expired record may be about is left out of the pairs.
-        """
+    def __init__(self, campaign: Campaign, tally: Tally, now: int) -> None:
         self._campaign = campaign
         self._tally = tally
         tally.removed = campaign.removed_numbers
         self._second = now // 1000
         self._changes = Changes()
-        self._whole_since = whole_since
-        self.covered_from = max(whole_since)
-        """After this time, every show that was added has all its feedback still in Kafka."""
+        self.whole_since: Sequence[int] = 0, 0
+        """For decisions and for feedback, the time since which nothing has expired.
+
+        A show that an expired record may be about is left out of the pairs.
+        """
 
     def tally(self) -> Tally:
         self._tally.add(self._changes)
@@ -73,64 +71,79 @@ class Recount:
         if len(self._changes.cells) + len(self._changes.viewers) > _MOST_UNFOLDED_CELLS:
             self.tally()
         changes = Changes() if take_back else self._changes
-        standing = [remembered] if remembered else []
-        seen, overruled = {decision.identity for decision in standing}, []
-        for published in decisions:
-            decision = self._numbered(published)
-            if decision.identity in seen:
-                continue
-            seen.add(decision.identity)
-            # An id that comes again after it was forgotten is a new impression.
-            if any(_overlap(decision.show, other.show) for other in standing):
-                overruled.append(published)
-            else:
-                standing.append(decision)
+        ending = settle(remembered, decisions, feedback, self._numbered, changes)
+        for decision in ending.standing:
+            if not (remembered and remembered.identity == decision.identity):
                 rules.count_shows(changes, decision.shows)
-        standing.sort(key=lambda decision: decision.identity)
-        if feedback_whole_since := self._whole_since[1]:
-            for show in (decision.show for decision in standing):
-                if show.feedback_from <= feedback_whole_since:
-                    self.covered_from = max(self.covered_from, show.decided_at)
-
-        early = []
-        for each in feedback:
-            index = which_decision(standing, each)
-            before = standing[index] if standing else None
-            if after := apply_feedback(before, each, changes):
-                standing[index] = after
-            if may_be_early(after, each):
-                early.append(each)
         if take_back:
             self._changes.take_back(changes)
-        return Ending(standing, early, overruled)
+        return ending
 
     def _numbered(self, published: Published) -> Decision:
         """The decision with its arms and values as this campaign numbers them."""
         decision, first = published.decision, published.decision.show
         context = tuple(sorted(map(self._value_number, published.values)))
-        if not all(map(gt, (first.decided_at, first.feedback_from), self._whole_since)):
+        if not all(map(gt, (first.decided_at, first.feedback_from), self.whole_since)):
             context = ()
+        number = partial(arm_number, self._campaign)
         shows = (
-            show._replace(arm=self._arm_number(arm), rival=self._arm_number(rival), context=context)
+            show._replace(arm=number(arm), rival=number(rival), context=context)
             for show, (arm, rival) in zip(decision.shows, published.arms, strict=True)
         )
         return Decision(tuple(shows), decision.partition, decision.offset)
-
-    def _arm_number(self, arm: str | None) -> int:
-        if arm is None:
-            return NO_ARM
-        if arm not in self._campaign.arm_index:
-            raise UserError(
-                f"the decisions topic names the arm {arm!r}, "
-                f"which the definition of {self._campaign.name!r} lacks"
-            )
-        return self._campaign.arm_index[arm]
 
     def _value_number(self, value: Value) -> int:
         """A decision names only values that had a place, so each gets one here at no price."""
         if value not in self._tally.values.numbers:
             self._tally.values = self._tally.values.plus(value)
         return self._tally.values.numbers[value]
+
+
+def arm_number(campaign: Campaign, arm: str | None) -> int:
+    if arm is None:
+        return NO_ARM
+    if (number := campaign.arm_index.get(arm)) is None:
+        raise UserError(
+            f"the decisions topic names the arm {arm!r}, "
+            f"which the definition of {campaign.name!r} lacks"
+        )
+    return number
+
+
+def settle(
+    remembered: Decision | None,
+    decisions: Iterable[Published],
+    feedback: Iterable[Feedback],
+    numbered: Callable[[Published], Decision],
+    changes: Changes,
+) -> Ending:
+    """Find which of an id's decisions stand, and apply its feedback to them.
+
+    What the feedback counts for is added to `changes`. The shows themselves are not.
+    """
+    standing = [remembered] if remembered else []
+    seen, overruled = {remembered.identity} if remembered else set(), []
+    for published in decisions:
+        decision = numbered(published)
+        if (identity := decision.identity) in seen:
+            continue
+        seen.add(identity)
+        # An id that comes again after it was forgotten is a new impression.
+        if standing and any(_overlap(decision.show, other.show) for other in standing):
+            overruled.append(published)
+        else:
+            standing.append(decision)
+    if len(standing) > 1:
+        standing.sort(key=lambda decision: decision.identity)
+
+    early = []
+    for each in feedback:
+        index = which_decision(standing, each)
+        if after := apply_feedback(standing[index] if standing else None, each, changes):
+            standing[index] = after
+        if may_be_early(after, each):
+            early.append(each)
+    return Ending(standing, early, overruled)
 
 
 def which_decision(standing: Sequence[Decision], feedback: Feedback) -> int:

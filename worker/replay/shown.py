@@ -2,21 +2,26 @@
 
 import marshal
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, PolicyName
-from worker.core.context import Value
 from worker.core.eligible import read_ranges
 from worker.core.feedback import click_times
-from worker.core.model import Decision
+from worker.core.model import Decision, Show, new_decision, new_show
 from worker.core.orders import baskets_of
-from worker.replay.join import Story, temporary_database
-from worker.replay.recount import Recount, which_decision
+from worker.core.tally import Changes
+from worker.replay.coverage import Coverage
+from worker.replay.join import Published, Story, temporary_database
+from worker.replay.recount import arm_number, settle, which_decision
 
 _CACHE_MB = 16
 _CACHED_SETS = 4096
+
+_Row = tuple[int, int, int, bytes]
+_Ads = list[tuple[tuple[object, ...], tuple[int, ...]]]
+"""Of one decision: each ad's own fields, and the arms of the slots up to and including its own."""
 
 
 class ShownAd(NamedTuple):
@@ -25,7 +30,8 @@ class ShownAd(NamedTuple):
     time: int
     impression_id: str
     policy: PolicyName
-    values: tuple[Value, ...]
+    viewer: dict[str, str]
+    """The label of each attribute that is known, the segment included."""
     holdout: bool
     window_open: bool
     slot: int
@@ -48,20 +54,19 @@ _new_ad = partial(tuple.__new__, ShownAd)
 class ShownAds:
     """Stories come in no useful order, so their ads are sorted on disk, and memory stays flat."""
 
-    def __init__(self, campaign: Campaign, recount: Recount, feedback_read_to: int) -> None:
+    def __init__(self, campaign: Campaign, coverage: Coverage, feedback_read_to: int) -> None:
         self.attributes: set[str] = set()
         """Those that any of the ads has a value of."""
+        self.count = 0
         self._campaign = campaign
-        self._recount = recount
+        self._coverage = coverage
         self._feedback_read_to = feedback_read_to
         self._eligible = lru_cache(_CACHED_SETS)(self._read_eligible)
         self._numbers = lru_cache(_CACHED_SETS)(self._read_numbers)
         self._db = temporary_database(_CACHE_MB)
         self._db.executescript(
             """
-            CREATE TABLE decisions (
-                time INTEGER, partition_ INTEGER, offset_ INTEGER, ads INTEGER, packed BLOB
-            );
+            CREATE TABLE decisions (time INTEGER, partition_ INTEGER, offset_ INTEGER, packed BLOB);
             CREATE TABLE eligible (key TEXT PRIMARY KEY, ranges TEXT);
             """
         )
@@ -69,14 +74,11 @@ class ShownAds:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, stories: Iterator[Story], times: range) -> None:
+    def add(self, stories: Iterable[Story], times: range) -> None:
         """Keep the ads that were decided at these times."""
-        rows = (row for story in stories for row in self._rows(story, times))
-        self._db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?)", rows)
-
-    def count(self, after: int) -> int:
-        query = "SELECT total(ads) FROM decisions WHERE time > ?"
-        return int(self._db.execute(query, [after]).fetchone()[0])
+        self._db.executemany(
+            "INSERT INTO decisions VALUES (?, ?, ?, ?)", self._rows(stories, times)
+        )
 
     def in_order(self, after: int) -> Iterator[ShownAd]:
         query = "SELECT packed FROM decisions WHERE time > ? ORDER BY time, partition_, offset_"
@@ -85,42 +87,40 @@ class ShownAds:
             for own, arms in ads:
                 yield _new_ad((*shared, *own, self._eligible(ranges, key, arms)))
 
-    def _rows(self, story: Story, times: range) -> Iterator[tuple[int, int, int, int, bytes]]:
-        for each in story.decisions:
-            if each.eligible and each.eligible_key:
-                row = each.eligible_key, each.eligible
-                self._db.execute("INSERT OR IGNORE INTO eligible VALUES (?, ?)", row)
-        standing = self._recount.add(None, story.decisions, story.feedback).standing
-        for index, decision in enumerate(standing):
-            show, identity = decision.show, decision.identity
-            if show.decided_at not in times:
-                continue
-            clicked = {}
-            if decision.reactions:
-                own = (each for each in story.feedback if which_decision(standing, each) == index)
-                clicked = click_times(decision, own)
-            if not (ads := self._ads(decision, clicked)):
-                continue
-            # It may have been published several times, and not always with its eligible ads.
-            for published in story.decisions:
-                if published.decision.identity == identity:
-                    copy = published
-                    if copy.eligible or copy.eligible_key:
-                        break
-            self.attributes.update([attribute for attribute, _ in copy.values])
-            is_open = show.open_until >= self._feedback_read_to
-            values = tuple(copy.values)
-            shared = show.decided_at, copy.impression_id, show.policy, values, show.holdout, is_open
-            yield (
-                *identity,
-                len(ads),
-                marshal.dumps((shared, copy.eligible, copy.eligible_key, ads)),
-            )
+    def _rows(self, stories: Iterable[Story], times: range) -> Iterator[_Row]:
+        numbered, note = self._numbered, self._coverage.note
+        for _, published, feedback in stories:
+            for each in published:
+                if each.eligible_key and each.eligible:
+                    row = each.eligible_key, each.eligible
+                    self._db.execute("INSERT OR IGNORE INTO eligible VALUES (?, ?)", row)
+            if feedback or len(published) > 1:
+                # No tally is wanted, so what the feedback would add to one is dropped.
+                standing = settle(None, published, feedback, numbered, Changes()).standing
+            else:
+                standing = [numbered(published[0])]
+            for index, decision in enumerate(standing):
+                note(decision)
+                if decision.shows[0].decided_at not in times:
+                    continue
+                clicked = {}
+                if decision.reactions:
+                    own = (each for each in feedback if which_decision(standing, each) == index)
+                    clicked = click_times(decision, own)
+                if ads := self._ads(decision, clicked):
+                    yield self._row(_fullest_copy(published, decision), ads)
 
-    def _ads(self, decision: Decision, clicked: dict[int, int]) -> list[tuple[object, object]]:
-        """Each counted show's own fields, and the arms of the slots up to its own."""
+    def _numbered(self, published: Published) -> Decision:
+        """The decision with its arms' numbers. Its rivals and values matter only to a tally."""
+        shows, partition, offset, _, _ = published.decision
+        numbered: tuple[Show, ...] = ()
+        for place, (arm, _) in enumerate(published.arms):
+            numbered += (new_show((arm_number(self._campaign, arm), *shows[place][1:])),)
+        return new_decision((numbered, partition, offset, (), ()))
+
+    def _ads(self, decision: Decision, clicked: dict[int, int]) -> _Ads:
         baskets = baskets_of(decision) if decision.orders else {}
-        ads: list[tuple[object, object]] = []
+        ads: _Ads = []
         arms: tuple[int, ...] = ()
         for place, show in enumerate(decision.shows):
             arms += (show.arm,)
@@ -130,6 +130,15 @@ class ShownAds:
                 name = self._campaign.arms[show.arm]
                 ads.append(((place + 1, name, show.probability, clicked.get(place), *earned), arms))
         return ads
+
+    def _row(self, published: Published, ads: _Ads) -> _Row:
+        (shows, partition, offset, _, _), impression_id, _, values, _, _, ranges, key = published
+        show, viewer = shows[0], dict(values)
+        self.attributes.update(viewer)
+        self.count += len(ads)
+        is_open = show.open_until >= self._feedback_read_to
+        shared = show.decided_at, impression_id, show.policy, viewer, show.holdout, is_open
+        return show.decided_at, partition, offset, marshal.dumps((shared, ranges, key, ads))
 
     def _read_eligible(
         self, ranges: str | None, key: str | None, arms: tuple[int, ...]
@@ -149,3 +158,11 @@ class ShownAds:
             [ranges] = self._db.execute(query, [key]).fetchone()
         numbers = read_ranges(ranges) if ranges else []
         return array("H", numbers if numbers and numbers[-1] < len(self._campaign.arms) else ())
+
+
+def _fullest_copy(published: list[Published], decision: Decision) -> Published:
+    """A decision may be published several times, and not always with its eligible ads."""
+    if len(published) == 1:
+        return published[0]
+    copies = (each for each in published if each.decision.identity == decision.identity)
+    return max(copies, key=lambda copy: bool(copy.eligible or copy.eligible_key))

@@ -53,6 +53,8 @@ def export_history(
     with Join(admin, layout, [campaign]) as join:
         with progress("Reading the topics") as on_progress:
             join.read(starts, ends, on_progress)
+        if join.undecoded:
+            raise join.undecoded
         # What Kafka has is asked again, since records may have expired while it was read.
         whole_since = whole_from(admin, layout, Retained(admin, layout), needed, now)
         coverage = Coverage(whole_since)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from adbandit import terminal
-from adbandit.cli import campaign, evaluate, repair, run, serve, simulate, watch
+from adbandit.cli import campaign, evaluate, export, repair, run, serve, simulate, watch
 
 app = typer.Typer(
     help="A streaming bandit: it picks ads from Kafka, and keeps exact counts in Redis.",
@@ -43,6 +43,7 @@ for command in (
     watch.stats,
     watch.dashboard,
     simulate.simulate,
+    export.export,
     evaluate.evaluate,
     repair.check,
     repair.audit,

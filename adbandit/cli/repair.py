@@ -65,7 +65,7 @@ def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> No
             "differences": [difference._asdict() for difference in report.differences],
             "contradiction_examples": [each._asdict() for each in report.contradiction_examples],
         }
-        terminal.print_json({"ok": not report.differences} | asdict(report) | lists)
+        terminal.print_json({"ok": not report.differences} | _flat(asdict(report)) | lists)
         raise typer.Exit(bool(report.differences))
 
     if report.covered_from:
@@ -90,9 +90,13 @@ def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> No
             cure = "No rebuild can mend them any more, but a backup of Redis from before them can"
         terminal.say(f"Differences: {len(report.differences):,}. {cure}.")
         raise typer.Exit(1)
-    terminal.say(
-        f"Redis agrees with the topics: {report.shown:,} shown, {report.clicks:,} clicks.", "green"
-    )
+    terminal.say(f"Redis agrees with the topics: {report.totals}.", "green")
+
+
+def _flat(fields: dict[str, Any]) -> dict[str, Any]:
+    """With each of the totals as a field of its own."""
+    totals = fields.pop("totals")
+    return fields | dict(totals._asdict())
 
 
 @with_settings
@@ -131,12 +135,11 @@ def rebuild(
             redis, admin, [campaigns.newest(n) for n in names], accept_loss, on_progress
         )
     if as_json and repair.done:
-        terminal.print_json({"campaigns": [result._asdict() for result in repair.done]})
+        terminal.print_json({"campaigns": [_flat(result._asdict()) for result in repair.done]})
     for result in () if as_json else repair.done:
         source = "the topics" if result.from_start else "what Redis had and the topics' tail"
-        counts = f"{result.shown:,} shown, {result.clicks:,} clicks"
         warning = " The counts are marked as incomplete." * result.incomplete
-        terminal.say(f"Rebuilt {result.campaign} from {source}: {counts}.{warning}")
+        terminal.say(f"Rebuilt {result.campaign} from {source}: {result.totals}.{warning}")
     for error in repair.refused.values():
         terminal.note(f"error: {error}", "")
     raise typer.Exit(bool(repair.refused))

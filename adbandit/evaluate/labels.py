@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adbandit.cells import as_text
 from adbandit.evaluate.log import Attribute
 from adbandit.evaluate.numbers import is_blank
 from adbandit.evaluate.source import Cells
-from adbandit.report.spreadsheet import _as_text
 from schemas.limits import MAX_ARMS_EVER, MAX_NAME_LENGTH
 from schemas.values import as_number, as_words
 from worker.core.context import Attributes
@@ -97,7 +97,7 @@ def _labels(values: list[Any], is_protected: bool) -> list[str | None]:
 def _unprotected(text: str) -> str:
     """The name that an export writes as this text. Control characters stay spelled out."""
     plain = _GUARD.sub(r"\1", text)
-    return next((name for name in (plain[1:], plain) if _as_text(name) == text), text)
+    return next((name for name in (plain[1:], plain) if as_text(name) == text), text)
 
 
 def _listed(value: object, known: set[str]) -> Sequence[str | None]:

@@ -131,6 +131,11 @@ def test_a_new_worker_takes_over_from_a_running_old_one(world, old_worker, relea
     assert (world.total("revenue"), world.outcomes()["skipped"]) == (2_000_000, 3)
     assert world.read(world.topics.dead_letters) == []
     world.run("audit", "spring")
+    exported = world.json("export", "spring", world.folder / "spring.csv")
+    assert [exported[total] for total in ("shown", "clicks", "conversions")] == [
+        world.total(total) for total in ("shown", "clicks", "conversions")
+    ]
+    assert exported["rows_without_eligible_arms"] == exported["shown"] - 1
     before = everything(world)
     world.run("rebuild", "spring")
     # Only a recount can tell that the valid record which 0.1.0 skipped was a conversion.

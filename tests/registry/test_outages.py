@@ -124,6 +124,8 @@ def test_a_replay_never_drops_clicks_for_lack_of_their_schema(make_world, regist
     registry.delete(click)
     for env in ({}, {"ADBANDIT_SCHEMA_REGISTRY_URL": ""}):
         assert "cannot be decoded" in world.run("audit", "spring", status=2, env=env).stderr
+        refused = world.run("export", "spring", world.folder / "x.csv", status=1, env=env)
+        assert "cannot be decoded" in refused.stderr
         assert "--accept-loss" in world.run("rebuild", "spring", status=1, env=env).stderr
     assert world.total("clicks") == 1
     assert "incomplete" in world.run("rebuild", "spring", "--accept-loss").stdout

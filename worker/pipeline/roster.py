@@ -1,5 +1,6 @@
 """The campaigns that this worker has met. Each write checks the version, so none is out of date."""
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from schemas.errors import UnavailableError
 from schemas.flights import unchanged_around
 from worker.control.campaigns import Campaigns
 from worker.core.context import Waiting
+from worker.core.eligible import EligibleWriter
 from worker.core.records import DecisionWriter
 from worker.core.sampler import Sampler
 from worker.kafka.admin import Admin, Topic
@@ -30,6 +32,7 @@ class Entry(NamedTuple):
     handle: Handle
     fitted: Fitted
     writer: DecisionWriter
+    eligible: EligibleWriter
     waiting: Waiting
 
 
@@ -47,9 +50,10 @@ class Roster:
     def find(self, names: Collection[str]) -> dict[str, Entry]:
         """Those that Redis has."""
         if new := [name for name in names if name not in self._entries]:
-            for name, campaign in self._definitions.load(new).items():
-                settled = self._campaigns.settle(campaign) if campaign.starts is None else campaign
-                self._entries[name] = self._entry(settled)
+            loaded = self._definitions.load(new).values()
+            settled = [self._campaigns.settle(c) if c.starts is None else c for c in loaded]
+            for campaign, since in zip(settled, self._definitions.defined_at(settled), strict=True):
+                self._entries[campaign.name] = self._entry(campaign, since)
         return {name: self._entries[name] for name in names if name in self._entries}
 
     def find_all(self) -> dict[str, Entry]:
@@ -61,13 +65,14 @@ class Roster:
             self.require_redis_whole()
         return {campaign.name: self._entry(campaign) for campaign in lost}
 
-    def _entry(self, campaign: Campaign) -> Entry:
+    def _entry(self, campaign: Campaign, defined_at: float = math.inf) -> Entry:
         now = redis_now(self._redis) if campaign.flights else 0
+        eligible = EligibleWriter(campaign, defined_at)
         campaign = campaign.at(now)
         fitted = Fitted(campaign, Sampler(campaign, self._rng))
         span = unchanged_around(campaign.flights.values(), now)
         handle = Handle(self._redis.namespace, campaign, span)
-        return Entry(campaign, handle, fitted, DecisionWriter(campaign), Waiting())
+        return Entry(campaign, handle, fitted, DecisionWriter(campaign), eligible, Waiting())
 
     def any_counts_conversions(self) -> bool:
         """It asks the topic, since this worker may not have met that campaign or its change."""

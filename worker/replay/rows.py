@@ -68,7 +68,10 @@ class RowReader:
                     [*map(tuple, read_shows(read))],
                 )
                 names = read.impression_id, read_arms(read), read_values(read)
-                event = marshal.dumps((decision, *names, record.partition, record.offset))
+                eligible = read.eligible, read.eligible_key
+                event = marshal.dumps(
+                    (decision, *names, record.partition, record.offset, *eligible)
+                )
                 digest = digest_of(read.impression_id)
                 return Row(campaign.name, digest, record.appended, None, event)
         return None

@@ -1,6 +1,7 @@
 """Campaign definitions in Redis."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 from schemas.campaign import Campaign
 from worker.core.table import CLICK_TOTALS, TOTALS
@@ -50,6 +51,15 @@ class Definitions:
 
     def get(self, name: str) -> Campaign | None:
         return self.load([name]).get(name)
+
+    def defined_at(self, campaigns: Sequence[Campaign]) -> list[float]:
+        """When Redis took each of these definitions, or infinity if it now holds another."""
+        keys = [campaign_key(self._namespace, campaign.name, "campaign") for campaign in campaigns]
+        found = self._redis.command_all([("HMGET", key, "version", "defined_at") for key in keys])
+        return [
+            int(at) if at and version == version_tag(campaign).encode() else math.inf
+            for campaign, (version, at) in zip(campaigns, found, strict=True)
+        ]
 
     def save(
         self, campaign: Campaign, replacing: Campaign | None, from_nothing: bool = False

@@ -16,7 +16,7 @@ if ARGV[4] == '1' then
   redis.call('UNLINK', unpack(KEYS, 1, CAMPAIGN_KEYS))
   redis.call('HSET', LEDGER, 'server', server_id(), 'written_at', whole(now_ms()))
 end
-redis.call('HSET', CAMPAIGN, 'version', ARGV[2], 'definition', ARGV[3])
+redis.call('HSET', CAMPAIGN, 'version', ARGV[2], 'definition', ARGV[3], 'defined_at', whole(now_ms()))
 -- Only a campaign with recent counts is folded, and a fold is what frees a removed arm's memory.
 if ARGV[6] == '1' then redis.call('HINCRBY', RECENT, 'removals', 1) end
 for i = 7, #ARGV do

@@ -37,7 +37,7 @@ def test_one_impression_one_ad_one_count(make_world, client):
     jsonschema.validate(first, DECISION_SCHEMA)
     absent = {"reason", "context", "weight", "rival", "lineup", "cohort"}
     absent |= {"arms", "probabilities", "weights", "rivals", "not_shown_slots"}
-    absent |= {"conversion_window_ends_at"}
+    absent |= {"conversion_window_ends_at", "eligible_key"}
     assert first.keys() == Decision.model_fields.keys() - absent
     assert (first["probability"], first["policy"], first["stale"]) == (0.5, "uniform", False)
     assert (world.total("shown"), world.counts("clicks")) == (2, {first["arm"]: 1})
@@ -56,6 +56,7 @@ def test_bandit_gives_the_same_decisions_and_stats_as_the_worker(world):
             world.decide(id_, **fields),
             bandit.decide([{"impression_id": id_} | fields]),
         )
+        assert theirs.pop("eligible", None) == ("0-1" if theirs["arm"] else None)
         assert ours | {key: theirs[key] for key in of_its_run} == theirs
     for id_, fields in ((0, {}), (0, {}), (1, {"type": "not_shown"}), (9, {}), (3, {"reward": 0})):
         world.click(id_, **fields)

@@ -13,9 +13,10 @@ from worker.core.tally import Tally
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
 from worker.replay.compare import Difference, compare
-from worker.replay.coverage import Retained, needed_from, whole_from
+from worker.replay.coverage import Coverage, Retained, needed_from, whole_from
 from worker.replay.join import Join, OnProgress, Published
 from worker.replay.recount import Recount
+from worker.replay.totals import Totals
 from worker.store.connection import Connection
 from worker.store.decisions import recall
 from worker.store.definitions import Definitions
@@ -40,8 +41,7 @@ class Audit:
     campaign: str
     covered_from: str | None = None
     """Set if Kafka no longer has the start: only shows from this time on were recounted."""
-    shown: int = 0
-    clicks: int = 0
+    totals: Totals = field(default_factory=Totals)
     differences: list[Difference] = field(default_factory=list)
     contradictions: int = 0
     contradiction_examples: list[Contradiction] = field(default_factory=list)
@@ -77,12 +77,12 @@ def audit(
             raise join.undecoded
         # What Kafka has is asked again, since records may have expired while it was read.
         whole_since = whole_from(admin, layout, Retained(admin, layout), needed, state.now)
-        recount.whole_since = whole_since
-        covered_from = _recount(join, recount, is_in_state, whole_since, report)
+        recount.whole_since, coverage = whole_since, Coverage(whole_since)
+        _recount(join, recount, is_in_state, coverage, report)
         report.differences += _missing_decisions(redis, join, campaign)
 
-    tally = recount.tally()
-    report.shown, report.clicks = tally.totals["shown"].total(), tally.totals["clicks"].total()
+    tally, covered_from = recount.tally(), coverage.covered_from
+    report.totals = Totals.of_tally(campaign, tally)
     if any(whole_since):
         report.covered_from = rfc3339(covered_from)
     from_second = covered_from // 1000 + 1 if any(whole_since) else 0
@@ -139,11 +139,9 @@ def _recount(
     join: Join,
     recount: Recount,
     is_in_state: Callable[[Published], bool],
-    whole_since: list[int],
+    coverage: Coverage,
     report: Audit,
-) -> int:
-    """Returns the time after which every show, and all its feedback, is still in Kafka."""
-    covered_from, feedback_whole_from = max(whole_since), whole_since[1]
+) -> None:
     for story in join.stories(report.campaign):
         ending = recount.add(None, filter(is_in_state, story.decisions), story.feedback)
         report.contradictions += len(ending.overruled)
@@ -153,9 +151,7 @@ def _recount(
             )
         if last := ending.last:
             join.keep(story.digest, last)
-            if feedback_whole_from and last.show.feedback_from <= feedback_whole_from:
-                covered_from = max(covered_from, last.show.decided_at)
-    return covered_from
+            coverage.note(last)
 
 
 def _missing_decisions(redis: Connection, join: Join, campaign: Campaign) -> list[Difference]:

@@ -35,7 +35,12 @@ def server_for(app: ASGIApp, seconds_to_finish: int) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
             app,
+            # httptools is faster, but drops the body of a request that offers to upgrade to HTTP/2,
+            # as Java's client does. It also takes headers of any size.
+            http="h11",
             log_config=None,
+            # Its warnings are about single requests, and a caller could flood the log with them.
+            log_level="error",
             access_log=False,
             proxy_headers=False,
             server_header=False,

@@ -19,6 +19,8 @@ Reason = Literal[
     "unavailable",
 ]
 
+NoAd = Literal["deadline", "taken_back"]
+
 STATUSES: dict[Reason, int] = {
     "invalid_json": 400,
     "not_utf8": 400,
@@ -50,13 +52,15 @@ class Refusal(BaseModel):
 
 
 class NoDecision(BaseModel):
-    """No decision came in time, and the gateway has sent `not_shown`. Show your fallback."""
+    """There is no ad for this request, and none is counted for it. Show your fallback."""
 
     impression_id: str
     campaign: str
     arm: None
     probability: None
-    reason: Literal["deadline"]
+    reason: NoAd = Field(
+        description="No decision came in time, or none did when this id was asked for before."
+    )
 
 
 class Accepted(BaseModel):

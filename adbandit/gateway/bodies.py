@@ -43,17 +43,19 @@ class Bodies:
             raise _refusal(bad) from None
         return Event(fields["campaign"], fields["impression_id"], record)
 
-    def feedback(self, body: bytes) -> Iterator[Event]:
+    def feedback(self, body: bytes) -> Iterator[tuple[str, Event]]:
+        """Each event, after the words with which a message names its place in a list."""
         given, now = _read(body), int(time.time() * 1000)
         is_list = isinstance(given, list)
         for index, record in enumerate(map(_write, given if is_list else [given])):
+            place = f"event {index + 1}: " if is_list else ""
             try:
                 parsed = self._parser.feedback(record, now)
                 if parsed.fault:
                     raise BadRecordError("invalid_field", parsed.fault)
             except BadRecordError as bad:
-                raise _refusal(bad, f"event {index + 1}: " if is_list else "") from None
-            yield Event(parsed.campaign, parsed.impression_id, record)
+                raise _refusal(bad, place) from None
+            yield place, Event(parsed.campaign, parsed.impression_id, record)
 
     def not_shown(self, impression: Event) -> bytes:
         fields = {"impression_id": impression.impression_id, "campaign": impression.campaign}
@@ -83,12 +85,12 @@ def _put(event: dict[str, Any], path: str, value: object) -> None:
         raise RefusedError("invalid_field", f"{path}: {error}") from None
 
 
-def _refusal(bad: BadRecordError, where: str = "") -> RefusedError:
+def _refusal(bad: BadRecordError, place: str = "") -> RefusedError:
     if bad.reason == "invalid_field" or bad.reason == "too_large":
-        return RefusedError(bad.reason, where + bad.detail)
+        return RefusedError(bad.reason, place + bad.detail)
     if "hex escape" in bad.detail:
         # The parser speaks of the escapes that `_write` made, which the caller never wrote.
         return RefusedError(
-            "not_utf8", f"{where}some text is not UTF-8, or ends in half a character"
+            "not_utf8", f"{place}some text is not UTF-8, or ends in half a character"
         )
-    return RefusedError("invalid_json", where + bad.detail)
+    return RefusedError("invalid_json", place + bad.detail)

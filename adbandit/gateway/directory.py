@@ -21,7 +21,8 @@ _SHORTEST_PAUSE_SECONDS = 0.02
 class Directory:
     def __init__(self, settings: Settings, threads: Threads) -> None:
         self._layout: Layout | None = None
-        self.campaigns: frozenset[str] = frozenset()
+        self.generations: dict[str, int] = {}
+        """Of each campaign that exists."""
         self._settings, self._threads = settings, threads
         self._found = threading.Event()
         self._waiting: SimpleQueue[Future[None]] = SimpleQueue()
@@ -62,6 +63,6 @@ class Directory:
             admin.close()
         else:
             self._layout = layout
-            self.campaigns = frozenset(c.name for c in definitions if not c.deleted)
+            self.generations = {c.name: c.generation for c in definitions if not c.deleted}
             self._found.set()
             self._threads.trouble.clear(self)

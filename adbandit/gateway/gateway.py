@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 
 from adbandit.gateway import metrics
 from adbandit.gateway.answers import NoDecision, RefusedError
@@ -24,16 +25,21 @@ _LAST_RECORDS_SECONDS = 15
 _TICK_SECONDS = 0.02
 # A long list of feedback must not hold up the requests that have a deadline.
 _EVENTS_PER_TURN = 50
+# A list takes over ten times its size while it is read, so the long ones take turns.
+_LONG_LIST_BYTES = 4096
+# However short the deadline is, Kafka gets this long to say which campaigns there are.
+_SHORTEST_LOOKUP_SECONDS = 0.2
 
 
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.threads = threads = Threads()
         self.deadline_seconds = parse_duration(settings.gateway_deadline) / 1000
-        self._bodies = Bodies(settings)
+        self._settings, self._bodies = settings, Bodies(settings)
+        self._reading_a_list = asyncio.Lock()
         self._directory = directory = Directory(settings, threads)
         self._sender = Sender(settings, threads, directory)
-        self._pending = pending = Pending(self._sender, self._bodies, self.deadline_seconds)
+        self._pending = pending = Pending(self._sender, self._bodies)
         self._listener = Listener(settings, threads, directory, pending.by_id, pending.take)
         metrics.UNSENT.set_function(lambda: self._sender.unsent)
 
@@ -60,36 +66,50 @@ class Gateway:
 
     async def decide(self, body: bytes, is_gone: Callable[[], bool]) -> bytes:
         impression = self._bodies.impression(body, self._listener.partition or 0)
+        campaign, seconds = impression.campaign, self.deadline_seconds
         self._require_room()
-        if impression.campaign not in self._directory.campaigns:
-            await self._require_campaigns({impression.campaign})
-        if decided := await self._pending.decide(impression, is_gone):
-            return decided.record
-        names = {"impression_id": impression.impression_id, "campaign": impression.campaign}
-        answer = NoDecision(**names, arm=None, probability=None, reason="deadline")
-        return answer.model_dump_json().encode()
+        if campaign not in self._directory.generations:
+            began = time.monotonic()
+            await self._look_up_campaigns(max(seconds, _SHORTEST_LOOKUP_SECONDS))
+            seconds -= time.monotonic() - began
+        if (generation := self._directory.generations.get(campaign)) is None:
+            raise _no_campaign(self._settings.impression_fields.get("campaign"), campaign)
+        answer = await self._pending.decide(impression, generation, seconds, is_gone)
+        if isinstance(answer, bytes):
+            return answer
+        names = {"impression_id": impression.impression_id, "campaign": campaign}
+        no_ad = NoDecision(**names, arm=None, probability=None, reason=answer)
+        return no_ad.model_dump_json().encode()
 
     async def feedback(self, body: bytes) -> int:
         """How many events Kafka has taken. If any is bad, none is sent."""
-        events = []
-        for event in self._bodies.feedback(body):
-            events.append(event)
-            if len(events) % _EVENTS_PER_TURN == 0:
-                await asyncio.sleep(0)
+        async with self._reading_a_list if len(body) > _LONG_LIST_BYTES else nullcontext():
+            records, named = await self._read_feedback(body)
         self._require_room()
-        # An event that is only skipped, such as a view, need not name a campaign.
-        named = {event.campaign for event in events if event.impression_id}
-        if not named <= self._directory.campaigns:
+        if self._settings.unknown_campaigns != "ignore":
             await self._require_campaigns(named)
         receipt: asyncio.Future[UserError | None] = asyncio.get_running_loop().create_future()
-        self._sender.send("feedback", [event.record for event in events], receipt.set_result)
+        self._sender.send("feedback", records, receipt.set_result)
         await asyncio.wait([receipt], timeout=KAFKA_PATIENCE_SECONDS)
         if not receipt.done():
             raise RefusedError("unavailable", "Kafka has not confirmed the events: send them again")
         if refusal := receipt.result():
             raise RefusedError("unavailable", str(refusal))
-        metrics.FEEDBACK.inc(len(events))
-        return len(events)
+        metrics.FEEDBACK.inc(len(records))
+        return len(records)
+
+    async def _read_feedback(self, body: bytes) -> tuple[list[bytes], dict[str, str]]:
+        """The records, and each campaign with the place at which it is first named."""
+        records: list[bytes] = []
+        named: dict[str, str] = {}
+        for place, event in self._bodies.feedback(body):
+            records.append(event.record)
+            # An event that is only skipped, such as a view, has no id and may name any campaign.
+            if event.impression_id:
+                named.setdefault(event.campaign, place)
+            if len(records) % _EVENTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return records, named
 
     def _require_room(self) -> None:
         if reason := self.why_not_ready():
@@ -97,13 +117,23 @@ class Gateway:
         if self._sender.unsent_bytes > MAX_UNSENT_BYTES:
             raise RefusedError("overloaded", "records come faster than Kafka takes them")
 
-    async def _require_campaigns(self, names: Collection[str]) -> None:
+    async def _require_campaigns(self, named: dict[str, str]) -> None:
+        if not named.keys() <= self._directory.generations.keys():
+            await self._look_up_campaigns(KAFKA_PATIENCE_SECONDS)
+        for name, place in named.items():
+            if name not in self._directory.generations:
+                raise _no_campaign(self._settings.feedback_fields.get("campaign"), name, place)
+
+    async def _look_up_campaigns(self, seconds: float) -> None:
         """One may have been created a moment ago, so Kafka is asked before it counts as unknown."""
         try:
-            await asyncio.wait_for(self._directory.refresh(), KAFKA_PATIENCE_SECONDS)
+            await asyncio.wait_for(self._directory.refresh(), seconds)
         except TimeoutError:
-            raise RefusedError("unavailable", "Kafka has not listed the campaigns") from None
+            detail = "the campaign is new or unknown, and Kafka has not said which in time"
+            raise RefusedError("unavailable", detail) from None
         self._require_room()
-        if unknown := set(names) - self._directory.campaigns:
-            detail = f"campaign: there is no campaign {min(unknown)!r}"
-            raise RefusedError("unknown_campaign", detail)
+
+
+def _no_campaign(path: str | None, name: str, place: str = "") -> RefusedError:
+    detail = f"{place}{path or 'campaign'}: there is no campaign {name!r}"
+    return RefusedError("unknown_campaign", detail)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from pydantic_core import from_json
 
 from adbandit.gateway import metrics
-from adbandit.gateway.answers import RefusedError
+from adbandit.gateway.answers import NoAd, RefusedError
 from adbandit.gateway.bodies import Bodies, Event
+from adbandit.gateway.recent import Recent
 from adbandit.gateway.sender import Sender
 from schemas.errors import UserError
 from worker.kafka.types import Record
@@ -22,12 +23,12 @@ class Decided(NamedTuple):
 class _Wait:
     """For one impression. Callers that ask for the same one at the same time share it."""
 
-    __slots__ = ("callers", "delivered", "outcome", "timer")
+    __slots__ = ("callers", "outcome", "timer")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
         self.outcome: asyncio.Future[Decided | UserError | None] = loop.create_future()
         self.timer = loop.call_later(seconds, self.end, None)
-        self.callers, self.delivered = 0, False
+        self.callers = 0
 
     def end(self, outcome: Decided | UserError | None) -> None:
         if not self.outcome.done():
@@ -39,40 +40,49 @@ class _Wait:
 
 
 class Pending:
-    def __init__(self, sender: Sender, bodies: Bodies, deadline_seconds: float) -> None:
-        self._sender, self._bodies, self._deadline = sender, bodies, deadline_seconds
+    def __init__(self, sender: Sender, bodies: Bodies) -> None:
+        self._sender, self._bodies, self._recent = sender, bodies, Recent()
         self._loop = asyncio.get_running_loop()
         self.by_id: dict[bytes | None, dict[str, _Wait]] = {}
         """And then by campaign, since an id is unique only within one."""
 
-    async def decide(self, impression: Event, is_gone: Callable[[], bool]) -> Decided | None:
-        """None after the deadline. An ad that no caller gets is taken back with `not_shown`."""
+    async def decide(
+        self, impression: Event, generation: int, seconds: float, is_gone: Callable[[], bool]
+    ) -> bytes | NoAd:
+        """The decision, or why there is none. An ad that no caller gets is taken back."""
         key, campaign = impression.impression_id.encode(), impression.campaign
+        identity = key, campaign, generation
+        if self._recent.fate(identity) == "taken_back":
+            return "taken_back"
         waits = self.by_id.setdefault(key, {})
         if not (wait := waits.get(campaign)):
-            wait = waits[campaign] = _Wait(self._loop, self._deadline)
+            wait = waits[campaign] = _Wait(self._loop, seconds)
             self._sender.send("impressions", [impression.record], wait.end_if_refused)
         wait.callers += 1
         may_be_counted, cause = True, "deadline"
         try:
-            outcome = await wait.outcome
+            if (outcome := await wait.outcome) is None:
+                return "deadline"
             if isinstance(outcome, UserError):
                 may_be_counted = False
                 raise RefusedError("unavailable", str(outcome))
-            if outcome:
-                may_be_counted, cause = outcome.has_ad, "caller_gone"
-                wait.delivered |= not is_gone()
-            return outcome
+            may_be_counted, cause = outcome.has_ad, "caller_gone"
+            if outcome.has_ad and not is_gone():
+                self._recent.note(identity, "delivered")
+            return outcome.record
         finally:
             wait.callers -= 1
             if not wait.callers:
-                wait.timer.cancel()
-                del waits[campaign]
-                if not waits:
-                    del self.by_id[key]
-                if may_be_counted and not wait.delivered:
-                    metrics.NOT_SHOWN.labels(cause).inc()
+                self._forget(key, campaign)
+                if may_be_counted and not self._recent.fate(identity):
+                    self._recent.note(identity, "taken_back")
                     self._sender.send("feedback", [self._bodies.not_shown(impression)])
+                    metrics.NOT_SHOWN.labels(cause).inc()
+
+    def _forget(self, key: bytes, campaign: str) -> None:
+        self.by_id[key].pop(campaign).timer.cancel()
+        if not self.by_id[key]:
+            del self.by_id[key]
 
     def take(self, records: list[Record]) -> None:
         """A decision can come twice, or after its deadline. Then nobody waits for it."""

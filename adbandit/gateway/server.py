@@ -10,7 +10,8 @@ import socket
 import uvloop
 
 from adbandit import web
-from adbandit.gateway.app import BODY_SECONDS, create_app
+from adbandit.gateway.app import create_app
+from adbandit.gateway.door import BODY_SECONDS
 from adbandit.gateway.gateway import KAFKA_PATIENCE_SECONDS, Gateway
 from schemas.errors import UserError
 from schemas.settings import Settings

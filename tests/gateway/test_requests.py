@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 import uuid
@@ -122,10 +123,11 @@ CLICK = {"impression_id": "i-1", "campaign": "spring"}
         pytest.param("/decide", b" " * (MAX_RECORD_BYTES + 1), 413, "262144", id="large"),
         ("/feedback", {"campaign": "spring"}, 422, "impression_id: is missing"),
         ("/feedback", [CLICK, CLICK | {"slot": 0}], 422, "event 2: slot: must be at least 1"),
-        ("/feedback", [CLICK, CLICK | {"campaign": "fall"}], 404, "no campaign 'fall'"),
+        ("/feedback", [CLICK, CLICK | {"campaign": "fall"}], 404, "event 2: campaign: there is no"),
         ("/feedback", CLICK | {"type": "conversion", "value": "5,90"}, 422, "value: must be"),
         ("/feedback", [CLICK, 3], 400, "event 2: the value must be a JSON object"),
         ("/decision", CLICK, 404, "POST /decide"),
+        ("/decide/", CLICK, 404, "POST /decide"),
         ("/healthz", CLICK, 405, "POST /decide"),
     ],
 )
@@ -140,6 +142,25 @@ def test_a_body_of_unstated_length_has_the_same_limit(served):
     with closing(HTTPConnection("127.0.0.1", served.port, timeout=60)) as connection:
         connection.request("POST", "/feedback", iter([b" " * 100_000] * 3))
         assert connection.getresponse().status == 413
+
+
+def test_an_offer_to_upgrade_is_passed_over_as_javas_client_needs(served):
+    offer = {
+        "Connection": "Upgrade, HTTP2-Settings",
+        "Upgrade": "h2c",
+        "HTTP2-Settings": "AAEAAEAA",
+    }
+    status, answer = served.post("/decide", {"campaign": "spring"}, **offer)
+    assert status == 200 and answer["arm"]
+    assert "upgrade" not in served.child.log.read_text().lower()
+
+
+def test_endless_headers_are_cut_off(served):
+    with socket.create_connection(("127.0.0.1", served.port), timeout=60) as caller:
+        caller.sendall(b"POST /decide HTTP/1.1\r\n")
+        with pytest.raises(ConnectionError):
+            for _ in range(1000):
+                caller.sendall(b"X: " + b"x" * 50_000 + b"\r\n")
 
 
 @pytest.mark.parametrize("path", ["/decide", "/feedback"])

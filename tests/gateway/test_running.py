@@ -51,6 +51,39 @@ def test_past_the_deadline_there_is_no_ad_and_no_show(world, client):
     world.settle()
     assert (world.total("shown"), world.outcomes()["not_shown"]) == (0, 2)
     assert served.metric('not_shown_total{cause="deadline"}') == 1
+    again = served.decide(impression_id="late")
+    assert (again["arm"], again["reason"]) == (None, "taken_back"), "its click would not count"
+
+
+def test_asking_again_cannot_take_back_an_ad_that_was_shown(world):
+    world.create()
+    served, worker = Served(world), world.start_worker()
+    arm = served.decide(impression_id="shown")["arm"]
+    worker.stop()
+    with served.begin({"campaign": "spring", "impression_id": "shown"}):
+        eventually(lambda: impressions_sent(world), equals=2)
+    world.start_worker()
+    eventually(lambda: served.metric("requests_in_hand"), equals=0)
+    assert served.metric('not_shown_total{cause="caller_gone"}') == 0
+    assert served.decide(impression_id="shown")["arm"] == arm
+    assert world.counts("shown") == {arm: 1}
+
+
+def test_feedback_for_an_unknown_campaign_is_sent_if_the_workers_ignore_it(make_world):
+    world = make_world(unknown_campaigns="ignore")
+    served, event = Served(world), {"campaign": "theirs", "impression_id": "i-1"}
+    assert served.post("/feedback", [event]) == (200, {"accepted": 1})
+    assert served.post("/decide", event)[0] == 404
+
+
+def test_large_bodies_in_hand_are_limited(world):
+    world.create()
+    served, large = Served(world), {"campaign": "spring", "note": "x" * 260_000}
+    with ExitStack() as stack:
+        for _ in range(140):
+            stack.enter_context(served.begin(large))
+        eventually(lambda: served.metric('refused_total{reason="overloaded"}') >= 11)
+        assert served.metric("requests_in_hand") <= 129
 
 
 def test_an_ad_that_no_caller_waited_for_is_taken_back(world):

@@ -31,7 +31,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: worker
-          image: registry.example.com/adbandit:0.1.0
+          image: registry.example.com/adbandit:0.2.0
           args: [worker]
           env:
             - { name: ADBANDIT_KAFKA_BOOTSTRAP_SERVERS, value: "kafka.example.com:9093" }
@@ -96,7 +96,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: gateway
-          image: registry.example.com/adbandit:0.1.0
+          image: registry.example.com/adbandit:0.2.0
           args: [serve, --host, 0.0.0.0, --port, "8000"]
           env:
             - { name: ADBANDIT_KAFKA_BOOTSTRAP_SERVERS, value: "kafka.example.com:9093" }

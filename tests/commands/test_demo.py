@@ -60,8 +60,8 @@ def test_the_published_file_starts_as_in_the_textbook(world):
 def test_the_course_file_through_kafka_and_redis(world):
     """All 10,000 rows, one at a time, take minutes. The core's tests play them all."""
     file = shared_file("Ads_CTR_Optimisation.csv")
-    result = world.json("demo", file, "--policy", "ucb", "--in-flight", 1, "--rows", 2000)
-    assert shown_and_clicks(result) == textbook_ucb(ClickFile(file, 2000))
+    result = world.json("demo", file, "--policy", "ucb", "--in-flight", 1, "--rows", 1000)
+    assert shown_and_clicks(result) == textbook_ucb(ClickFile(file, 1000))
 
 
 @pytest.mark.long

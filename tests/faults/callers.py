@@ -11,7 +11,7 @@ from tests.support.gateway import Served
 from tests.support.waiting import eventually
 
 CAMPAIGN = "over-http"
-_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS = 0.2
 
 
 class Callers:

@@ -5,6 +5,8 @@ import random
 import time
 from contextlib import closing, contextmanager, suppress
 
+import pytest
+
 from adbandit.services.local import LocalRedis, running
 from schemas.errors import UnavailableError
 from tests.faults.callers import Callers
@@ -21,6 +23,9 @@ SHORT_SESSIONS = {
     "kafka_options": {"session_timeout_ms": 4000},
     "confluent_options": {"session.timeout.ms": 4000},
 }
+# Traffic comes by the clock. With more rigs at once than this, each falls behind, and so has ever
+# more to do.
+LANES = [pytest.mark.xdist_group(f"faults-{number}") for number in range(3)]
 BOTH_CLIENTS = ("kafka-python", "confluent-kafka")
 # The first has windows so short that its decisions linger, are forgotten and are made again.
 TERMS = {
@@ -44,7 +49,7 @@ class Rig:
         self.redis_lost_writes = False
         self.traffic = self.flight = self.callers = None
 
-    def start(self, rate=200, **terms):
+    def start(self, rate=120, **terms):
         for name in self.campaigns:
             self.world.create(name, ARMS, holdout=0.1, context=CONTEXT, **TERMS[name] | terms)
         for _ in range(3):

@@ -7,7 +7,7 @@ import redis
 
 from adbandit.services.local import running
 from tests.faults import faults
-from tests.faults.rig import BOTH_CLIENTS, Rig, breakable_rig
+from tests.faults.rig import BOTH_CLIENTS, LANES, Rig, breakable_rig
 from tests.support.servers import kafka_cluster, local_kafka, redis_cluster
 from tests.support.waiting import eventually
 from worker.kafka.admin import Admin
@@ -60,6 +60,7 @@ def assert_counts_stay_exact(rig, group, gateways=False):
     assert rig.errors() == []
 
 
+@LANES[0]
 def test_counts_stay_exact_when_kafka_fails(tmp_path):
     kafka = local_kafka(tmp_path / "kafka")
     with (
@@ -71,12 +72,14 @@ def test_counts_stay_exact_when_kafka_fails(tmp_path):
         assert rig.callers.outcomes["unavailable"], "with Kafka away, the gateways refuse"
 
 
+@LANES[0]
 @pytest.mark.parametrize("group", ON_REDIS)
 def test_counts_stay_exact_when_redis_fails(group, kafka_address, tmp_path):
     with breakable_rig(tmp_path, kafka_address, clients=BOTH_CLIENTS) as rig:
         assert_counts_stay_exact(rig, ON_REDIS[group])
 
 
+@LANES[1]
 @pytest.mark.parametrize("group", ON_SOME_WORKERS)
 def test_counts_stay_exact_when_workers_fail(group, client, kafka_address, tmp_path):
     with breakable_rig(tmp_path, kafka_address, clients=[client]) as rig:
@@ -84,6 +87,7 @@ def test_counts_stay_exact_when_workers_fail(group, client, kafka_address, tmp_p
         assert not rig.callers or rig.callers.outcomes["deadline"], "some ads were taken back"
 
 
+@LANES[0]
 def test_one_of_three_brokers_freezes_and_one_dies_under_workers_on_both_clients(tmp_path):
     with (
         kafka_cluster(tmp_path) as brokers,
@@ -127,6 +131,7 @@ def test_one_of_three_brokers_freezes_and_one_dies_under_workers_on_both_clients
         assert rig.errors() == []
 
 
+@LANES[1]
 def test_redis_cluster_fails_over(kafka_address, tmp_path):
     with (
         redis_cluster(tmp_path) as nodes,

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.faults import faults
-from tests.faults.rig import BOTH_CLIENTS, Rig
+from tests.faults.rig import BOTH_CLIENTS, LANES, Rig
 from tests.support.redis_servers import (
     Relay,
     as_if_sharded,
@@ -19,7 +19,7 @@ from tests.support.redis_servers import (
 )
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, LANES[2]]
 
 RATE = 60
 

@@ -8,10 +8,10 @@ import pytest
 from kafka import KafkaProducer
 
 from tests.faults import faults
-from tests.faults.rig import breakable_rig
+from tests.faults.rig import LANES, breakable_rig
 from tests.support.servers import ROOT
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, LANES[2]]
 
 
 def break_worker(rig, folder, path, right, wrong):
@@ -35,7 +35,7 @@ def test_broken_deduplication_is_caught(rig, tmp_path):
 
 
 def test_committing_first_is_caught(rig, tmp_path):
-    poll = "records = self.consumer.poll(poll_seconds)"
+    poll = "records = self._poll(poll_seconds)"
     # The pause widens the gap in which a kill loses records.
     committing = f"{poll}; self.consumer.commit(self._admin.settings.topics); time.sleep(0.3)"
     break_worker(rig, tmp_path, "pipeline/pipeline.py", poll, committing)

@@ -12,6 +12,8 @@ from kafka.errors import KafkaError
 
 ARMS = {"A": 0.1, "B": 0.2, "C": 0.3}
 CONTEXT = {"device": "category", "age": [30], "page": "category"}
+# Fewer, larger batches leave the cores to the other tests.
+_BATCH_MS = 150
 _MOST_UNSENT = 20_000
 # For the rig's shortest windows: inside the click window, in its grace, past that, and too late.
 _SECONDS_TO_BUY = [0, 0, 0, 4, 14, 17]
@@ -24,9 +26,8 @@ class Traffic:
         self._world, self._campaigns, self._rate = world, campaigns, rate
         self._rng = random.Random(seed)
         self._stop = threading.Event()
-        # Fewer, larger batches leave the cores to the other tests.
         self._producer = world.kafka_client(
-            KafkaProducer, linger_ms=80, delivery_timeout_ms=600_000
+            KafkaProducer, linger_ms=_BATCH_MS, delivery_timeout_ms=600_000
         )
         self._consumer = world.kafka_client(KafkaConsumer, auto_offset_reset="earliest")
         self._unsent, self._scheduled = [], []
@@ -57,7 +58,7 @@ class Traffic:
                 while self._scheduled and self._scheduled[0][0] < time.monotonic():
                     self._publish(*heapq.heappop(self._scheduled)[1:])
                 with suppress(KafkaError):
-                    for records in self._consumer.poll(80, max_records=2000).values():
+                    for records in self._consumer.poll(_BATCH_MS, max_records=2000).values():
                         for record in records:
                             self._react(json.loads(record.value))
         except Exception as error:

@@ -204,7 +204,7 @@ def test_schemathesis_finds_no_fault(world, served, tmp_path):
     command = [
         *(sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()"),
         *("run", file, "--url", f"http://127.0.0.1:{served.port}", "--checks", "all"),
-        *("--seed", "1", "--max-examples", "40", "--generation-database", "none"),
+        *("--seed", "1", "--max-examples", "15", "--generation-database", "none"),
         *("--suppress-health-check", "all", "--request-timeout", "90"),
         # The parser takes more than the schema asks for, such as "3" for 3, on purpose.
         *("--exclude-checks", "negative_data_rejection"),

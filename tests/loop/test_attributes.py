@@ -26,6 +26,8 @@ def test_changed_attributes_keep_the_audit_exact_and_undeclared_ones_are_kept_no
     assert "has a usable os in context" in findings and "secret" not in findings
     world.run("campaign", "set", "spring", "--no-context")
     assert "context" not in world.decide("third", user=user)[0]
+    # Redis does not keep the eligible ads, and the definition has changed since.
+    del first["eligible"]
     assert world.decide("first") == [first]
     world.click("first", "second", "third")
     world.click("second", type="not_shown")

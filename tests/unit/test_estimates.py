@@ -60,7 +60,8 @@ def test_a_random_walk_seldom_passes_the_critical_z_at_any_look():
 
 def test_the_present_share_leaves_old_traffic_out():
     timeline = table_of([[0, 0, 0, 90_000, 0], [9, 0, 0, 200, 0], [9, 1, 0, 600, 0]])
-    assert estimates.present_shares(timeline, 2).tolist() == [0.25, 0.75]
+    assert estimates.present_shares(timeline, np.arange(2), 2).tolist() == [0.25, 0.75]
+    assert estimates.present_shares(timeline, np.array([1]), 2).tolist() == [0, 1], "0 is paused"
 
 
 def test_delay_quantiles():

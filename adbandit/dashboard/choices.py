@@ -1,12 +1,13 @@
 """What the reader has chosen to see, and the searching and paging that go by it."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
+
+from adbandit.ordering import natural_order
 
 T = TypeVar("T")
 
@@ -52,9 +53,8 @@ def plain(name: str) -> str:
 
 
 @lru_cache(maxsize=65_536)
-def in_order(name: str) -> str:
-    """A key that sorts "Ad 2" before "Ad 10"."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), plain(name))
+def in_order(name: str) -> tuple[str, str]:
+    return natural_order(plain(name))
 
 
 def matches(name: str, search: str) -> bool:

@@ -14,6 +14,7 @@ from adbandit.cells import as_text
 from adbandit.evaluate.log import Attribute
 from adbandit.evaluate.numbers import is_blank
 from adbandit.evaluate.source import Cells
+from adbandit.ordering import natural_order
 from schemas.limits import MAX_ARMS_EVER, MAX_NAME_LENGTH
 from schemas.values import as_number, as_words
 from worker.core.context import Attributes
@@ -47,7 +48,7 @@ def read_ads(shown: Cells, listed: Cells | None, is_protected: bool) -> Ads:
         list(filter(None, map(label, _listed(value, known))))
         for value in (listed.values if listed else [None])
     ]
-    names = sorted(known.union(*lists), key=_natural_order)
+    names = sorted(known.union(*lists), key=natural_order)
     if len(names) > MAX_ARMS_EVER:
         raise shown.fault(0, f"there are {len(names):,} different names, too many to be ads")
 
@@ -74,7 +75,7 @@ def read_attribute(cells: Cells, is_protected: bool) -> Attribute:
     values = np.array([numbers[label] for label in labels])[cells.codes]
     common = np.argsort(-np.bincount(values, minlength=len(numbers))[1:], kind="stable") + 1
     names = [label or "" for label in numbers]
-    kept = sorted(common[:_MOST_LABELS].tolist(), key=lambda code: _natural_order(names[code]))
+    kept = sorted(common[:_MOST_LABELS].tolist(), key=lambda code: natural_order(names[code]))
     renumbered = np.zeros(len(numbers), np.int64)
     renumbered[kept] = np.arange(len(kept)) + 1
     return Attribute([None, *(names[code] for code in kept)], renumbered[values])
@@ -83,7 +84,7 @@ def read_attribute(cells: Cells, is_protected: bool) -> Attribute:
 def read_slots(cells: Cells) -> Ints:
     """Numbered from 0 in their order, whether the log counts from 0 or 1, or gives names."""
     labels = [label or "" for label in _labels(cells.values, is_protected=False)]
-    ranks = {label: rank for rank, label in enumerate(sorted({*labels}, key=_natural_order))}
+    ranks = {label: rank for rank, label in enumerate(sorted({*labels}, key=natural_order))}
     slots: Ints = np.array([ranks[label] for label in labels])[cells.codes]
     return slots
 
@@ -128,9 +129,3 @@ def _binned(labels: list[str | None], codes: Ints) -> list[str | None]:
     return [
         bin_ for _, bin_ in Attributes({"number": edges}).viewers([None] * len(labels), contexts)
     ]
-
-
-def _natural_order(name: str) -> list[tuple[int, str]]:
-    """So that ad-2 comes before ad-10."""
-    parts = re.split(r"(\d+)", name)
-    return [(int(part) if n % 2 else 0, part) for n, part in enumerate(parts)]

@@ -23,6 +23,8 @@ Note = Callable[[str], None]
 _ROUNDING = 0.035
 # Sums of squares must not overflow.
 _LARGEST_REWARD = 1e15
+# With this many rows of each kind, their standing together is no chance.
+_PLAINLY_SORTED = 10
 
 
 def read_log(
@@ -47,7 +49,7 @@ def read_log(
     read = source.read({*columns.ours.values(), *columns.context.values()}, varied)
     cells = {name: read[column] for name, column in columns.ours.items()}
     if not len(cells["arm"].codes):
-        raise UserError(f"{path}: there are no rows under the header")
+        raise UserError(f"{path}: it has headings, but no rows")
     context = {name: read[column] for name, column in columns.context.items()}
     return _log(cells, context, columns, columns.is_export and not is_parquet(path), on_note)
 
@@ -84,12 +86,27 @@ def _log(
         context={name: each for name, each in attributes.items() if np.ptp(each.values)},
     )
     if "impression_id" in cells:
-        log = by_impression(log, cells["impression_id"], ads.is_known, "time" in cells)
-        if copies := rows - len(log):
-            on_note(f"{copies:,} rows are copies of others, and are left out.")
+        log = by_impression(log, cells["impression_id"], ads.is_known, "time" in cells, on_note)
     elif (np.diff(log.times) < 0).any():
         log = log.where(log.times.argsort(kind="stable"))
+    if "time" not in cells and (key := _sorted_by(log)):
+        on_note(f"The rows have no time and are sorted by {key}, so they are shuffled.")
+        shuffled = np.random.default_rng(0).permutation(len(log))
+        log = replace(log.where(shuffled), times=np.arange(len(log)))
     return _unrounded(log)
+
+
+def _sorted_by(log: Log) -> str | None:
+    """What a spreadsheet has plainly sorted the rows by, if their order is not that of time."""
+    if log.earlier_slots.any():
+        return None
+    steps, rewarded = np.diff(log.rewards), np.count_nonzero(log.rewards)
+    if min(rewarded, len(log) - rewarded) >= _PLAINLY_SORTED and steps.min() * steps.max() >= 0:
+        return "reward"
+    # Without probabilities, the ads may really have run one after another.
+    shown = np.unique(log.arms, return_counts=True)[1]
+    is_grouped = np.count_nonzero(np.diff(log.arms)) == len(shown) - 1 > 0
+    return "ad" if is_grouped and shown.min() >= _PLAINLY_SORTED and log.has_probabilities else None
 
 
 def _rewards(cells: Cells, goal: Goal | None, on_note: Note) -> tuple[Goal, Floats]:

@@ -17,7 +17,7 @@ def show(report: Report) -> None:
     terminal.say(report["summary"], "bold")
     for note in report["notes"]:
         terminal.say(note, "yellow")
-    _heading(f"On all {report['rows']:,} rows")
+    _heading(f"On all {report['rows']:,} rows" if report["rows"] > 1 else "On the only row")
     _policies({"As logged": report["logged"], "An even split": report["even_split"]}, goal)
     slots = ", in the first slot" if report["first_slots_only"] else ""
     _heading(f"Each ad alone{slots}, on the rows where it was eligible")

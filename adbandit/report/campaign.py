@@ -64,6 +64,7 @@ def report_from(analysis: Analysis, removed: bool = False) -> Report:
         "winner": winner,
         "leader": leader,
         "verdict": in_words(campaign, verdict),
+        "is_young": verdict.ranking.noise.is_guessed,
         "horizon_seconds": verdict.horizon,
         "judged_shown": int(verdict.judged["shown"].sum()),
         "lift": verdict.lift and verdict.lift._asdict(),

@@ -30,6 +30,8 @@ class Noise(NamedTuple):
     block_seconds: int = 1
     of_totals: float = _FIRST_GUESS
     """From one block to the next. Once a bandit has settled, its ads seldom meet to show more."""
+    is_guessed: bool = False
+    """Whether most of it is the first guess at the wobble, since the campaign is still young."""
 
     @classmethod
     def of(cls, starts: Floats, seconds: float, clicks: Floats, due: Floats) -> Self:
@@ -45,8 +47,11 @@ class Noise(NamedTuple):
         squares = np.minimum((clicks[1:] - both * share) ** 2 / variance, _HIGHEST_CHI_SQUARE)
         # Noise shows least in the shortest blocks, and the longest are too few to go by.
         weights = np.sqrt(variance / variance.max(initial=1))
-        blended = (weights @ squares + _BLOCKS_GUESSED * guess) / (weights.sum() + _BLOCKS_GUESSED)
-        return cls(block_seconds, float(blended))
+        total = weights @ squares + _BLOCKS_GUESSED * guess
+        is_guessed = _BLOCKS_GUESSED * (guess - _FIRST_GUESS) > total / 2
+        return cls(
+            block_seconds, float(total / (weights.sum() + _BLOCKS_GUESSED)), bool(is_guessed)
+        )
 
     def dispersion(self, starts: Floats | Ints, residuals: Floats, variances: Floats) -> Floats:
         """The sandwich estimate of a variance over the model's, for each column of periods.

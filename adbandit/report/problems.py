@@ -85,7 +85,8 @@ def _of_workers(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
 
 
 def _of_kafka(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
-    if error := pipeline["kafka_error"]:
+    advised = set(map(_advice_for, pipeline["waiting"].values()))
+    if (error := pipeline["kafka_error"]) and _advice_for(error) not in advised:
         yield problem_from(error)
     behind = sum((pipeline["lag"] or {}).values())
     if behind > LARGE_LAG and pipeline["workers"] and not pipeline["waiting"]:

@@ -6,6 +6,8 @@ from typing import Any
 from adbandit.report.figures import as_chance, as_change, as_share, as_span, counted
 
 _MOST_AUDIENCES = 5
+# A horizon that is this many times the usual delay needs explaining.
+_FAR_LONGER = 20
 _NOT_COUNTED = {
     "stale": "stale",
     "not_shown": "not shown",
@@ -41,7 +43,7 @@ def _standing(report: Mapping[str, Any], running: list[Mapping[str, Any]]) -> st
 
 def _gain(report: Mapping[str, Any]) -> str | None:
     lift, goal = report["lift"], report["goal"]
-    if report["policy"] == "uniform":
+    if report["policy"] == "uniform" or (report["holdout"] == 1 and not lift):
         return None
     if not lift:
         if report["holdout"]:
@@ -58,6 +60,8 @@ def _gain(report: Mapping[str, Any]) -> str | None:
 
 def findings(report: Mapping[str, Any]) -> Iterator[str]:
     yield report["verdict"]
+    if report["is_young"] and not report["winner"]:
+        yield "The intervals are wide until it is known how much rates move from minute to minute"
     if audiences := report["audiences"]:
         some = [f"{each['best']} for {each['attribute']} {each['value']}" for each in audiences]
         if (more := len(some) - _MOST_AUDIENCES) > 0:
@@ -69,7 +73,11 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
     shown = "shown" if report["goal"] == "clicks" else "tracked_shown"
     if (waiting := report[shown] - report["judged_shown"]) > 0 and report["horizon_seconds"]:
         latest, span = counted(waiting, "show"), as_span(report["horizon_seconds"])
-        yield f"Not judged yet: the latest {latest}, as {events_of(report)} may take {span}"
+        events = events_of(report)
+        usual = report[f"{events.removesuffix('s')}_delay_seconds"]["p90"]
+        is_unusual = usual and report["horizon_seconds"] > _FAR_LONGER * usual
+        whose = " for an ad that is slow or has had few" if is_unusual else ""
+        yield f"Not judged yet: the latest {latest}, as {events} may take {span}{whose}"
 
 
 def events_of(report: Mapping[str, Any]) -> str:
@@ -89,8 +97,13 @@ def lift_in_words(report: Mapping[str, Any]) -> tuple[str, str, str]:
     if lift:
         interval = f"{as_change(lift['low'])} to {as_change(lift['high'])}"
         return name, as_change(lift["value"]), interval
-    why = f"too few {events_of(report)} to tell" if report["holdout"] else "it takes a holdout"
-    return name, "", why
+    if not report["holdout"]:
+        return name, "", "it takes a holdout"
+    if report["holdout"] == 1:
+        return name, "", "all traffic is held out"
+    if report["shown"] and not report["judged_shown"]:
+        return name, "", f"waiting for slow {events_of(report)}"
+    return name, "", f"too few {events_of(report)} to tell"
 
 
 def position_name(position: Mapping[str, Any]) -> str:

@@ -25,7 +25,7 @@ NOT_COMPARED = {
     *("conversion_rate", "conversion_rate_low", "conversion_rate_high", "conversion_outcomes"),
     *("revenue_per_thousand", "revenue_per_thousand_low", "revenue_per_thousand_high"),
     *("conversion_delay_seconds", "unlisted_arms", "status", "starts", "ends", "min_share"),
-    *("summary", "gain"),
+    *("is_young", "summary", "gain"),
 }
 
 

@@ -12,7 +12,7 @@ from adbandit.report.figures import as_chance, as_rate, as_share
 from adbandit.report.history import History
 from adbandit.report.pipeline import KAFKA_UNKNOWN
 from adbandit.report.problems import with_problems
-from adbandit.report.sentences import summary
+from adbandit.report.sentences import findings, lift_in_words, summary
 from tests.support.reports import report_of
 from tests.support.tallies import tally_from, tally_of
 
@@ -138,3 +138,27 @@ def test_a_result_is_kept_for_a_time_that_goes_by_its_cost():
     assert cache.get("key", costly) == (first, 0.1) and cache.get("other", costly)[0] is not first
     now[0] = 11
     assert cache.get("key", costly)[0] is not first
+
+
+def played(seconds, delay=0, **terms):
+    """Two equal ads at 100 impressions a second, of which every fifth is clicked."""
+    bandit = Bandit(["A", "B"], policy="thompson", seed=1, **terms)
+    times = [NOON + n / 100 for n in range(100 * seconds)]
+    events = [{"impression_id": n} for n in range(len(times))]
+    bandit.decide(events, at=times)
+    bandit.feedback(events[::5], at=[at + delay for at in times[::5]])
+    return bandit.stats(at=NOON + seconds + delay)
+
+
+def test_a_young_campaigns_wide_intervals_are_explained():
+    for seconds, is_young in ((20, False), (60, True)):
+        report = played(seconds)
+        assert report["is_young"] == is_young
+        assert any("intervals are wide" in line for line in findings(report)) == is_young
+
+
+def test_a_lift_that_is_missing_gets_its_true_reason():
+    held_out = played(5, holdout=1)
+    assert lift_in_words(held_out)[2] == "all traffic is held out"
+    assert "gain" not in held_out["summary"]
+    assert lift_in_words(played(2, delay=100, holdout=0.5))[2] == "waiting for slow clicks"

@@ -98,7 +98,7 @@ def test_names_beyond_the_first_megabyte_keep_their_letters(read):
     ("text", "mappings", "message"),
     [
         ("", [], "the file is empty"),
-        ("arm,reward\n", [], "no rows under the header"),
+        ("arm,reward\n", [], "but no rows"),
         ("thing,reward\nA,1\n", [], "--column arm=NAME. The columns are 'thing', 'reward'"),
         ("arm,won\nA,1\n", [], "--column reward=NAME"),
         ("ad,item,click\nA,x,1\n", [], "either of 'ad', 'item' could be the arm"),
@@ -217,3 +217,32 @@ def test_faults_of_a_parquet_file(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "adbandit.evaluate.parquet")
     with pytest.raises(UserError, match=r"adbandit\[parquet\]"):
         read_log(path)
+
+
+def test_a_show_with_a_row_for_each_click_or_order_keeps_them_all(read):
+    clicks = read("impression_id,arm,clicked\n1,A,0\n2,B,0\n1,A,1\n1,A,1\n")
+    assert clicks.rewards.tolist() == [1, 0]
+    orders = read("impression_id,arm,revenue\n1,A,5\n1,A,0\n1,A,20\n2,B,0\n")
+    assert orders.rewards.tolist() == [25, 0]
+
+
+def test_an_id_at_two_times_is_noted(read):
+    notes = []
+    text = "impression_id,time,arm,clicked\n1,1772366400,A,0\n1,1772366405,A,1\n"
+    assert len(read(text, on_note=notes.append)) == 2
+    assert "An id at another time counts as an ad shown again (1 of the rows)." in notes
+
+
+@pytest.mark.parametrize(("key", "column"), [("ad", 0), ("reward", 1)])
+def test_a_sorted_log_is_not_taken_to_be_in_order_of_time(read, key, column):
+    rows = [("AB"[n % 2], int(n % 5 == 0)) for n in range(200)]
+
+    def read_rows(rows):
+        notes, text = [], "".join(f"{arm},{reward},0.5\n" for arm, reward in rows)
+        return read("arm,reward,probability\n" + text, on_note=notes.append), notes
+
+    log, notes = read_rows(sorted(rows, key=lambda row: row[column]))
+    assert notes == [f"The rows have no time and are sorted by {key}, so they are shuffled."]
+    assert 35 < log.arms[:100].sum() < 65 and 10 < log.rewards[:100].sum() < 30
+    log, notes = read_rows(rows)
+    assert notes == [] and log.rewards.tolist() == [reward for _, reward in rows]

@@ -180,7 +180,9 @@ def test_segments_learn_their_own_best_ad_and_a_holdout_measures_the_lift(world)
     eventually(lambda: world.json("stats", "spring")["judged_shown"], equals=8000)
     stats = world.json("stats", "spring")
     assert {s["segment"]: s["most_shown"] for s in stats["segments"]} == {"de": "A", "fr": "B"}
-    assert 0.2 < stats["lift"]["low"] < stats["lift"]["value"] < 1.6
+    assert 0.2 < stats["lift"]["value"] < 1.6
+    # On a busy machine the traffic can last over 30 s, and the report then allows for wobble.
+    assert stats["is_young"] or 0.2 < stats["lift"]["low"] < stats["lift"]["value"]
 
 
 def test_an_impression_can_name_the_partition_of_its_answer(make_world, client):

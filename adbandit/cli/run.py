@@ -1,6 +1,7 @@
 """The commands that run the loop: demo, services, worker and produce."""
 
 import signal
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -158,6 +159,9 @@ def worker(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: instance.stop.set())
     collect_by_the_clock()
+    # After each wait for a server, a batch would otherwise wait up to 5 ms more for a fit or a fold
+    # to give up the interpreter.
+    sys.setswitchinterval(0.001)
     instance.run()
 
 

@@ -92,6 +92,7 @@ services:
       <<: *settings
       # Like Kafka and Redis, the port is open only to this machine. Elsewhere, use a secret token.
       ADBANDIT_GATEWAY_TOKEN: ${GATEWAY_TOKEN:-demo}
+      ADBANDIT_KAFKA_CLIENT: confluent-kafka
       ADBANDIT_LOG_FORMAT: text
     ports: ["127.0.0.1:8000:8000"]
     restart: on-failure

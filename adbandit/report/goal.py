@@ -11,7 +11,7 @@ from schemas.campaign import Goal
 from worker.core.table import Column, Floats, Ints, Mask, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.goal import as_clicks
-from worker.policies.adaptive.positions import in_one_position
+from worker.policies.adaptive.positions import by_worth, in_one_position
 
 
 class Allowance(NamedTuple):
@@ -74,11 +74,7 @@ class GoalView:
         return Allowance(dispersion, effects, capping, only_capped)
 
     def by_worth(self, rows: Table) -> Table:
-        """With each show counted by its position's worth. The slots stay apart."""
-        if "slot" not in rows:
-            return rows
-        worth = self._worth[np.minimum(rows["slot"], len(self._worth) - 1)]
-        return rows.scaled(worth, "shown", "extra_weight")
+        return by_worth(rows, self._worth) if "slot" in rows else rows
 
     def for_audiences(self, design_effects: Floats) -> Tally:
         """In one position, and cut down to as many shows as would tell the same with no users."""

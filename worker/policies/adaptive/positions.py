@@ -47,13 +47,18 @@ def position_worth(timeline: Table) -> Floats:
     return worth
 
 
+def by_worth(table: AnyTable, worth: Floats) -> AnyTable:
+    """With each show counted by its position's worth. The slots stay apart."""
+    factor = worth[np.minimum(table["slot"], len(worth) - 1)]
+    return table.scaled(factor, "shown", "extra_weight")
+
+
 def in_one_position(tally: Tally, worth: Floats) -> Tally:
     """The folded tally with no slots, in which a show counts as much as its position is worth."""
     if "slot" not in tally.timeline:
         return tally
 
     def weighed(table: AnyTable) -> AnyTable:
-        factor = worth[np.minimum(table["slot"], len(worth) - 1)]
-        return table.scaled(factor, "shown", "extra_weight").without("slot").summed()
+        return by_worth(table, worth).without("slot").summed()
 
     return replace(tally, timeline=weighed(tally.timeline), pairs=weighed(tally.pairs))

@@ -1,5 +1,6 @@
 import threading
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +9,8 @@ from kafka.partitioner import murmur2
 from schemas.errors import UnavailableError
 from schemas.settings import Settings
 from tests.support.ports import free_port
+from tests.support.waiting import eventually
+from worker.kafka import open_publisher
 from worker.kafka.admin import Admin
 from worker.kafka.partitions import partitions_of
 
@@ -26,3 +29,18 @@ def test_failing_to_connect_names_the_cause_and_leaves_no_thread():
 @given(st.lists(st.binary(min_size=1, max_size=40)), st.integers(1, 1000))
 def test_keys_go_to_the_partitions_that_kafka_would_choose(keys, partitions):
     assert partitions_of(keys, partitions) == [(murmur2(k) & 0x7FFFFFFF) % partitions for k in keys]
+
+
+def test_a_closed_confluent_publisher_leaves_no_thread_behind():
+    """Even with a record that no broker will take, and before any garbage is collected."""
+    settings = Settings(
+        kafka_bootstrap_servers=f"127.0.0.1:{free_port()}", kafka_client="confluent-kafka"
+    )
+    process = psutil.Process()
+    before = {thread.id for thread in process.threads()}
+    publisher = open_publisher(settings)
+    publisher.send("topic", [(None, b"unsent", 0)])
+    own = {thread.id for thread in process.threads()} - before
+    publisher.close()
+    assert own
+    eventually(lambda: own & {thread.id for thread in process.threads()}, 10, equals=set())

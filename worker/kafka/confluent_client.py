@@ -245,4 +245,6 @@ class ConfluentPublisher:
 
     def close(self) -> None:
         self._producer.purge()
-        self._producer.flush(0)
+        # Left to the garbage collector, it could be destroyed on its own thread, while that fetches
+        # a token. librdkafka then aborts the process.
+        self._producer.close()

@@ -76,7 +76,7 @@ kind: Deployment
 metadata:
   name: adbandit-gateway
 spec:
-  replicas: 2
+  replicas: 3
   selector:
     matchLabels: { app: adbandit-gateway }
   template:

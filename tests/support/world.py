@@ -40,11 +40,6 @@ def run_command(*arguments, env=None, status=0, stdin=""):
     return done
 
 
-def _is_our_traceback(line):
-    """At the debug level, kafka-python logs one of its own if a socket closes under a read."""
-    return "Traceback" in line and "Error receiving network data closing socket" not in line
-
-
 class World:
     def __init__(self, folder, forks=False, **settings):
         """With `forks`, workers start at once, but share memory and so cannot be measured."""
@@ -73,7 +68,7 @@ class World:
         for child in self.children:
             log = child.log.read_text()
             print(f"--- {child.log.name}\n{log[-3000:]}")
-            assert not list(filter(_is_our_traceback, log.splitlines()))
+            assert "Traceback" not in log
 
     def disconnect(self):
         self.store.close()

@@ -30,12 +30,21 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(entry)
 
 
+def _without_clients_tracebacks(record: logging.LogRecord) -> bool:
+    """kafka-python logs some whenever it is closed while connecting. They look like our crash."""
+    if record.name.startswith("kafka.") and record.exc_info:
+        record.msg, record.args = f"{record.getMessage()}: {record.exc_info[1]!r}", None
+        record.exc_info = record.exc_text = None
+    return True
+
+
 def set_up_logs(settings: Settings) -> None:
     as_text = settings.log_format == "text" or (
         settings.log_format == "auto" and sys.stderr.isatty()
     )
     handler = logging.StreamHandler()
     handler.setFormatter(_TextFormatter() if as_text else _JsonFormatter())
+    handler.addFilter(_without_clients_tracebacks)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     log.setLevel(settings.log_level.upper())
     # The clients log every retry, and at debug level their options with the password.

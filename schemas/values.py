@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from schemas.limits import MAX_ID_LENGTH, MAX_NAME_LENGTH, MAX_ORDER_VALUE
+from schemas.vocabulary import NO
 
 MILLIONTHS = 10**6
 """In one unit of money."""
@@ -35,7 +36,7 @@ _DURATION_PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd])"
 _EXACT_FLOATS_END = 2**53
 # Epoch times are told apart by size: 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
 _MICROSECONDS_PER_UNIT_BELOW = {1e11: 1e6, 1e14: 1e3, 1e17: 1, 1e20: 1e-3}
-_WORDS_FOR_NO = {"false", "f", "no", "n", "off", "none"}
+_WORDS_FOR_NO = NO | {"none"}
 
 
 def _digits(number: object) -> str:

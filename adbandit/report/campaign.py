@@ -20,9 +20,10 @@ from adbandit.report.wording import in_words
 from schemas.campaign import SEGMENT, Campaign
 from schemas.flights import Flight
 from schemas.values import format_duration
+from worker.core.outcomes import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES
 from worker.core.state import State
 from worker.core.table import TOTALS, Floats, Ints, Mask
-from worker.core.tally import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES, Tally
+from worker.core.tally import Tally
 from worker.policies.adaptive.positions import position_worth
 
 Report = dict[str, Any]

@@ -9,8 +9,9 @@ import numpy as np
 from adbandit.report.estimates import delay_quantile
 from schemas.campaign import SEGMENT, Campaign
 from schemas.values import format_duration
+from worker.core.outcomes import CLICK_OUTCOMES
 from worker.core.state import IMPRESSION_OUTCOMES, State
-from worker.core.tally import CLICK_OUTCOMES, Tally
+from worker.core.tally import Tally
 
 _ENOUGH_RECORDS = 10
 _ENOUGH_SHOWS = 1000

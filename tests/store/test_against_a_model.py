@@ -13,7 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from tests.store.bench import ARMS, Bench
 from worker.core.model import NO_ARM, UNIT_WEIGHT
-from worker.core.tally import HINTS, Tally
+from worker.core.outcomes import HINTS
+from worker.core.tally import Tally
 from worker.replay.compare import compare
 from worker.replay.join import Published
 from worker.replay.recount import Recount

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from worker.core.model import Decision
-from worker.core.tally import CLICK_OUTCOMES, Tally
+from worker.core.outcomes import CLICK_OUTCOMES
+from worker.core.tally import Tally
 
 IMPRESSION_OUTCOMES = ("shown", "stale", "not_shown", "no_arm", "repeated")
 

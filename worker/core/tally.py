@@ -17,13 +17,6 @@ from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import FOLDINGS
 from worker.core.table import LOG_UNIT, TOTALS, AnyTable, Floats, Ints, Mask, Pairs, Table
 
-CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
-CONVERSION_OUTCOMES = ("conversion_credited", "conversion_duplicate")
-UNCOUNTED_OUTCOMES = ("skipped", "not_shown", "stale", "no_arm")
-# These help to find a sender's mistake. No audit checks them, since the topics cannot tell a
-# repeated id from a decision that was published twice, nor when a decision was forgotten.
-HINTS = ("repeated", "after_grace", "time_replaced", "conversion_skipped")
-
 # Delay bin i runs from edge i to edge i + 1, in seconds: 0, 1, 1.5, 2, 3, 4, 6, 8, 12, …
 DELAY_EDGES: Floats = np.array([0.0, *(m * 2.0**e for e in range(23) for m in (1, 1.5))])
 DELAY_BINS = len(DELAY_EDGES) - 1

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from schemas.parsing import BadRecordError, Parser
 from worker.core import rules
 from worker.core.model import Feedback
-from worker.core.tally import HINTS, Changes
+from worker.core.outcomes import HINTS
+from worker.core.tally import Changes
 from worker.kafka.admin import Topic
 from worker.kafka.types import Record
 from worker.pipeline.outbox import Outbox

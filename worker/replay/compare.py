@@ -8,8 +8,9 @@ import numpy as np
 from schemas.values import rfc3339
 from worker.core.context import Values
 from worker.core.duels import THE_FIELD
+from worker.core.outcomes import HINTS
 from worker.core.table import TOTALS, Columns, Pairs
-from worker.core.tally import DELAY_EDGES, HINTS, Tally
+from worker.core.tally import DELAY_EDGES, Tally
 
 _DETAILS = {
     "lineup": "line-up {}",

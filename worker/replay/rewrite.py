@@ -11,8 +11,9 @@ from schemas.errors import UserError
 from schemas.limits import EARLY_FEEDBACK_MS
 from worker.core.context import Values
 from worker.core.model import Decision
+from worker.core.outcomes import CLICK_OUTCOMES, CONVERSION_OUTCOMES
 from worker.core.rules import Early, note_early
-from worker.core.tally import CLICK_OUTCOMES, CONVERSION_OUTCOMES, Tally
+from worker.core.tally import Tally
 from worker.replay.forgotten import as_counted, looking_up
 from worker.replay.horizon import Horizon
 from worker.replay.join import Join, Story

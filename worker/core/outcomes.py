@@ -1,0 +1,8 @@
+"""What can become of a record. The tally counts each outcome."""
+
+CLICK_OUTCOMES = ("credited", "duplicate", "late", "unmatched")
+CONVERSION_OUTCOMES = ("conversion_credited", "conversion_duplicate")
+UNCOUNTED_OUTCOMES = ("skipped", "not_shown", "stale", "no_arm")
+# These help to find a sender's mistake. No audit checks them, since the topics cannot tell a
+# repeated id from a decision that was published twice, nor when a decision was forgotten.
+HINTS = ("repeated", "after_grace", "time_replaced", "conversion_skipped")

@@ -11,6 +11,7 @@ from adbandit.report.pipeline import (
     consumer_lag,
     lost_campaigns,
     recent_dead_letters,
+    strangers,
 )
 from schemas.settings import Settings
 from worker.control.campaigns import Campaigns
@@ -64,6 +65,7 @@ class KafkaWatch:
                         letters = recent_dead_letters(self._admin)
                         letters_due_at = time.monotonic() + _DEAD_LETTERS_SECONDS
                     reading |= letters | lost_campaigns(self._redis, campaigns)
+                    reading |= strangers(self._redis, self._admin)
                 self._reading, self._read_at = reading, time.monotonic()
                 read.set()
                 self._woken.wait(_ROUND_SECONDS)

@@ -8,6 +8,7 @@ from typing import Any
 from adbandit.report.problems import with_problems
 from schemas.errors import UnavailableError, UserError
 from worker.control.campaigns import Campaigns
+from worker.control.strangers import visible_members
 from worker.kafka import group
 from worker.kafka.admin import Admin
 from worker.kafka.topics import find_layout
@@ -26,6 +27,7 @@ KAFKA_UNKNOWN: dict[str, Any] = {
     "lag": None,
     "kafka_error": None,
     "lost_campaigns": [],
+    "strangers": [],
     "dead_letters": None,
     "more_dead_letters": False,
     "dead_letters_error": None,
@@ -35,7 +37,8 @@ KAFKA_UNKNOWN: dict[str, Any] = {
 def pipeline_report(redis: Connection, admin: Admin, campaigns: Campaigns) -> dict[str, Any]:
     kafka = KAFKA_UNKNOWN | consumer_lag(admin)
     if not kafka["kafka_error"]:
-        kafka |= lost_campaigns(redis, campaigns) | recent_dead_letters(admin)
+        kafka |= lost_campaigns(redis, campaigns) | strangers(redis, admin)
+        kafka |= recent_dead_letters(admin)
     return with_problems(redis_health(redis, Definitions(redis).names()) | kafka)
 
 
@@ -77,6 +80,14 @@ def lost_campaigns(redis: Connection, campaigns: Campaigns) -> dict[str, Any]:
     except (UnavailableError, UserError):
         lost = []
     return {"lost_campaigns": [campaign.name for campaign in lost]}
+
+
+def strangers(redis: Connection, admin: Admin) -> dict[str, Any]:
+    """The members of the group that use another Redis. None are named if that is not known."""
+    try:
+        return {"strangers": visible_members(redis, admin).strangers}
+    except UnavailableError:
+        return {"strangers": []}
 
 
 def recent_dead_letters(admin: Admin) -> dict[str, Any]:

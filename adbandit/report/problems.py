@@ -5,17 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adbandit.report.figures import counted, some_of
+from worker.control.strangers import OWN_NAMESPACE
 
 LARGE_LAG = 10_000
 
 _MAKE_ROOM = "Raise Redis's `maxmemory`, or shorten the campaigns' windows."
-_REBUILD = "Check that this is the right Redis, and then run `adbandit rebuild --all`."
+_REBUILD = (
+    f"Check that this is the right Redis, and then run `adbandit rebuild --all`. {OWN_NAMESPACE}."
+)
+_SEPARATE = f"Check that all workers use one Redis. {OWN_NAMESPACE}."
 # By words that a reason has. The first that fits is taken.
 _ADVICE = {
     "has lost campaigns": _REBUILD,
     " is full": _MAKE_ROOM,
     "is read-only": "Point ADBANDIT_REDIS_URL at the primary, or promote this replica.",
-    "has not reported to this Redis": "Give each deployment a consumer group of its own.",
+    "has not reported to this Redis": _SEPARATE,
     "Kafka lacks topics": "A worker creates them when it starts, if it is allowed to.",
     "is unavailable": "Bring it back, or check its address. Workers then go on by themselves.",
 }
@@ -88,6 +92,9 @@ def _of_kafka(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
     advised = set(map(_advice_for, pipeline["waiting"].values()))
     if (error := pipeline["kafka_error"]) and _advice_for(error) not in advised:
         yield problem_from(error)
+    if (strangers := pipeline["strangers"]) and _SEPARATE not in advised:
+        what = f"Traffic goes to group members that use another Redis: {some_of(strangers)}."
+        yield Problem(what, _SEPARATE)
     behind = sum((pipeline["lag"] or {}).values())
     if behind > LARGE_LAG and pipeline["workers"] and not pipeline["waiting"]:
         what = f"The workers are {behind:,} records behind."

@@ -5,6 +5,7 @@ own progress, and their clicks would be lost.
 """
 
 from schemas.errors import UserError
+from worker.control.strangers import require_own_group
 from worker.kafka.admin import Admin
 from worker.store.binding import Binding, read_binding, store_binding
 from worker.store.connection import Connection
@@ -26,6 +27,12 @@ def bind(redis: Connection, own: Binding) -> None:
 
 
 def require_own_namespace(redis: Connection, admin: Admin, uses_group: bool = True) -> None:
+    """For a command: this Redis has no other topics, and these topics have no other Redis."""
+    require_same_binding(redis, admin, uses_group)
+    require_own_group(redis, admin)
+
+
+def require_same_binding(redis: Connection, admin: Admin, uses_group: bool = True) -> None:
     if bound := read_binding(redis):
         if not uses_group:
             del bound[_GROUP]

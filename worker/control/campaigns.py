@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from schemas.campaign import Campaign, Terms
 from schemas.errors import UserError, explain
 from worker.control.binding import require_own_namespace
+from worker.control.strangers import OWN_NAMESPACE
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.campaigns_topic import CampaignsTopic
 from worker.kafka.python_client import PythonPublisher
@@ -57,7 +58,24 @@ class Campaigns:
             raise no_such_campaign(name)
         return campaign
 
+    def why_not_their_redis(self, topic: Topic | None = None) -> str | None:
+        """A Redis that has none of the topic's campaigns was emptied, or is another one."""
+        if self._definitions.any_exist():
+            return None
+        published = self.published(topic) if topic else self.published_if_any()
+        lost = [campaign.name for campaign in published.values() if not campaign.deleted]
+        # It is asked again, since a first campaign may have been created meanwhile.
+        if not lost or self._definitions.names():
+            return None
+        return (
+            f"Redis has lost campaigns, such as {min(lost)!r}, or they are another deployment's; "
+            f"if this Redis was emptied, run `adbandit rebuild --all`. {OWN_NAMESPACE}"
+        )
+
     def create(self, name: str, terms: Terms) -> Campaign:
+        # With one campaign of its own, a stranger's Redis would take over all the others.
+        if why := self.why_not_their_redis():
+            raise UserError(why)
         require_own_namespace(self._redis, self._admin, uses_group=False)
         before, stored = self.published().get(name), self._definitions.get(name)
         if stored and not (before and before.deleted and before.version > stored.version):

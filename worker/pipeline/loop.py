@@ -17,6 +17,7 @@ from worker.control.announcer import Announcer
 from worker.control.binding import bind, binding_of
 from worker.control.housekeeper import Housekeeper
 from worker.control.migration import migrate
+from worker.control.strangers import require_group_to_join
 from worker.kafka.admin import Admin
 from worker.kafka.topics import find_layout
 from worker.pipeline.fits import Fits
@@ -97,6 +98,7 @@ class Worker:
         if not self._roster or self._roster.topic != layout.campaigns:
             self._roster = Roster(self._redis, self._admin, layout.campaigns, self._rng)
         self._roster.require_redis_whole()
+        require_group_to_join(self._redis, self._admin)
         self._presence.beat(self.id, would_keep_house=False)
         self._housekeeper.watch(layout, binding)
         return Pipeline(self._redis, self._admin, layout, self._roster, self._fits, self.id)

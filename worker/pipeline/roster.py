@@ -88,12 +88,5 @@ class Roster:
 
     def require_redis_whole(self) -> None:
         """Raise if Redis holds no campaign at all, although the topic says that it should."""
-        if self._definitions.any_exist():
-            return
-        published = self._campaigns.published(self.topic).values()
-        # It is asked again, since a first campaign may have been created meanwhile.
-        if (lost := [c.name for c in published if not c.deleted]) and not self._definitions.names():
-            raise RedisEmptyError(
-                f"Redis has lost campaigns, such as {min(lost)!r}. This worker takes no records "
-                "until they are back; if Redis is empty, run `adbandit rebuild --all`"
-            )
+        if why := self._campaigns.why_not_their_redis(self.topic):
+            raise RedisEmptyError(why)

@@ -5,20 +5,29 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
-from pydantic_core import to_json
 
 from adbandit.in_memory import InMemory
+from adbandit.python_events import EventWriter
 from adbandit.report.campaign import campaign_report
+from schemas import events as models
 from schemas.campaign import Campaign, Terms, removed_for_good
 from schemas.errors import explain
 from schemas.event_format import EventFormat
 from schemas.flights import unchanged_around
-from schemas.parsing import BadRecordError, Fields, ParsedFeedback, Parser
+from schemas.parsing import (
+    FEEDBACK_FIELDS,
+    SLOT_ZERO,
+    BadRecordError,
+    Fields,
+    ParsedFeedback,
+    Parser,
+    places_of,
+)
 from schemas.values import Name
 from worker.core import rules
 from worker.core.context import Waiting
@@ -33,6 +42,9 @@ Parsed = TypeVar("Parsed")
 
 # The year 2106. A larger number is nearly always a time in milliseconds.
 _LATEST_SECOND = 2**32 - 1
+_write_feedback = EventWriter(
+    [str(key) for name in FEEDBACK_FIELDS for [key] in places_of(name, {})]
+)
 
 
 @contextmanager
@@ -119,6 +131,7 @@ class Bandit:
     def _define(self, campaign: Campaign, left_out: list[str]) -> None:
         self._campaign, self._left_out = campaign, left_out
         self._writer, self._runs_until = DecisionWriter(campaign), -math.inf
+        self._write_impression = EventWriter(models.Impression.model_fields, campaign.context)
         tally = self._store.tally
         tally.arms, tally.removed = campaign.arms, campaign.removed_numbers
 
@@ -136,7 +149,7 @@ class Bandit:
         feedback from before then is taken to have been given, so decisions whose window and grace
         have passed are forgotten.
         """
-        values = _as_json(impressions, "impressions")
+        values = _as_json(self._write_impression, impressions, "impressions")
         times = self._times("decide", at, len(values))
         events = _each(self._parser.impression, "impressions", values)
         self._require_own_campaign(event["campaign"] for event in events)
@@ -171,7 +184,7 @@ class Bandit:
 
     def feedback(self, events: Events, at: Times = None) -> None:
         """Count clicks, conversions and `not_shown`, which arrive at `at`."""
-        values = _as_json(events, "feedback")
+        values = _as_json(_write_feedback, events, "feedback")
         times = self._times("feedback", at, len(values))
         parsed = _each(self._read_feedback, "feedback", values, times)
         skipped = ("skipped",) if self._campaign.conversion_ms else ("skipped", "conversion")
@@ -182,12 +195,16 @@ class Bandit:
         offsets = range(self._feedback_seen, self._feedback_seen + len(parsed))
         self._feedback_seen, self._latest["feedback"] = offsets.stop, times[-1]
         records = list(map(Feedback.of, parsed, [0] * len(parsed), offsets, times))
-        self._store.write(rules.take_feedback(self._store.memory(), records, times[-1]), times[-1])
+        update = rules.take_feedback(self._store.memory(), records, times[-1], self._campaign.arms)
+        self._store.write(update, times[-1])
 
     def _read_feedback(self, value: bytes, at: int) -> ParsedFeedback:
         event = self._parser.feedback(value, at)
-        if event.fault and self._campaign.conversion_ms:
-            raise ValueError(event.fault)
+        if objection := event.objection(self._campaign):
+            if event.cause == SLOT_ZERO:
+                # The sender's other slots are accepted, and go to the wrong ads, so `stats` warns.
+                self._store.tally.counts["outcome", SLOT_ZERO] += 1
+            raise ValueError(objection)
         return event
 
     def stats(
@@ -224,34 +241,14 @@ def _milliseconds(at: object, count: int) -> list[int]:
     return times
 
 
-def _as_json(events: Events, what: str) -> list[bytes]:
-    """Going through JSON gives each event exactly the reading that it would get on a topic."""
-    if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
+def _as_json(write: EventWriter, events: Events, what: str) -> list[bytes]:
+    if (
+        isinstance(events, str | bytes)
+        or hasattr(events, "keys")
+        or not isinstance(events, Iterable)
+    ):
         raise ValueError(f'{what}: must be a list of dicts, such as [{{"impression_id": "i-1"}}]')
-    return _each(_event_as_json, what, list(events))
-
-
-def _event_as_json(event: object) -> bytes:
-    try:
-        return to_json(event, fallback=_as_builtin)
-    except ValueError:
-        if not isinstance(event, Mapping) or "context" not in event:
-            raise
-    # A value that JSON cannot hold, such as pandas.NA, is unknown and must not cost the answer.
-    given, context = event["context"], {}
-    for name, value in given.items() if isinstance(given, Mapping) else ():
-        with suppress(ValueError):
-            to_json({name: value}, fallback=_as_builtin)
-            context[name] = value
-    return to_json({**event, "context": context}, fallback=_as_builtin)
-
-
-def _as_builtin(value: object) -> object:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    raise ValueError(f"a {type(value).__name__} cannot be part of an event")
+    return _each(write, what, list(events))
 
 
 def _each(read: Callable[..., Parsed], what: str, *columns: Sequence[Any]) -> list[Parsed]:

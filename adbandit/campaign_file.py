@@ -19,7 +19,9 @@ from worker.control.campaigns import lost_campaign, newer_of
 
 Finder = Callable[[str], Campaign | None]
 
-_PLAIN_TERMS = ("policy", "goal", "window", "conversion_window", "max_age", "holdout")
+_PLAIN_TERMS = ("policy", "goal", "window", "conversion_window", "currency", "max_age", "holdout")
+# A flight's start is five tables deep. Far more would exhaust the stack of the code that reads it.
+_DEEPEST, _TOO_DEEP = 20, "its lists or tables are nested too deeply"
 
 
 class _File(BaseModel):
@@ -36,8 +38,12 @@ def read_campaign_file(path: Path, find: Finder = lambda _: None) -> dict[str, T
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UserError(f"{path}: a TOML file must be saved as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UserError(f"{path}: {error}") from None
+    except RecursionError:
+        raise UserError(f"{path}: {_TOO_DEEP}") from None
+    if _depth(content) > _DEEPEST:
+        raise UserError(f"{path}: {_TOO_DEEP}")
 
     if isinstance(tables := content.get("campaigns"), dict):
         content["campaigns"] = tidied = {}
@@ -50,6 +56,14 @@ def read_campaign_file(path: Path, find: Finder = lambda _: None) -> dict[str, T
         return _File.model_validate(content).campaigns
     except ValidationError as error:
         raise UserError(f"{path}: {explain(error)}") from None
+
+
+def _depth(content: object) -> int:
+    depth, level = 0, [content]
+    while level := [each for each in level if isinstance(each, dict | list)]:
+        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
+        depth += 1
+    return depth
 
 
 def _with_tidy_arms(name: str, table: Any, find: Finder) -> Any:
@@ -165,6 +179,8 @@ def _creation(wanted: Terms) -> Iterator[str]:
     terms = "policy {policy}, window {window}, max_age {max_age}, holdout {holdout:g}"
     if wanted.conversion_ms:
         terms += ", goal {goal}, conversion_window {conversion_window}"
+    if wanted.currency:
+        terms += ", currency {currency}"
     yield f"create: arms {len(wanted.arms)}, {terms.format_map(public_terms(wanted))}"
     yield from _context_changes({}, wanted.context)
     yield from (f"pause {arm}" for arm in sorted(set(wanted.paused)))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from adbandit.finding import Finding, Status
+from adbandit.masking import HIDDEN
 from schemas.campaign import Campaign
 from schemas.events import Reason
 from schemas.limits import CLOCK_SKEW_MS
@@ -31,7 +32,9 @@ _IMPRESSION_FIELDS, _FEEDBACK_FIELDS = "ADBANDIT_IMPRESSION_FIELDS", "ADBANDIT_F
 # Most records rightly lack these, so their absence from a sample proves no mistake.
 _SELDOM_SENT = {
     "slots": "each asks for one ad",
-    "slot": "each click is for the first slot",
+    "slot": "only a page with several ads needs it",
+    "arm": "only a page with several ads needs it",
+    "currency": "only a conversion needs it",
     "event_id": "only a conversion needs it",
     "value": "only a conversion needs it",
 }
@@ -84,7 +87,7 @@ class EventCheck:
         yield from _summaries(topic, readings, _IMPRESSION_FIELDS)
         users = [event["user_id"] for some in events.values() for event in some]
         if users and not any(users) and "user_id" in paths and "user_id" not in absent:
-            detail = f"{paths['user_id']} is never text or a whole number, so no user keeps an ad"
+            detail = f"{paths['user_id']} is never a usable id, so no user keeps an ad"
             yield Finding("warning", topic.name, detail)
         for name, some in sorted(events.items()):
             if any((event["slots"] or 1) > 1 for event in some):
@@ -102,10 +105,16 @@ class EventCheck:
         )
         events = defaultdict[str, list[ParsedFeedback]](list)
         for event in parsed:
-            is_conversion = event.kind == "conversion" or bool(event.fault)
-            if is_conversion and not self._counts_conversions(event.campaign):
+            if event.is_conversion and not self._counts_conversions(event.campaign):
                 words = "conversions that are skipped, since their campaign counts none"
                 readings.append(Reading(words, {"campaign": event.campaign}))
+                continue
+            campaign = self._campaigns.get(event.campaign)
+            if objection := event.defect or (campaign and event.objection(campaign)):
+                words = (
+                    "conversions that are " * event.is_conversion + f"dead letters ({objection})"
+                )
+                readings.append(Reading(words, is_conversion=event.is_conversion))
                 continue
             readings.append(_reading_of(event))
             if event.kind != "skipped":
@@ -158,9 +167,9 @@ class EventCheck:
         """These make the counts wrong, and give no dead letter."""
         advice = f"fix the sender, or set {_FEEDBACK_FIELDS}"
         clicks = [event for event in events if event.kind == "click"]
-        if name in self._with_slots and clicks and not any(click.slot for click in clicks):
+        if name in self._with_slots and clicks and not any(c.slot or c.arm for c in clicks):
             detail = f"{name!r} fills several slots, but its last {len(clicks)} clicks name no slot"
-            yield Finding("warning", topic.name, f"{detail}, so all go to the first: {advice}")
+            yield Finding("warning", topic.name, f"{detail} or arm, so none is credited: {advice}")
         orders = [event for event in events if event.kind == "conversion"]
         wants_revenue = name in self._campaigns and self._campaigns[name].goal == "revenue"
         if wants_revenue and orders and not any(order.value for order in orders):
@@ -192,18 +201,17 @@ def _without_personal_values(impression: Fields) -> Fields:
     if "context" in fields:
         fields["context"] = [name for name in fields["context"] if name != RECORD_NAME]
     if "user_id" in fields:
-        fields["user_id"] = "(hidden)"
+        fields["user_id"] = HIDDEN
     return fields
 
 
 def _reading_of(event: ParsedFeedback) -> Reading:
-    if event.fault:
-        return Reading(f"conversions that are dead letters ({event.fault})", is_conversion=True)
     if event.kind == "skipped":
         return Reading("skipped", {"campaign": event.campaign})
     example: dict[str, Any] = {"impression_id": event.impression_id, "campaign": event.campaign}
     example["happened"] = rfc3339(event.happened)
-    optional = {"slot": event.slot, "event_id": event.event_id, "value": event.value / MILLIONTHS}
+    optional = {"slot": event.slot, "arm": event.arm, "event_id": event.event_id}
+    optional |= {"value": event.value / MILLIONTHS, "currency": event.currency}
     example |= {name: value for name, value in optional.items() if value}
     words = event.kind + " with the time of arrival for its own" * event.time_replaced
     return Reading(words, example, event.kind == "conversion")

@@ -42,7 +42,8 @@ def print_campaign(campaign: Campaign, now: int, as_json: bool) -> None:
         return
     terms = "{name}: policy {policy}, window {window}, max age {max_age}, holdout {holdout:g}"
     terminal.say(terms.format_map(fields), "bold")
-    terminal.say(f"goal {campaign.goal}, conversion window {fields['conversion_window'] or 'off'}")
+    goal = f"goal {campaign.goal}, conversion window {fields['conversion_window'] or 'off'}"
+    terminal.say(f"{goal}, currency {campaign.currency}" if campaign.currency else goal)
     if campaign.context:
         terminal.say(f"context: {'; '.join(describe_attributes(campaign.context).values())}")
     paused = set(campaign.paused)

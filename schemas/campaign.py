@@ -27,7 +27,7 @@ from schemas.limits import (
     MAX_TERMS_BYTES,
     MAX_WINDOW_MS,
 )
-from schemas.values import Duration, Name, as_number, parse_duration
+from schemas.values import Currency, Duration, Name, as_number, parse_duration
 
 # A stored decision holds an index into this list, so a new policy goes at the end.
 PolicyName = Literal["adaptive", "thompson", "ucb", "kl-ucb", "uniform"]
@@ -101,6 +101,9 @@ class Terms(BaseModel):
     window: Duration = Field("30m", validate_default=True)
     conversion_window: Duration | None = Field(
         None, description="How long a clicked ad earns conversions. 24h if the goal needs one."
+    )
+    currency: Currency | None = Field(
+        None, description="Labels the revenue. An order in another currency is refused."
     )
     max_age: Duration = Field("5m", validate_default=True)
     holdout: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.0

@@ -29,8 +29,10 @@ FeedbackField = Literal[
     "reward",
     "clicked",
     "slot",
+    "arm",
     "event_id",
     "value",
+    "currency",
 ]
 
 

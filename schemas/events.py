@@ -9,13 +9,14 @@ from pydantic import (
     ConfigDict,
     Field,
     GetPydanticSchema,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic_core import core_schema
 
 from schemas.campaign import PolicyName
 from schemas.limits import MAX_ARMS, MAX_SLOTS
-from schemas.values import Id, Money, Name, Word
+from schemas.values import Currency, Id, Money, Name, UserId, Word
 
 NO_ELIGIBLE_ARM = "no_eligible_arm"
 
@@ -38,7 +39,15 @@ _NONE_IF_INVALID = GetPydanticSchema(
 )
 # Leaves `3`, `3.0` and `"3"` as they were, and keeps `true` from being read as 1.
 _AS_TEXT = BeforeValidator(str)
-_Slot = Annotated[int, Field(ge=1, le=MAX_SLOTS), _AS_TEXT]
+Slot = Annotated[int, Field(ge=1, le=MAX_SLOTS), _AS_TEXT]
+# Many more forms are read, but a flag that is null is not the same as one that is absent.
+_Flag = Annotated[
+    Any,
+    Field(default_factory=lambda: None),
+    WithJsonSchema(
+        {"anyOf": [{"type": "boolean"}, {"type": "integer"}, {"type": "number", "minimum": 1}]}
+    ),
+]
 _RANGE = "[0-9]{1,5}(-[0-9]{1,5})?"
 
 
@@ -63,10 +72,10 @@ class Impression(Event):
     context: Annotated[dict[str, Any] | None, _NONE_IF_INVALID] = Field(
         None, description="The viewer's attributes. Those that the campaign lacks are dropped."
     )
-    user_id: Annotated[Id | None, _NONE_IF_INVALID] = Field(
+    user_id: Annotated[UserId | None, _NONE_IF_INVALID] = Field(
         None, description="The same user keeps the same ad. It is never stored."
     )
-    slots: _Slot | None = Field(None, description="How many different ads; 1 by default.")
+    slots: Slot | None = Field(None, description="How many different ads; 1 by default.")
     reply_partition: Annotated[int, Field(ge=0), _AS_TEXT] | None = Field(
         None, description="The partition of the decisions topic that gets the answer."
     )
@@ -80,15 +89,17 @@ class Feedback(Event):
         description="`click` (the default), `conversion` or `not_shown`. Others are skipped and "
         "counted.",
     )
-    slot: _Slot | None = Field(
-        None, description="Which of the ads, from 1. By default the first, or for `not_shown` all."
+    slot: Slot | None = Field(
+        None, description="Which of several ads, from 1. Without it, `not_shown` is for all."
     )
+    arm: Name | None = Field(None, description="The ad that is meant, in place of `slot`.")
     event_id: Id | None = Field(
         None, description="Of a conversion. Each counts once per impression, and so does none."
     )
     value: Money | None = Field(None, description="Of a conversion, in the campaign's currency.")
-    reward: Any = Field(None, description="If false or zero, this is a miss and is skipped.")
-    clicked: Any = Field(None, description="The same, but it says nothing about a conversion.")
+    currency: Currency | None = Field(None, description="Of the `value`, such as EUR.")
+    reward: _Flag = Field(description="If false or zero, this is a miss and is skipped.")
+    clicked: _Flag = Field(description="The same, but it says nothing about a conversion.")
     timestamp: Any = Field(
         None,
         description="When it happened: RFC 3339 with a zone, or an epoch number in seconds, "
@@ -113,6 +124,11 @@ class Decision(BaseModel):
     arms: list[str] | None = Field(None, description="With `slots` over 1: the ads, in order.")
     probabilities: list[float] | None = Field(
         None, description="With `arms`: the chance of each draw, given the ads before it."
+    )
+    needs_slot: bool = Field(
+        False,
+        description="With `arms`: feedback must say which ad it means. If this is absent, as it "
+        "is in the decisions of 0.2.0, feedback that does not is for the first.",
     )
     policy: PolicyName
     decided_at: AwareDatetime = Field(description="By the clock of Redis.")
@@ -191,5 +207,5 @@ class DeadLetter(BaseModel):
     size: int = Field(description="Bytes in the original value.")
     truncated: bool = Field(description="It was too large to copy whole. `source` has the rest.")
     skipped: bool = Field(
-        False, description="A bad conversion, which its campaign has also counted as skipped."
+        False, description="Feedback that its campaign has also counted as skipped."
     )

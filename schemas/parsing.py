@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator, core_schema, from_json
 
+from schemas.campaign import Terms
 from schemas.errors import explain
 from schemas.event_format import EventFormat, folded, routes
-from schemas.events import Feedback, Impression, Reason
-from schemas.limits import MAX_RECORD_BYTES
-from schemas.values import Word, read_time, says_no
+from schemas.events import Feedback, Impression, Reason, Slot
+from schemas.flags import CLICK, FLAGS, Guess, guess, has_flags, is_miss, says_no
+from schemas.limits import MAX_RECORD_BYTES, MAX_SLOTS
+from schemas.values import Word, as_number, is_blank, read_time
 
 Fields = dict[str, Any]
 """A valid event with every field of its model. The model itself takes twice as long to make."""
@@ -25,6 +28,16 @@ _BEFORE_JSON = re.compile(rb'(\0.{4}(?=\xef\xbb\xbf|\s*\{\s*"))?(\xef\xbb\xbf)?'
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _LONGEST_WORD_QUOTED = 40
 TYPE_LOOKALIKES = ("event", "event_type")
+FEEDBACK_FIELDS = (*Feedback.model_fields, *FLAGS, *TYPE_LOOKALIKES)
+"""All that is read of feedback. `places_of` says where."""
+
+MISS, OTHER_TYPE, INVALID, SLOT_ZERO = "miss", "other_type", "invalid", "slot_zero"
+"""Causes for which feedback is skipped."""
+# Each of these types is a cause of its own. There is no end to the words that a sender may use.
+_KNOWN_TYPES = frozenset(
+    "view impression refund return cancel chargeback purchase order sale signup".split()  # noqa: SIM905
+)
+_FROM_ONE = "slot: must be at least 1, since the first slot is 1. Count from 1, or send arm"
 
 
 class BadRecordError(Exception):
@@ -47,21 +60,57 @@ class ParsedFeedback(NamedTuple):
     """Zero if it names none."""
     event_id: str = ""
     value: int = 0
+    arm: str = ""
+    currency: str = ""
+    cause: str = ""
+    """Why it is skipped."""
+    doubt: str = ""
+    """Why every campaign refuses it."""
     fault: str = ""
-    """Why a conversion is skipped. It is a bad record only to a campaign that counts them."""
+    """Why a campaign that counts conversions refuses it: it is a bad one, or may be one."""
+
+    @property
+    def defect(self) -> str:
+        """What is wrong with it, whatever its campaign. Nothing is wrong with a view or a miss."""
+        return self.doubt or self.fault * (self.kind == "skipped")
+
+    @property
+    def is_conversion(self) -> bool:
+        """A bad one too."""
+        return self.kind == "conversion" or (self.kind == "skipped" and bool(self.fault))
+
+    def objection(self, terms: Terms) -> str:
+        """Why this campaign refuses it. Empty if it does not."""
+        if self.doubt or not terms.conversion_ms:
+            return self.doubt
+        if self.value and terms.currency and self.currency not in ("", terms.currency):
+            return (
+                f"currency: is {self.currency}, but the campaign's is {terms.currency}. "
+                f"Convert the value to {terms.currency}"
+            )
+        return self.fault
+
+    def refused(self) -> Self:
+        """It is counted as skipped, since a repair may read it before it has a dead letter."""
+        return self._replace(kind="skipped", cause=self.cause or INVALID)
 
 
 class _KindFields(BaseModel):
     """As much as is needed to skip a view or a miss, whatever else it has or lacks."""
 
     type: Word | None = None
-    reward: Any = None
-    clicked: Any = None
     campaign: Any = None
 
 
+class _SlotField(BaseModel):
+    slot: Slot | None = None
+
+
 class _Reader:
-    """Validates by a model's rules, and finds each field at the sender's path for it."""
+    """Validates by a model's rules, and finds each field at the sender's path for it.
+
+    The fields in `also` may hold anything. A flag that is absent is left out, since null differs.
+    """
 
     def __init__(
         self,
@@ -72,24 +121,35 @@ class _Reader:
         skips_broken_text: bool = False,
     ) -> None:
         self._skips_broken_text = skips_broken_text
-        types: dict[str, Any] = {
+        self._paths = paths
+        self._types: dict[str, Any] = {
             name: field.rebuild_annotation() for name, field in model.model_fields.items()
-        }
+        } | dict.fromkeys(also, Any)
         required = {n for n, field in model.model_fields.items() if field.is_required()}
-        required -= set(optional)
+        self._required = required - set(optional)
+        self._validator = self._build(allows_blanks=False)
+
+    @cached_property
+    def _with_blanks(self) -> SchemaValidator:
+        """It calls into Python for each field, so it is left for a second try."""
+        return self._build(allows_blanks=True)
+
+    def _build(self, allows_blanks: bool) -> SchemaValidator:
         fields = {}
-        for name, annotation in (types | dict.fromkeys(also, Any)).items():
-            if name in required:
-                schema: Any = TypeAdapter(annotation).core_schema
-            else:
-                schema = core_schema.nullable_schema(TypeAdapter(annotation).core_schema)
+        for name, annotation in self._types.items():
+            schema: Any = TypeAdapter(annotation).core_schema
+            if name not in self._required and name not in FLAGS:
+                schema = core_schema.nullable_schema(schema)
+                if allows_blanks:
+                    schema = core_schema.no_info_before_validator_function(_unless_blank, schema)
                 schema = core_schema.with_default_schema(schema, default=None)
-            fields[name] = core_schema.typed_dict_field(
-                schema, required=name in required, validation_alias=places_of(name, paths)
-            )
+            if places := places_of(name, self._paths):
+                fields[name] = core_schema.typed_dict_field(
+                    schema, required=name in self._required, validation_alias=places
+                )
         # Ids never repeat, so pydantic's cache of strings would only churn.
         config = core_schema.CoreConfig(cache_strings="keys")
-        self._validator = SchemaValidator(core_schema.typed_dict_schema(fields), config)
+        return SchemaValidator(core_schema.typed_dict_schema(fields), config)
 
     def read(self, value: bytes | None) -> Fields:
         if value is None:
@@ -101,12 +161,22 @@ class _Reader:
             value = value[json_start(value) :]
         try:
             event: Fields = self._validator.validate_json(value)
+        except ValidationError:
+            return self._read_leniently(value)
+        return event
+
+    def _read_leniently(self, value: bytes) -> Fields:
+        try:
+            return dict(self._with_blanks.validate_json(value))
         except ValidationError as error:
             if self._skips_broken_text and error.errors()[0]["type"] == "json_invalid":
                 with suppress(ValidationError):
-                    return dict(self._validator.validate_json(_STRING.sub(_unless_broken, value)))
+                    return dict(self._with_blanks.validate_json(_STRING.sub(_unless_broken, value)))
             raise _diagnose(error, value) from None
-        return event
+
+
+def _unless_blank(value: object) -> object:
+    return None if is_blank(value) else value
 
 
 def _unless_broken(string: re.Match[bytes]) -> bytes:
@@ -125,11 +195,21 @@ def places_of(name: str, paths: Mapping[Any, str]) -> list[list[str | int]]:
     """Where a field is looked for, in order."""
     if name in paths:
         return list(routes(paths[name]))
-    # A field that can mean "no click" is also looked for as other languages would write it.
-    if name not in ("reward", "clicked", *TYPE_LOOKALIKES):
+    if name not in (*FLAGS, *TYPE_LOOKALIKES):
         return [[name]]
+    # The flags that cannot be mapped are other names for the reward, and so go where it goes.
+    if name in FLAGS and name != "clicked" and "reward" in paths:
+        return []
+    # A field that can mean "no click" is also looked for as other languages would write it.
+    keys = {key: None for each in FLAGS.get(name, [name]) for key in _spellings(each)}
+    # A name such as `click` may be that of an envelope, or of another field.
+    taken = {path.partition(".")[0] for path in paths.values() if name in FLAGS}
+    return [[key] for key in keys if key not in taken or key in Feedback.model_fields]
+
+
+def _spellings(name: str) -> list[str]:
     pascal = name.title().replace("_", "")
-    return [[key] for key in dict.fromkeys([name, name[0] + pascal[1:], pascal, name.upper()])]
+    return [name, name[0] + pascal[1:], pascal, name.upper()]
 
 
 class Parser:
@@ -144,17 +224,20 @@ class Parser:
             Impression, format_.impression_fields, optional, skips_broken_text=True
         ).read
         self.impression = self._with_default_campaign if optional else self._impression
-        # A click may have an `event_id` or a `value` of any kind, which mean nothing to it.
-        unchecked = *TYPE_LOOKALIKES, "event_id", "value"
-        self._feedback = _Reader(Feedback, paths, optional, unchecked).read
-        self._conversion = _Reader(Feedback, paths, optional).read
-        self._kind_fields = _Reader(_KindFields, paths).read
+        # Each of these is checked only where it means something.
+        unchecked = *FLAGS, *TYPE_LOOKALIKES, "slot"
+        of_orders = "event_id", "value", "currency"
+        self._feedback = _Reader(Feedback, paths, optional, [*unchecked, *of_orders]).read
+        self._conversion = _Reader(Feedback, paths, optional, unchecked).read
+        self._kind_fields = _Reader(_KindFields, paths, also=FLAGS).read
+        self._slot_field = _Reader(_SlotField, paths).read
 
         click_words = folded(format_.click_types)
         if self._type_path and click_words == ["click"]:
             # The path may lead to a flag, such as `is_click`.
             click_words += ["true", "1"]
         self.kinds: dict[str, Kind] = dict.fromkeys(folded(format_.conversion_types), "conversion")
+        self._click_words = {*click_words}
         self.kinds |= dict.fromkeys(click_words, "click")
         self.kinds |= dict.fromkeys(folded(format_.not_shown_types), "not_shown")
 
@@ -166,26 +249,42 @@ class Parser:
     def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:
         try:
             event = self._feedback(value)
-            if (kind := self._stated_kind(event)) == "conversion":
+            kind, cause = self._stated_kind(event)
+            if kind == "conversion":
                 event = self._conversion(value)
+            slot, arm = event["slot"], "" if is_blank(event["arm"]) else event["arm"]
+            if arm or kind == "skipped":
+                slot = None
+            elif slot is not None and not (type(slot) is int and 1 <= slot <= MAX_SLOTS):
+                slot = 0 if as_number(slot) == 0 else self._slot_field(value)["slot"]
         except BadRecordError as bad:
             return self._skipped_despite(bad, value)
-        campaign = str(event["campaign"] or self._default_campaign)
-        kind = kind or self._unstated_kind(event)
+        campaign, doubt, fault = str(event["campaign"] or self._default_campaign), "", ""
+        if not kind:
+            missed, doubt, fault = self._guess(event)
+            kind, cause = ("skipped", MISS) if missed else ("click", "")
         if kind == "skipped":
-            return ParsedFeedback(campaign, "", kind)
+            return ParsedFeedback(campaign, "", kind, cause=cause)
+        if slot == 0:
+            doubt, fault = ("", _FROM_ONE) if kind == "conversion" else (_FROM_ONE, "")
+            return ParsedFeedback(
+                campaign, "", "skipped", cause=SLOT_ZERO, doubt=doubt, fault=fault
+            )
 
         happened = arrival = first_appended(event["adbandit_first_appended_ms"], appended)
         replaced = False
-        if event["timestamp"] is not None:
+        if not is_blank(event["timestamp"]):
             stated = read_time(event["timestamp"])
             if stated is None or stated > arrival:
                 replaced = kind == "click"
             else:
                 happened = stated
-        order = (event["event_id"] or "", event["value"] or 0) if kind == "conversion" else ("", 0)
-        facts = happened, arrival, replaced, event["slot"] or 0, *order
-        return ParsedFeedback(campaign, event["impression_id"], kind, *facts)
+        event_id, amount, currency = "", 0, ""
+        if kind == "conversion":
+            event_id, amount = event["event_id"] or "", event["value"] or 0
+            currency = event["currency"] or ""
+        facts = happened, arrival, replaced, slot or 0, event_id, amount, arm, currency
+        return ParsedFeedback(campaign, event["impression_id"], kind, *facts, "", doubt, fault)
 
     def _skipped_despite(self, bad: BadRecordError, value: bytes | None) -> ParsedFeedback:
         """Raises the error, unless the record is one that a campaign may have no use for."""
@@ -193,19 +292,24 @@ class Parser:
             event = self._kind_fields(value)
         except BadRecordError:
             raise bad from None
-        if (kind := self._stated_kind(event)) not in ("skipped", "conversion"):
+        kind, cause = self._stated_kind(event)
+        if kind not in ("skipped", "conversion"):
             raise bad
         campaign = str(event["campaign"] or self._default_campaign or "")
-        return ParsedFeedback(campaign, "", "skipped", fault=bad.detail * (kind == "conversion"))
+        fault = bad.detail * (kind == "conversion")
+        return ParsedFeedback(campaign, "", "skipped", cause=cause or INVALID, fault=fault)
 
-    def _stated_kind(self, event: Fields) -> Kind | None:
+    def _stated_kind(self, event: Fields) -> tuple[Kind | None, str]:
+        """With the cause, if it is skipped."""
         word = event["type"] and event["type"].strip().casefold()
         kind = self.kinds.get(word, "skipped") if word else None
-        # An order may well come from a viewer who did not click.
-        is_miss = says_no(event["reward"]) or (kind != "conversion" and says_no(event["clicked"]))
-        return "skipped" if is_miss and kind != "not_shown" else kind
+        if kind == "skipped":
+            return kind, word if word in _KNOWN_TYPES else MISS if says_no(word) else OTHER_TYPE
+        if kind != "not_shown" and has_flags(event) and is_miss(event, kind == "conversion"):
+            return "skipped", MISS
+        return kind, ""
 
-    def _unstated_kind(self, event: Fields) -> Kind:
+    def _guess(self, event: Fields) -> Guess:
         """Feedback with no type is a click, unless something says that it may not be one."""
         if self._type_path:
             raise BadRecordError(
@@ -213,18 +317,23 @@ class Parser:
                 f"{self._type_path}: is missing, so this may not be a click. Send it, "
                 'or correct "type" in ADBANDIT_FEEDBACK_FIELDS',
             )
+        is_called_a_click = False
         for name in TYPE_LOOKALIKES:
             # An object that a mapped path leads into is an envelope, and names no kind of event.
             is_envelope = name in self._entered and isinstance(event[name], dict | list)
-            word = "" if event[name] is None or is_envelope else str(event[name]).strip()
-            if word and self.kinds.get(word.casefold()) != "click":
+            if is_envelope or is_blank(event[name]):
+                continue
+            if (word := str(event[name]).strip()).casefold() not in self._click_words:
                 raise BadRecordError(
                     "invalid_field",
                     f"type: is missing, and {name} is {word[:_LONGEST_WORD_QUOTED]!r}, which is no "
                     f'click word. Send a type, or map type to {name} with {{"type": "{name}"}} in '
                     "ADBANDIT_FEEDBACK_FIELDS, and list your click words in ADBANDIT_CLICK_TYPES",
                 )
-        return "click"
+            is_called_a_click = True
+        if is_called_a_click or (event["value"] is None and not has_flags(event)):
+            return CLICK
+        return guess(event, self._click_words)
 
 
 def first_appended(claimed: int | None, appended: int) -> int:
@@ -255,7 +364,7 @@ def absent_fields(paths: Mapping[Any, str], values: Iterable[bytes | None]) -> l
             event = reader.read(value)
         except BadRecordError:
             continue
-        absent = [name for name in absent if event[name] is None]
+        absent = [name for name in absent if event.get(name) is None]
     return absent
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from unicodedata import category
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     GetJsonSchemaHandler,
     GetPydanticSchema,
@@ -20,7 +21,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from schemas.limits import MAX_ID_LENGTH, MAX_NAME_LENGTH, MAX_ORDER_VALUE
-from schemas.vocabulary import NO
+from schemas.vocabulary import MISSING
 
 MILLIONTHS = 10**6
 """In one unit of money."""
@@ -36,7 +37,10 @@ _DURATION_PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|[smhd])"
 _EXACT_FLOATS_END = 2**53
 # Epoch times are told apart by size: 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
 _MICROSECONDS_PER_UNIT_BELOW = {1e11: 1e6, 1e14: 1e3, 1e17: 1, 1e20: 1e-3}
-_WORDS_FOR_NO = NO | {"none"}
+# What apps and trackers send for a viewer who has no id. Zeros are told by their digits.
+_NOBODY = MISSING | {"-1", "n/a", "unknown", "anonymous", "guest", "false", "[object object]"}
+# The codes are counted in Redis, so a field that holds ids by mistake must not pass.
+_CURRENCY = re.compile(r"[A-Z$¢-¥₠-⃀]{1,8}|[0-9]{3}")
 
 
 def _digits(number: object) -> str:
@@ -77,7 +81,8 @@ def _text_or(
     def json_schema(_schema: object, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         if handler.mode == "serialization":
             return {"type": "string"}
-        return {"anyOf": [handler(text()), *({"type": other} for other in others)]}
+        bounds = {"number": {"minimum": 1 - _EXACT_FLOATS_END, "maximum": _EXACT_FLOATS_END - 1}}
+        return {"anyOf": [handler(text()), *({"type": t, **bounds.get(t, {})} for t in others)]}
 
     return GetPydanticSchema(schema, json_schema)
 
@@ -87,6 +92,33 @@ Name = Annotated[str, _text_or(_digits, ["integer"], (1, MAX_NAME_LENGTH), "or a
 Word = Annotated[
     str, _text_or(_word, ["number", "boolean"], (0, MAX_NAME_LENGTH), "a number or a boolean")
 ]
+
+
+def _somebody(user_id: str) -> str | None:
+    """All who share a placeholder would be one user, with one ad and one side of the holdout."""
+    word = user_id.strip().casefold()
+    return None if word in _NOBODY or not word.strip("0-{}") else user_id
+
+
+UserId = Annotated[Id, AfterValidator(_somebody)]
+
+
+def _currency(word: str) -> str:
+    if not _CURRENCY.fullmatch(code := word.strip().upper()):
+        raise ValueError("must be a currency's code, such as EUR")
+    return code
+
+
+Currency = Annotated[
+    Word, AfterValidator(_currency), WithJsonSchema({"type": "string", "pattern": "^[A-Z]{3}$"})
+]
+
+
+def is_blank(value: object) -> bool:
+    """How JSON, a form and a data frame each write a value that they lack."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def as_words(values: Iterable[object]) -> list[str | None]:
@@ -134,20 +166,6 @@ Money = Annotated[
     WithJsonSchema({"type": ["number", "string"], "minimum": 0, "maximum": MAX_ORDER_VALUE}),
 ]
 """Written in units, held as whole millionths."""
-
-
-def says_no(value: object) -> bool:
-    """Whether a flag or a reward is false, zero, negative or NaN, as a JSON value or as text."""
-    # Avro's JSON writes an optional value inside an object, such as {"boolean": false}.
-    if isinstance(value, dict | list) and len(value) == 1:
-        [value] = value.values() if isinstance(value, dict) else value
-    if value is None:
-        return False
-    text = str(value).strip().casefold()
-    try:
-        return text in _WORDS_FOR_NO or not float(text.replace(",", ".").strip("%$€£ ")) > 0
-    except ValueError:
-        return False
 
 
 def read_time(value: object) -> int | None:

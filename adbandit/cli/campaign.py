@@ -43,6 +43,10 @@ ConversionWindow = Annotated[
         "is 24h if the goal needs one, and otherwise conversions are skipped."
     ),
 ]
+CurrencyOption = Annotated[
+    str | None,
+    typer.Option(help="Labels the revenue, such as EUR. An order in another currency is refused."),
+]
 Window = Annotated[
     str | None, typer.Option(help="How long after a show a click counts, such as 30m.")
 ]
@@ -74,6 +78,7 @@ def create(
     goal: GoalOption = "clicks",
     window: Window = "30m",
     conversion_window: ConversionWindow = None,
+    currency: CurrencyOption = None,
     max_age: MaxAge = "5m",
     holdout: Holdout = 0,
     context: Attributes = None,
@@ -81,7 +86,7 @@ def create(
 ) -> None:
     """Create a campaign."""
     options = given(policy=policy, goal=goal, window=window, max_age=max_age, holdout=holdout)
-    options |= given(conversion_window=conversion_window)
+    options |= given(conversion_window=conversion_window, currency=currency)
     try:
         terms = Terms(arms=list(map(tidy, arm)), context=read_attributes(context or ()), **options)
     except ValidationError as error:
@@ -130,13 +135,15 @@ def set_terms(
     no_conversion_window: Annotated[
         bool, typer.Option("--no-conversion-window", help="Skip conversions again.")
     ] = False,
+    currency: CurrencyOption = None,
+    no_currency: Annotated[bool, typer.Option("--no-currency", help="Drop the currency.")] = False,
     max_age: MaxAge = None,
     holdout: Holdout = None,
     context: Attributes = None,
     no_context: Annotated[bool, typer.Option("--no-context", help="Drop every attribute.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Change the policy, goal, windows, max age, holdout or context. The statistics stay.
+    """Change the policy, goal, windows, currency, max age, holdout or context. The statistics stay.
 
     The attributes given with --context replace all that the campaign had.
     """
@@ -145,14 +152,18 @@ def set_terms(
         raise UserError("give either --conversion-window or --no-conversion-window")
     if conversion_window is not None or no_conversion_window:
         terms["conversion_window"] = conversion_window
+    if currency is not None and no_currency:
+        raise UserError("give either --currency or --no-currency")
+    if currency is not None or no_currency:
+        terms["currency"] = currency
     if context and no_context:
         raise UserError("give either --context or --no-context")
     if context or no_context:
         terms["context"] = read_attributes(context or ())
     if not terms:
         raise UserError(
-            "give at least one of --policy, --goal, --window, --conversion-window, --max-age, "
-            "--holdout and --context"
+            "give at least one of --policy, --goal, --window, --conversion-window, --currency, "
+            "--max-age, --holdout and --context"
         )
 
     def changes(campaign: Campaign) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import typer
 from adbandit import terminal
 from adbandit.cli.options import AsJson, CampaignName, end_like_ctrl_c, failing_with, with_settings
 from adbandit.connect import connect
+from adbandit.masking import Mask
 from adbandit.names import campaign_name
 from schemas.errors import UserError
 from schemas.settings import Settings
@@ -21,7 +22,7 @@ dead_letters = typer.Typer(
 )
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
-_EXAMPLE_BYTES = 200
+_EXAMPLE_LENGTH = 200
 _COULD_NOT_CHECK = 2
 
 
@@ -165,7 +166,10 @@ def list_letters(
     examples: Annotated[int, typer.Option(min=0, help="Examples per reason.")] = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Group the dead letters that have not been sent back by reason, with examples."""
+    """Group the dead letters that have not been sent back by reason, with examples.
+
+    The examples hide user ids, attributes and the values of fields that adbandit does not read.
+    """
     groups: dict[str, dict[str, Any]] = {}
     with connect(settings) as (_, admin):
         for letter in DeadLetters(admin):
@@ -174,7 +178,8 @@ def list_letters(
             )
             group["count"] += 1
             if len(group["examples"]) < examples:
-                start = (letter.value or b"")[:_EXAMPLE_BYTES].decode(errors="backslashreplace")
+                mask = Mask(settings, letter.source.topic == settings.topics.feedback)
+                start = mask(letter.value or b"")[:_EXAMPLE_LENGTH]
                 group["examples"].append(
                     letter.source.model_dump() | {"detail": letter.detail, "value": start}
                 )

@@ -78,6 +78,7 @@ def _tiles(detail: Detail) -> Iterator[View]:
         note = f"{as_rate(conversions, 'conversions')} of shows"
         yield tile("Conversions", f"{report['conversions']:,}", note)
         note = f"{as_rate(1000 * revenue, 'revenue')} per 1,000 shows"
-        yield tile("Revenue", as_amount(report["revenue"], "revenue"), note)
+        amount = sentences.with_currency(as_amount(report["revenue"], "revenue"), report)
+        yield tile("Revenue", amount, note)
     name, value, note = sentences.lift_in_words(report)
     yield tile(name, value or "–", note)

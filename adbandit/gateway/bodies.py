@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from adbandit.gateway.answers import RefusedError
 from schemas import paths
 from schemas.event_format import EventFormat
-from schemas.parsing import BadRecordError, Parser
+from schemas.parsing import BadRecordError, ParsedFeedback, Parser
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -43,19 +43,17 @@ class Bodies:
             raise _refusal(bad) from None
         return Event(fields["campaign"], fields["impression_id"], record)
 
-    def feedback(self, body: bytes) -> Iterator[tuple[str, Event]]:
-        """Each event, after the words with which a message names its place in a list."""
+    def feedback(self, body: bytes) -> Iterator[tuple[str, ParsedFeedback, bytes]]:
+        """Each event and its record, after the words that name its place in a list."""
         given, now = _read(body), int(time.time() * 1000)
         is_list = isinstance(given, list)
         for index, record in enumerate(map(_write, given if is_list else [given])):
             place = f"event {index + 1}: " if is_list else ""
             try:
                 parsed = self._parser.feedback(record, now)
-                if parsed.fault:
-                    raise BadRecordError("invalid_field", parsed.fault)
             except BadRecordError as bad:
                 raise _refusal(bad, place) from None
-            yield place, Event(parsed.campaign, parsed.impression_id, record)
+            yield place, parsed, record
 
     def not_shown(self, impression: Event) -> bytes:
         fields = {"impression_id": impression.impression_id, "campaign": impression.campaign}

@@ -7,6 +7,7 @@ from contextlib import closing
 from queue import SimpleQueue
 
 from adbandit.gateway.threads import Threads, drain
+from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
 from schemas.settings import Settings
 from worker.kafka.admin import Admin
@@ -21,8 +22,7 @@ _SHORTEST_PAUSE_SECONDS = 0.02
 class Directory:
     def __init__(self, settings: Settings, threads: Threads) -> None:
         self._layout: Layout | None = None
-        self.generations: dict[str, int] = {}
-        """Of each campaign that exists."""
+        self.campaigns: dict[str, Campaign] = {}
         self._settings, self._threads = settings, threads
         self._found = threading.Event()
         self._waiting: SimpleQueue[Future[None]] = SimpleQueue()
@@ -63,6 +63,6 @@ class Directory:
             admin.close()
         else:
             self._layout = layout
-            self.generations = {c.name: c.generation for c in definitions if not c.deleted}
+            self.campaigns = {c.name: c for c in definitions if not c.deleted}
             self._found.set()
             self._threads.trouble.clear(self)

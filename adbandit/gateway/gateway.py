@@ -15,6 +15,7 @@ from adbandit.gateway.pending import Pending
 from adbandit.gateway.sender import MAX_UNSENT_BYTES, Sender
 from adbandit.gateway.threads import Threads
 from schemas.errors import UserError
+from schemas.parsing import SLOT_ZERO, ParsedFeedback
 from schemas.settings import Settings
 from schemas.values import parse_duration
 
@@ -68,13 +69,13 @@ class Gateway:
         impression = self._bodies.impression(body, self._listener.partition or 0)
         campaign, seconds = impression.campaign, self.deadline_seconds
         self._require_room()
-        if campaign not in self._directory.generations:
+        if campaign not in self._directory.campaigns:
             began = time.monotonic()
             await self._look_up_campaigns(max(seconds, _SHORTEST_LOOKUP_SECONDS))
             seconds -= time.monotonic() - began
-        if (generation := self._directory.generations.get(campaign)) is None:
+        if not (definition := self._directory.campaigns.get(campaign)):
             raise _no_campaign(self._settings.impression_fields.get("campaign"), campaign)
-        answer = await self._pending.decide(impression, generation, seconds, is_gone)
+        answer = await self._pending.decide(impression, definition.generation, seconds, is_gone)
         if isinstance(answer, bytes):
             return answer
         names = {"impression_id": impression.impression_id, "campaign": campaign}
@@ -102,14 +103,25 @@ class Gateway:
         """The records, and each campaign with the place at which it is first named."""
         records: list[bytes] = []
         named: dict[str, str] = {}
-        for place, event in self._bodies.feedback(body):
-            records.append(event.record)
+        for place, event, record in self._bodies.feedback(body):
+            self._require_countable(event, record, place)
+            records.append(record)
             # An event that is only skipped, such as a view, has no id and may name any campaign.
             if event.impression_id:
                 named.setdefault(event.campaign, place)
             if len(records) % _EVENTS_PER_TURN == 0:
                 await asyncio.sleep(0)
         return records, named
+
+    def _require_countable(self, event: ParsedFeedback, record: bytes, place: str) -> None:
+        campaign = self._directory.campaigns.get(event.campaign)
+        if objection := event.defect or (campaign and event.objection(campaign)):
+            # The sender's other slots are accepted, and go to the wrong ads. `stats` can warn of
+            # that once a worker has refused this one too. A list stays all or nothing.
+            if event.cause == SLOT_ZERO and campaign and not place:
+                self._require_room()
+                self._sender.send("feedback", [record])
+            raise RefusedError("invalid_field", place + objection)
 
     def _require_room(self) -> None:
         if reason := self.why_not_ready():
@@ -118,10 +130,10 @@ class Gateway:
             raise RefusedError("overloaded", "records come faster than Kafka takes them")
 
     async def _require_campaigns(self, named: dict[str, str]) -> None:
-        if not named.keys() <= self._directory.generations.keys():
+        if not named.keys() <= self._directory.campaigns.keys():
             await self._look_up_campaigns(KAFKA_PATIENCE_SECONDS)
         for name, place in named.items():
-            if name not in self._directory.generations:
+            if name not in self._directory.campaigns:
                 raise _no_campaign(self._settings.feedback_fields.get("campaign"), name, place)
 
     async def _look_up_campaigns(self, seconds: float) -> None:

@@ -13,6 +13,7 @@ from adbandit.report.analysis import Analysis
 from adbandit.report.attributes import that_matter
 from adbandit.report.breakdowns import Audience, why_no_breakdown
 from adbandit.report.counts import RATE_SCALES, Counts, RawRates, count_columns, with_interval
+from adbandit.report.currencies import mixed_currencies
 from adbandit.report.sentences import summary
 from adbandit.report.verdict import Verdict
 from adbandit.report.warnings import warnings_for
@@ -20,7 +21,7 @@ from adbandit.report.wording import in_words
 from schemas.campaign import SEGMENT, Campaign
 from schemas.flights import Flight
 from schemas.values import format_duration
-from worker.core.outcomes import CLICK_OUTCOMES, UNCOUNTED_OUTCOMES
+from worker.core.outcomes import CLICK_OUTCOMES, SKIPPED_BY_CAUSE, UNCOUNTED_OUTCOMES
 from worker.core.state import State
 from worker.core.table import TOTALS, Floats, Ints, Mask
 from worker.core.tally import Tally
@@ -58,7 +59,7 @@ def report_from(analysis: Analysis, removed: bool = False) -> Report:
     report = {
         "campaign": campaign.name,
         **campaign.model_dump(include={"policy", "window", "max_age", "holdout"}),
-        **_goal(campaign),
+        **_goal(campaign, tally),
         **Counts(shown, clicks, tracked, conversions, revenue).as_reported(),
         "arms": _arms(campaign, tally, verdict, rates, is_listed, state.now),
         "unlisted_arms": int((~is_listed).sum()),
@@ -105,7 +106,7 @@ def daily_report(
             parts[day, arm].append(counts)
     return {
         "campaign": campaign.name,
-        **_goal(campaign),
+        **_goal(campaign, tally),
         **_sum(counts for each in parts.values() for counts in each).as_reported(),
         "days": [
             {"day": day.isoformat(), "arm": campaign.arms[arm]} | rates.of(arm, _sum(each))
@@ -130,9 +131,14 @@ def _listed(campaign: Campaign, removed: bool) -> Mask:
     return is_listed
 
 
-def _goal(campaign: Campaign) -> Report:
+def _goal(campaign: Campaign, tally: Tally) -> Report:
     window = format_duration(campaign.conversion_ms) if campaign.conversion_ms else None
-    return {"goal": campaign.goal, "conversion_window": window}
+    return {
+        "goal": campaign.goal,
+        "conversion_window": window,
+        "currency": campaign.currency,
+        "mixed_currencies": mixed_currencies(campaign, tally),
+    }
 
 
 def _arms(
@@ -200,7 +206,16 @@ def _outcomes(campaign: Campaign, tally: Tally) -> Report:
             "unmatched": unmatched,
         },
         **{name: outcomes[name] for name in (*UNCOUNTED_OUTCOMES, "repeated", "time_replaced")},
+        "skipped_by_cause": _skipped_by_cause(tally, outcomes["skipped"], unmatched),
     }
+
+
+def _skipped_by_cause(tally: Tally, skipped: int, unmatched_conversions: int) -> dict[str, int]:
+    causes = tally.labelled(SKIPPED_BY_CAUSE)
+    causes["conversion"] = tally.outcomes["conversion_skipped"] - unmatched_conversions
+    # Versions before 0.3.0 noted no cause.
+    causes["unknown"] = skipped - causes.total()
+    return dict((+causes).most_common())
 
 
 def _segment(campaign: Campaign, audience: Audience, is_listed: Mask) -> Report:

@@ -60,7 +60,8 @@ def _cells(row: Report, measure: Goal) -> list[str]:
 def _totals(report: Report) -> str:
     totals = f"{report['shown']:,} shown, {report['clicks']:,} clicks"
     if has_conversions(report):
-        totals += f", {report['conversions']:,} conversions, revenue {report['revenue']:,.2f}"
+        revenue = sentences.with_currency(as_amount(report["revenue"], "revenue"), report)
+        totals += f", {report['conversions']:,} conversions, revenue {revenue}"
     return totals
 
 

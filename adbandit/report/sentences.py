@@ -15,6 +15,15 @@ _NOT_COUNTED = {
     "repeated": "repeated",
     "skipped": "skipped",
 }
+_CAUSES = {
+    "miss": "that report a miss",
+    "refund": "of the type refund, which is not subtracted",
+    "other_type": "of a type that is not in the settings",
+    "invalid": "with a bad or unclear field",
+    "slot_zero": "with the slot 0",
+    "conversion": "of the type conversion, with no conversion window",
+    "unknown": "from before causes were noted",
+}
 
 
 def summary(report: Mapping[str, Any]) -> str:
@@ -25,6 +34,8 @@ def summary(report: Mapping[str, Any]) -> str:
         return f"No ad is running, so impressions get no ad{so_far}."
     if not report["shown"]:
         return "No ad has been shown yet."
+    if report["mixed_currencies"] and report["goal"] == "revenue":
+        return "The orders are in several currencies, so the ads cannot be compared by revenue."
     standing, gain = _standing(report, running), _gain(report)
     return f"{standing}; {gain}." if gain else f"{standing}."
 
@@ -53,6 +64,7 @@ def _gain(report: Mapping[str, Any]) -> str | None:
         return f"the gain over an even split is {lift['value']:+.0%} so far, which may be chance"
     # The estimate is not good for more than two digits.
     amount = format(float(format(abs(report["gain"]), ".2g")), ",.12g")
+    amount = with_currency(amount, report) if goal == "revenue" else amount
     more = "more" if lift["value"] > 0 else "less" if goal == "revenue" else "fewer"
     earned = f"about {amount} {more} {'in ' * (goal == 'revenue')}{goal} ({lift['value']:+.0%})"
     return f"the campaign has earned {earned} than an even split would have"
@@ -80,6 +92,13 @@ def findings(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"Not judged yet: the latest {latest}, as {events} may take {span}{whose}"
 
 
+def with_currency(amount: str, report: Mapping[str, Any]) -> str:
+    """An amount of revenue."""
+    if report["mixed_currencies"]:
+        return f"{amount} in mixed currencies"
+    return f"{amount} {report['currency']}" if report["currency"] else amount
+
+
 def events_of(report: Mapping[str, Any]) -> str:
     """The feedback that brings the campaign's goal."""
     return "clicks" if report["goal"] == "clicks" else "conversions"
@@ -97,6 +116,8 @@ def lift_in_words(report: Mapping[str, Any]) -> tuple[str, str, str]:
     if lift:
         interval = f"{as_change(lift['low'])} to {as_change(lift['high'])}"
         return name, as_change(lift["value"]), interval
+    if report["mixed_currencies"] and goal == "revenue":
+        return name, "", "the currencies are mixed"
     if not report["holdout"]:
         return name, "", "it takes a holdout"
     if report["holdout"] == 1:
@@ -119,6 +140,9 @@ def bookkeeping(report: Mapping[str, Any]) -> Iterator[str]:
             yield f"Not in the conversion figures: {untracked:,} shows with no conversion window"
     if others := [f"{report[key]:,} {label}" for key, label in _NOT_COUNTED.items() if report[key]]:
         yield "Not counted: " + ", ".join(others)
+    if causes := report["skipped_by_cause"]:
+        why = (f"{n:,} {_CAUSES.get(cause, f'of the type {cause}')}" for cause, n in causes.items())
+        yield "Skipped: " + ", ".join(why)
     if replaced := report["time_replaced"]:
         yield f"Timed by arrival: {replaced:,} clicks whose timestamp was unreadable or too late"
 

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from adbandit.report.currencies import mixed_currencies, without_revenue
 from adbandit.report.estimates import Estimate
 from adbandit.report.goal import GoalView
 from adbandit.report.horizon import horizon_seconds, old_enough
@@ -50,10 +51,14 @@ class Verdict(NamedTuple):
     chances: Floats
     """Per arm, that it is the best of the active ones."""
     lift: Estimate | None
+    has_mixed_currencies: bool
+    """Then it is judged as if there were no revenue."""
 
     @classmethod
     def of(cls, campaign: Campaign, tally: Tally) -> Self:
         """The campaign is as it runs now, which `Campaign.at` gives. The tally must be folded."""
+        if is_mixed := campaign.goal == "revenue" and bool(mixed_currencies(campaign, tally)):
+            tally = without_revenue(tally)
         scope, worth = Scope.of(campaign), position_worth(tally.timeline)
         active, view = scope.active, GoalView(tally, campaign.goal, worth)
         window = max(campaign.window, campaign.conversion_ms * (campaign.goal != "clicks"))
@@ -82,6 +87,7 @@ class Verdict(NamedTuple):
             ranking=ranking,
             chances=ranking.chances_of_best(active),
             lift=lift(judged, targeted, ranking.noise, view.allowance("holdout")),
+            has_mixed_currencies=is_mixed,
         )
 
     @property

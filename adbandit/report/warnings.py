@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from adbandit.report.currencies import mixed_currencies
 from adbandit.report.estimates import delay_quantile
+from adbandit.report.figures import counted, some_of
 from schemas.campaign import SEGMENT, Campaign
 from schemas.values import format_duration
 from worker.core.outcomes import CLICK_OUTCOMES
@@ -40,6 +42,9 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
             f"No clicks have arrived for the last {silent:,} shows. Check that clicks reach the "
             "feedback topic, with this campaign's name and a click type."
         )
+    yield from _feedback_for_no_ad(outcomes)
+    # Clicks that miss for a cause that is known have had their own warning.
+    outcomes["unmatched"] -= outcomes["no_slot"] + outcomes["wrong_arm"]
     if most(("unmatched", "late"), CLICK_OUTCOMES):
         yield _why_clicks_miss(campaign, state)
     if most(("repeated",), IMPRESSION_OUTCOMES):
@@ -60,6 +65,29 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
         yield from _unknown_attributes(campaign, tally, kept_shown)
 
 
+def _feedback_for_no_ad(outcomes: Mapping[str, int]) -> Iterator[str]:
+    if count := outcomes["slot_zero"]:
+        yield (
+            f"The sender seems to count from 0: {counted(count, 'record')} named slot 0. If so, "
+            "the other slots' feedback goes to the ad above. Count slots from 1, or send `arm`."
+        )
+    if count := outcomes["no_slot"]:
+        yield (
+            f"Not credited: {counted(count, 'click')} that named neither `slot` nor `arm`, on a "
+            "page with several ads. Send one of the two."
+        )
+    if count := outcomes["conversion_no_slot"]:
+        yield (
+            f"Not credited: {counted(count, 'order')} that named neither `slot` nor `arm`, on a "
+            "page where no ad or several were clicked. Send one of the two."
+        )
+    if count := outcomes["wrong_arm"]:
+        yield (
+            f"Not counted: {counted(count, 'record')} whose `arm` was not in the decision. Send "
+            "the ad's name as the decision has it, or map `arm` in ADBANDIT_FEEDBACK_FIELDS."
+        )
+
+
 def _conversions_that_miss(campaign: Campaign, tally: Tally) -> Iterator[str]:
     skipped = tally.outcomes["conversion_skipped"]
     conversions, revenue = (tally.totals[name].total() for name in ("conversions", "revenue"))
@@ -67,6 +95,11 @@ def _conversions_that_miss(campaign: Campaign, tally: Tally) -> Iterator[str]:
         yield (
             f"{skipped:,} conversions were skipped. To count those that come from now on, give the "
             "campaign a conversion_window, or the goal conversions or revenue."
+        )
+    if mixed := mixed_currencies(campaign, tally):
+        yield (
+            f"The revenue adds up different currencies ({some_of(mixed)}), so it cannot tell which "
+            "ad earns more. Start a new campaign with a `currency`, and convert each value to it."
         )
     if campaign.goal == "revenue" and conversions >= _ENOUGH_RECORDS and not revenue:
         yield "No conversion has a value, so there is no revenue to learn from. Send each `value`."

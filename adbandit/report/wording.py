@@ -20,6 +20,8 @@ def in_words(campaign: Campaign, verdict: Verdict) -> str:
         return f"Winner{by_goal}: {campaign.arms[verdict.winner]}, with 95% confidence"
     if len(verdict.active) < 2:
         return "No winner: fewer than two ads are running."
+    if verdict.has_mixed_currencies:
+        return "No winner by revenue: the orders are in different currencies."
     if not verdict.judged["clicks"].any():
         nothing, events = _SO_FAR[campaign.goal]
         if not verdict.tally.timeline["clicks"].any():

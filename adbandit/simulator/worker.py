@@ -136,7 +136,7 @@ class Worker:
         for arm, chance, rival, weight, held, cohort, context, slot, at in choices:
             choice = arm, chance, held, rival, weight, context, policy, False, False
             rest = at, window, at, lineup if rival == NO_ARM else 0, slot, cohort, conversion_ms
-            shows.append(new_show(choice + rest))
+            shows.append(new_show((*choice, *rest, slot > 0)))
         return shows
 
 

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from schemas.events import Event, Feedback
+from schemas.flags import says_no
 from schemas.parsing import TYPE_LOOKALIKES, BadRecordError, Kind, places_of
 from schemas.registry.values import CASE_SUFFIX, RECORD_NAME, Message, Symbol, Unsent
-from schemas.values import as_words, says_no
+from schemas.values import as_words
 
 # A zero makes no sense in these. It does in `reply_partition`, `value` and the viewer's attributes.
 _NEVER_ZERO = ("impression_id", "campaign", "user_id", "slots", "slot", "event_id", "timestamp")

@@ -126,6 +126,22 @@ def test_apply_changes_nothing_unless_all_of_the_file_can_be_applied(world, tmp_
     assert list(world.definitions.all()) == ["full"]
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "arms = " + "[" * 2000 + "]" * 2000,
+        "context = " + "{a = " * 2000 + "1" + "}" * 2000,
+        'arms = ["A"]\nflights.A.starts' + ".a" * 2000 + " = 1",
+        "holdout = " + "9" * 5000,
+    ],
+    ids=["lists", "tables", "dotted keys", "digits"],
+)
+def test_a_file_that_is_too_deep_or_has_too_long_a_number_gets_one_line(world, tmp_path, table):
+    (file := tmp_path / "campaigns.toml").write_text(f"[campaigns.a]\n{table}")
+    [line] = world.run("campaign", "apply", file, status=1).stderr.splitlines()
+    assert "nested too deeply" in line or "5000 digits" in line
+
+
 def test_apply_changes_nothing_that_it_could_not_print(world):
     reader, writer = os.pipe()
     os.close(reader)

@@ -79,8 +79,16 @@ class Decision:
             return max(self.closes, _with_grace(self.at, self.earns_until))
         return self.closes
 
-    def show(self, slot):
-        return self.shows[(slot or 1) - 1] if (slot or 1) <= len(self.shows) else None
+    def show(self, event):
+        """The one that the feedback names, or the only one."""
+        if arm := event.get("arm"):
+            return next((show for show in self.shows if show.arm == arm), None)
+        slot = event.get("slot") or (1 if len(self.shows) == 1 else None)
+        return self.shows[slot - 1] if slot and slot <= len(self.shows) else None
+
+    def seller(self, event):
+        clicked = [show for show in self.shows if show.clicked]
+        return self.show(event) or (clicked[0] if len(clicked) == 1 and not _names(event) else None)
 
     def earns(self, show, happened, appended):
         if not self.earns_until:
@@ -89,6 +97,10 @@ class Decision:
             return True
         in_time = happened <= self.earns_until
         return show.clicked and in_time and appended <= _with_grace(self.at, self.earns_until)
+
+
+def _names(event):
+    return event.get("slot") or event.get("arm")
 
 
 def _events(world, topic):
@@ -133,14 +145,15 @@ def _apply_feedback(world, decisions, errors):
         return found if found and appended >= found.opens else None
 
     for key, event, record in _events(world, world.topics.feedback):
-        kind, slot, appended = event.get("type", "click"), event.get("slot"), record.timestamp
+        kind, appended = event.get("type", "click"), record.timestamp
         decision = find(key, appended)
-        show = decision and appended <= decision.closes and decision.show(slot)
+        is_open = decision and appended <= decision.closes
+        show = is_open and decision.show(event)
         if kind == "conversion":
             # They come last, since a click may have arrived after a conversion that needs it.
             conversions.append((key, event, appended, (record.partition, record.offset)))
         elif kind == "not_shown":
-            for each in ([show] if slot else decision.shows) if show else ():
+            for each in [show] if show else decision.shows if is_open and not _names(event) else ():
                 each.withdrawn = True
         elif not show:
             outcomes[key[0]]["unmatched"] += 1
@@ -154,19 +167,19 @@ def _apply_feedback(world, decisions, errors):
     earning = {name for (name, _), own in decisions.items() if own[0].earns_until}
     for key, event, appended, place in conversions:
         decision, value = find(key, appended), int(Decimal(str(event.get("value") or 0)) * 10**6)
-        show = decision and decision.show(event.get("slot"))
+        show = decision and decision.seller(event)
         stated = _ms(event["timestamp"]) if event.get("timestamp") else appended
         happened = stated if decision and decision.opens <= stated <= appended else appended
         if value < 0 and key[0] in earning:
             bad.add(place)
         if value >= 0 and show and decision.earns(show, happened, appended):
-            copy = appended, -value, event.get("slot") or 1
+            copy = appended, -value, decision.shows.index(show)
             orders[key[0], decision, event.get("event_id")].append(copy)
         else:
             outcomes[key[0]]["skipped"] += 1
     for (name, decision, _), copies in orders.items():
-        _, less_value, slot = min(copies)
-        decision.show(slot).revenue += (-less_value,)
+        _, less_value, place = min(copies)
+        decision.shows[place].revenue += (-less_value,)
         outcomes[name].update(conversion_credited=1, conversion_duplicate=len(copies) - 1)
 
     sources = (letter["source"] for letter in world.read(world.topics.dead_letters))

@@ -103,17 +103,18 @@ class Traffic:
         event = {key: decision[key] for key in ("impression_id", "campaign")}
         arms = decision.get("arms") or [decision["arm"]]
         for slot, arm in enumerate(arms, start=1):
-            own = event | {"slot": slot} if slot > 1 or rng.random() < 0.5 else event
+            own = event | rng.choice([{"slot": slot}, {"slot": slot}, {"arm": arm}, {}])
             clicks = rng.random() < ARMS.get(arm, 0)
             for _ in range(clicks * (2 if rng.random() < 0.2 else 1)):
                 self._send(topic, own)
             if arm and rng.random() < (0.3 if clicks else 0.03):
-                self._buy(own, decision["decided_at"])
+                self._buy(rng.choice([own, own, event]), decision["decided_at"])
             if rng.random() < 0.01:
                 self._send(topic, own | {"type": "not_shown"})
         if decision["arm"] and rng.random() < 0.01:
             kind = rng.choice(["click", "conversion", "not_shown"])
-            self._send(topic, event | {"type": kind, "slot": len(arms) + 1})
+            stray = rng.choice([{"slot": len(arms) + 1}, {"arm": "another"}])
+            self._send(topic, event | {"type": kind} | stray)
 
     def _buy(self, event, shown_at):
         """There are few event ids, so some orders are copies that differ in value or slot."""

@@ -36,7 +36,7 @@ def test_one_impression_one_ad_one_count(make_world, client):
     assert all(r.partition == (murmur2(r.key) & 0x7FFFFFFF) % 3 for r in records)
     jsonschema.validate(first, DECISION_SCHEMA)
     absent = {"reason", "context", "weight", "rival", "lineup", "cohort"}
-    absent |= {"arms", "probabilities", "weights", "rivals", "not_shown_slots"}
+    absent |= {"arms", "probabilities", "weights", "rivals", "not_shown_slots", "needs_slot"}
     absent |= {"conversion_window_ends_at", "eligible_key"}
     assert first.keys() == Decision.model_fields.keys() - absent
     assert (first["probability"], first["policy"], first["stale"]) == (0.5, "uniform", False)

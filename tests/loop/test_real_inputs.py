@@ -41,11 +41,11 @@ def test_feedback_gets_its_right_result(world):
     world.send(world.topics.feedback, click)
     world.settle()
 
-    expected |= {"timestamps": {"credited": 10, "time_replaced": 7}, "float-id": {"credited": 1}}
+    expected |= {"timestamps": {"credited": 10, "time_replaced": 6}, "float-id": {"credited": 1}}
     assert {name: world.outcomes(name) for name in expected} == expected
     assert world.json("audit", " timestamps ")["clicks"] == 10
     stats = world.run("stats").stdout
-    assert "2 invalid_field" in stats and "Timed by arrival: 7" in stats
+    assert "2 invalid_field" in stats and "Timed by arrival: 6" in stats
 
     ambiguous, nameless = sorted(
         world.records(world.topics.dead_letters), key=lambda record: b"map type" not in record.value

@@ -36,7 +36,8 @@ def test_each_slot_is_a_show_with_feedback_of_its_own(make_world):
     assert (early["not_shown"], early["not_shown_slots"]) == (False, [2])
 
     world.click("full", "two", "gone", at={"pos": 3})
-    world.click("full", "two", slot="this sender's own word")
+    world.click("full", slot="this sender's own word", at={"pos": 3})
+    world.click("two", slot="this sender's own word", arm=two["arm"])
     world.click("full", type="conversion", value=2, at={"pos": 2})
     world.click("full", type="not_shown", at={"pos": 1})
     world.click("gone", type="not_shown")

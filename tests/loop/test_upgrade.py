@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from schemas.errors import UnavailableError
-from tests.support.servers import ROOT
+from tests.support.releases import environment_of
 from tests.support.world import said
 from worker.control.migration import migrate
 from worker.store import v1
@@ -25,20 +25,14 @@ NOT_COMPARED = {
     *("conversion_rate", "conversion_rate_low", "conversion_rate_high", "conversion_outcomes"),
     *("revenue_per_thousand", "revenue_per_thousand_low", "revenue_per_thousand_high"),
     *("conversion_delay_seconds", "unlisted_arms", "status", "starts", "ends", "min_share"),
-    *("is_young", "summary", "gain"),
+    *("is_young", "summary", "gain", "currency", "mixed_currencies", "skipped_by_cause"),
+    "strangers",
 }
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    """The environment in which a command runs the released code."""
-    command = ["git", "archive", RELEASE, "adbandit", "producer", "schemas", "worker"]
-    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
-    folder = tmp_path_factory.mktemp("released")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(folder)}
+    return environment_of(RELEASE, tmp_path_factory.mktemp("released"))
 
 
 def fold_with(released, world):

@@ -50,7 +50,7 @@ def test_money_is_kept_in_whole_millionths(value, millionths):
 
 
 @pytest.mark.parametrize(
-    "value", [-0.01, "NaN", float("inf"), 10**9 + 1, "1e999999999", "59,90", "$5", "", True, [5]]
+    "value", [-0.01, "NaN", float("inf"), 10**9 + 1, "1e999999999", "59,90", "$5", True, [5]]
 )
 def test_a_bad_value_is_refused_only_where_conversions_count(value):
     with pytest.raises(ValueError, match=r"feedback\[0\]: value: must be a"):
@@ -119,6 +119,7 @@ def counted(records):
     first = Show(
         0, 0.5, False, 1, 1000, (1,), "adaptive", False, False, 0, 60_000, -1, 0, 1, 3, 10**6
     )
+    first = first._replace(needs_slot=True)
     decision, changes = Decision((first, first._replace(arm=1, rival=0, slot=2)), 0, 0), Changes()
     for record in records:
         decision = apply_feedback(decision, record, changes) or decision
@@ -134,7 +135,7 @@ def record(kind, second, slot=0, event_id="", value=0):
 @pytest.mark.parametrize("last", [record("not_shown", 3, slot=1), record("click", 50, slot=2)])
 def test_the_order_of_reading_changes_no_count(last):
     records = [
-        record("click", 9),
+        record("click", 9, 1),
         record("conversion", 500, 0, "x", 7),
         record("conversion", 20, 2, "x", 30),
         record("conversion", 400, 0, "y", 100),
@@ -147,7 +148,7 @@ def test_the_order_of_reading_changes_no_count(last):
 
 
 def test_past_the_limit_the_same_orders_count_in_any_order():
-    records = [record("conversion", 5, 0, str(n % 130), n) for n in range(200)]
+    records = [record("conversion", 5, 1, str(n % 130), n) for n in range(200)]
     first = counted(records)
     assert first[2]["outcome", "conversion_credited"] == MAX_ORDERS
     assert first == counted(random.Random(1).sample(records, len(records)))

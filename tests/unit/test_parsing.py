@@ -85,7 +85,7 @@ def test_times_in_every_documented_form(timestamp):
 
 @pytest.mark.parametrize(
     "timestamp",
-    ["2026-03-01T12:00:00", "noon", "", True, 0, [2026, 3], {"s": 1}, "nan", 10**400, ARRIVAL + 1],
+    ["2026-03-01T12:00:00", "noon", True, 0, [2026, 3], {"s": 1}, "nan", 10**400, ARRIVAL + 1],
     ids=lambda value: str(value)[:30],
 )
 def test_other_times_give_way_to_the_time_of_arrival(timestamp):
@@ -156,8 +156,9 @@ def test_a_miss_is_no_click(field, no):
         {},
         {"url": "/p", "price": 0},
         {"reward": 1, "clicked": True},
-        {"reward": 0.01},
-        {"reward": None, "event": None},
+        {"type": "click", "reward": 0.01},
+        {"type": "click", "reward": None},
+        {"event": None},
         {"reward": {"points": 5}},
         {"type": " CLICK"},
         {"type": ""},
@@ -167,7 +168,8 @@ def test_a_miss_is_no_click(field, no):
     ids=str,
 )
 def test_what_is_a_click(fields):
-    assert feedback(encode(**fields)).kind == "click"
+    event = feedback(encode(**fields))
+    assert (event.kind, event.doubt) == ("click", "")
 
 
 @pytest.mark.parametrize(

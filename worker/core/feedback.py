@@ -1,29 +1,40 @@
 """What one click, conversion or not_shown does to its decision and to the tally."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from worker.core.model import NO_ARM, Decision, Feedback, Reaction, Show
+from schemas.parsing import SLOT_ZERO
+from worker.core.model import NO_ARM, UNNAMED, Decision, Feedback, Reaction, Show
 from worker.core.orders import count_orders, skip_conversions, with_order
+from worker.core.outcomes import ORDERS_BY_CURRENCY, SKIPPED_BY_CAUSE
 from worker.core.tally import Changes, delay_bin
 
 
 def apply_feedback(
-    decision: Decision | None, feedback: Feedback, changes: Changes
+    decision: Decision | None, feedback: Feedback, changes: Changes, arms: Sequence[str] = ()
 ) -> Decision | None:
-    """The decision with this feedback applied, or None if the feedback is not about it."""
+    """The decision with this feedback applied, or None if the feedback is not about it.
+
+    `arms` are the campaign's, for feedback that names its ad.
+    """
     kind, arrived = feedback.kind, feedback.first_appended
     if kind == "skipped":
         changes.add_outcome("skipped")
+        changes.counts[SKIPPED_BY_CAUSE, feedback.cause] += 1
+        if feedback.cause == SLOT_ZERO:
+            changes.add_outcome(SLOT_ZERO)
         return None
     if feedback.time_replaced:
         changes.add_outcome("time_replaced")
     if decision and arrived >= decision.show.feedback_from:
         # Past the grace a decision may or may not be forgotten yet, and both must count the same.
         in_grace = arrived <= decision.show.feedback_until
+        place = _place(decision, feedback, arms)
+        if place is None and feedback.arm:
+            changes.add_outcome("wrong_arm")
         if kind == "conversion":
-            return _convert(decision, feedback, in_grace, changes)
+            return _convert(decision, feedback, place, in_grace, changes)
         if in_grace:
-            after = (_click if kind == "click" else _withdraw)(decision, feedback, changes)
+            after = (_click if kind == "click" else _withdraw)(decision, feedback, place, changes)
             if decision.orders and after is not decision:
                 # A click lets later orders count, and a not_shown takes them back.
                 count_orders(changes, decision, -1)
@@ -46,21 +57,29 @@ def may_be_early(decision: Decision | None, feedback: Feedback) -> bool:
     return not decision or feedback.first_appended > decision.show.feedback_until
 
 
-def click_times(decision: Decision, feedback: Iterable[Feedback]) -> dict[int, int]:
+def click_times(
+    decision: Decision, feedback: Iterable[Feedback], arms: Sequence[str]
+) -> dict[int, int]:
     """By the place of each clicked show, when the first of its clicks that count happened."""
     unclicked, times = Decision(*decision[:3]), dict[int, int]()
     for each in feedback:
-        after = apply_feedback(unclicked, each, Changes()) if each.kind == "click" else None
-        if after and after.reactions and (place := _place(decision, each)) is not None:
+        after = apply_feedback(unclicked, each, Changes(), arms) if each.kind == "click" else None
+        for place in after.clicked if after else ():
             happened = _happened(decision.show, each)
             times[place] = min(happened, times.get(place, happened))
     return times
 
 
-def _place(decision: Decision, feedback: Feedback) -> int | None:
-    """Of the show that it names. None for a slot that was not filled."""
-    place, first = (feedback.slot or 1) - 1, decision.show
-    filled = 0 if first.slot and first.arm == NO_ARM else len(decision.shows)
+def _place(decision: Decision, feedback: Feedback, arms: Sequence[str]) -> int | None:
+    """Of the show that it means, or UNNAMED. None for a slot or an ad that the decision lacks."""
+    shows, first = decision.shows, decision.show
+    if feedback.arm:
+        names = [arms[show.arm] for show in shows if show.arm != NO_ARM]
+        return names.index(feedback.arm) if feedback.arm in names else None
+    if not feedback.slot and first.needs_slot and len(shows) > 1:
+        return UNNAMED
+    place = (feedback.slot or 1) - 1
+    filled = 0 if first.slot and first.arm == NO_ARM else len(shows)
     return place if place < filled else None
 
 
@@ -69,8 +88,10 @@ def _happened(show: Show, feedback: Feedback) -> int:
     return feedback.happened if feedback.happened >= show.feedback_from else feedback.first_appended
 
 
-def _click(decision: Decision, click: Feedback, changes: Changes) -> Decision:
-    if (place := _place(decision, click)) is None:
+def _click(decision: Decision, click: Feedback, place: int | None, changes: Changes) -> Decision:
+    if place == UNNAMED:
+        changes.add_outcome("no_slot")
+    if place is None or place == UNNAMED:
         changes.add_outcome("unmatched")
         return decision
     show, (withdrawn, earlier_bin) = decision.shows[place], decision.reaction(place)
@@ -91,9 +112,12 @@ def _click(decision: Decision, click: Feedback, changes: Changes) -> Decision:
     return decision.with_reaction(place, Reaction(withdrawn, new_bin))
 
 
-def _withdraw(decision: Decision, not_shown: Feedback, changes: Changes) -> Decision:
+def _withdraw(
+    decision: Decision, not_shown: Feedback, named: int | None, changes: Changes
+) -> Decision:
+    is_for_all = not (not_shown.slot or not_shown.arm)
     for place, show in enumerate(decision.shows):
-        if not_shown.slot in (0, place + 1) and decision.is_counted(place):
+        if (is_for_all or place == named) and decision.is_counted(place):
             changes.add_outcome("not_shown")
             changes.add_shows(show, -1)
             if (bin_ := decision.reaction(place).delay_bin) is not None:
@@ -104,14 +128,15 @@ def _withdraw(decision: Decision, not_shown: Feedback, changes: Changes) -> Deci
 
 
 def _convert(
-    decision: Decision, conversion: Feedback, in_grace: bool, changes: Changes
+    decision: Decision, conversion: Feedback, place: int | None, in_grace: bool, changes: Changes
 ) -> Decision:
-    show, place = decision.show, _place(decision, conversion)
+    show = decision.show
     age = _happened(show, conversion) - show.decided_at
-    if show.conversion_window and place is not None:
-        if in_grace and age <= show.window:
-            return with_order(decision, conversion, place, False, changes)
-        if age <= show.conversion_window and conversion.first_appended <= show.conversions_until:
-            return with_order(decision, conversion, place, True, changes)
-    skip_conversions(changes)
-    return decision
+    needs_click = not (in_grace and age <= show.window)
+    is_late = age > show.conversion_window or conversion.first_appended > show.conversions_until
+    if not show.conversion_window or place is None or (needs_click and is_late):
+        skip_conversions(changes)
+        return decision
+    if conversion.currency and conversion.value:
+        changes.counts[ORDERS_BY_CURRENCY, conversion.currency] += 1
+    return with_order(decision, conversion, place, needs_click, changes)

@@ -116,14 +116,16 @@ class Show(NamedTuple):
     """Of the user, or zero if there is none."""
     conversion_window: int = 0
     """Zero if conversions are skipped."""
+    needs_slot: bool = False
+    """Whether feedback must say which of several ads it means. If not, it means the first."""
 
     def beside(
         self, slot: int, arm: int, probability: float, rival: int, weight: int, not_shown: bool
     ) -> "Show":
         """The show in another slot of the same decision."""
-        _, _, held, _, _, context, policy, stale, _, at, window, start, lineup, _, cohort, ms = self
+        _, _, held, _, _, context, policy, stale, _, at, window, start, lineup, _, *rest = self
         choice = arm, probability, held, rival, weight, context, policy, stale, not_shown
-        return new_show(choice + (at, window, start, lineup, slot, cohort, ms))  # noqa: RUF005
+        return new_show((*choice, at, window, start, lineup, slot, *rest))
 
     @property
     def feedback_until(self) -> int:
@@ -150,13 +152,17 @@ class Reaction(NamedTuple):
 NO_REACTION = Reaction()
 
 
+UNNAMED = 255
+"""The place of feedback that does not say which of several ads it means."""
+
+
 class Order(NamedTuple):
     """The conversions of an impression that have the same first three fields."""
 
     key: bytes
     """A digest of the event id."""
     place: int
-    """Of its show among the decision's."""
+    """Of its show among the decision's, or UNNAMED."""
     needs_click: bool
     """It came after the click window."""
     arrived: int
@@ -188,15 +194,18 @@ class Decision(NamedTuple):
     @property
     def lingers(self) -> bool:
         """Whether it was clicked, and so must be remembered through a conversion window."""
-        return bool(self.shows[0].conversion_window) and any(
-            reaction.delay_bin is not None for reaction in self.reactions
-        )
+        return bool(self.shows[0].conversion_window and self.clicked)
 
     @property
     def needed_until(self) -> int:
         """No feedback that reaches Kafka later can count."""
         show = self.shows[0]
         return max(show.feedback_until, self.lingers and show.conversions_until)
+
+    @property
+    def clicked(self) -> list[int]:
+        """The places of the shows that have a click."""
+        return [place for place, each in enumerate(self.reactions) if each.delay_bin is not None]
 
     def reaction(self, place: int) -> Reaction:
         return self.reactions[place] if self.reactions else NO_REACTION
@@ -231,7 +240,9 @@ class Feedback(NamedTuple):
     slot: int = 0
     event_id: str = ""
     value: int = 0
-    fault: str = ""
+    arm: str = ""
+    currency: str = ""
+    cause: str = ""
 
     @property
     def was_retried(self) -> bool:
@@ -239,7 +250,7 @@ class Feedback(NamedTuple):
 
     @classmethod
     def of(cls, event: ParsedFeedback, partition: int, offset: int, appended: int) -> Self:
-        _, impression_id, *rest = event
+        _, impression_id, *rest, _doubt, _fault = event
         return cls._make((digest_of(impression_id), partition, offset, appended, *rest))
 
 

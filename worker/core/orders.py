@@ -8,7 +8,7 @@ from collections import defaultdict
 from hashlib import blake2b
 
 from schemas.limits import MAX_ORDERS
-from worker.core.model import Decision, Feedback, Order
+from worker.core.model import UNNAMED, Decision, Feedback, Order
 from worker.core.tally import Changes, delay_bin
 
 KEY_BYTES = 8
@@ -38,8 +38,8 @@ def baskets_of(decision: Decision) -> dict[int, list[Order]]:
     """By the place of each show, the orders that count for it."""
     by_key: dict[bytes, list[Order]] = defaultdict(list)
     for order in decision.orders:
-        if not _lacks_click(decision, order):
-            by_key[order.key].append(order)
+        if (place := _earner(decision, order)) is not None:
+            by_key[order.key].append(order._replace(place=place))
     baskets: dict[int, list[Order]] = defaultdict(list)
     for orders in by_key.values():
         first = min(orders, key=_precedence)
@@ -50,8 +50,10 @@ def baskets_of(decision: Decision) -> dict[int, list[Order]]:
 def count_orders(changes: Changes, decision: Decision, times: int = 1) -> None:
     in_time = 0
     for order in decision.orders:
-        if _lacks_click(decision, order):
+        if _earner(decision, order) is None:
             skip_conversions(changes, times * order.copies)
+            if order.place == UNNAMED:
+                changes.add_outcome("conversion_no_slot", times * order.copies)
         else:
             in_time += order.copies
     if not in_time:
@@ -77,8 +79,12 @@ def skip_conversions(changes: Changes, amount: int = 1) -> None:
     changes.add_outcome("conversion_skipped", amount)
 
 
-def _lacks_click(decision: Decision, order: Order) -> bool:
-    return order.needs_click and decision.reaction(order.place).delay_bin is None
+def _earner(decision: Decision, order: Order) -> int | None:
+    """The place of the show that the order counts for. None while the clicks give it to none."""
+    if order.place == UNNAMED:
+        return clicked[0] if len(clicked := decision.clicked) == 1 else None
+    lacks_click = order.needs_click and decision.reaction(order.place).delay_bin is None
+    return None if lacks_click else order.place
 
 
 def _precedence(order: Order) -> tuple[int, int, int]:

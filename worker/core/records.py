@@ -86,7 +86,7 @@ class DecisionWriter:
 
     def _shows(self, shows: Sequence[Show], values: Values) -> str:
         arm, chance, held, rival, weight, context, policy, stale, gave_up = shows[0][:9]
-        at, span, start, lineup, slot, cohort, conversion_window = shows[0][9:]
+        at, span, start, lineup, slot, cohort, conversion_window, needs_slot = shows[0][9:]
         if context and values is not self._viewers.values:
             self._viewers = _ViewerWriter(values)
         more = self._viewers.write(context) if context else _NO_SEGMENT
@@ -103,6 +103,7 @@ class DecisionWriter:
         if slot:
             gave_up = gave_up and all(show.not_shown for show in shows)
             more += self._slots(shows if arm != NO_ARM else (), gave_up)
+            more += ',"needs_slot":true' * needs_slot
         if arm == NO_ARM:
             name, digits = "null", f'null,"reason":"{events.NO_ELIGIBLE_ARM}"'
         else:
@@ -199,6 +200,7 @@ def read_shows(record: events.Decision) -> list[Show]:
             0 if record.arms is None else slot,
             record.cohort,
             epoch_ms(conversions_end) - decided_at if conversions_end else 0,
+            record.needs_slot,
         )
         for slot, (chance, weight) in enumerate(zip(chances, weights, strict=True), start=1)
     ]

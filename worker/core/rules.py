@@ -178,7 +178,8 @@ def _shows(
     gave_up = NOT_SHOWN in in_time or NOT_SHOWN + 1 in in_time
     choice = arm, probability, holdout, rival, weight, context, campaign.policy, stale, gave_up
     slot = 1 if later_slots else 0
-    rest = now, campaign.window, feedback_from, lineup, slot, cohort, campaign.conversion_ms
+    timing = now, campaign.window, feedback_from
+    rest = *timing, lineup, slot, cohort, campaign.conversion_ms, bool(later_slots)
     if not later_slots:
         return (new_show(choice + rest),)
     shows = [new_show(choice + rest)]
@@ -203,7 +204,9 @@ def count_shows(changes: Changes, shows: Sequence[Show], times: int = 1) -> None
                 changes.add_shows(show, times)
 
 
-def take_feedback(memory: Memory, records: Sequence[Feedback], now: int) -> Update:
+def take_feedback(
+    memory: Memory, records: Sequence[Feedback], now: int, arms: Sequence[str] = ()
+) -> Update:
     """Apply each record that is not being read again to the decision that it names."""
     update = Update(memory.values)
     for feedback in records:
@@ -212,7 +215,7 @@ def take_feedback(memory: Memory, records: Sequence[Feedback], now: int) -> Upda
         update.applied[feedback.partition] = feedback.offset
         update.feedback_read_to = max(update.feedback_read_to, min(feedback.appended, now))
         before = update.decisions.get(feedback.digest) or memory.decisions.get(feedback.digest)
-        after = apply_feedback(before, feedback, update.changes)
+        after = apply_feedback(before, feedback, update.changes, arms)
         if may_be_early(after, feedback):
             note_early(update.early, feedback, now)
         if after and after is not before:
@@ -226,7 +229,8 @@ def note_early(early: Early, feedback: Feedback, now: int) -> None:
         # Without the cap, a record stamped far in the future would be kept until then.
         arrived = min(feedback.appended, now + EARLY_FEEDBACK_MS)
         kinds = [ANY_FEEDBACK]
-        if feedback.kind == "not_shown":
+        # Whoever can name the ad has had an earlier decision, and does not mean the next one.
+        if feedback.kind == "not_shown" and not feedback.arm:
             kinds = [ANY_FEEDBACK, NOT_SHOWN + feedback.slot] if feedback.slot else [NOT_SHOWN]
         latest = early.setdefault(feedback.digest, {})
         for kind in kinds:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from worker.core.model import Decision
-from worker.core.outcomes import CLICK_OUTCOMES
+from worker.core.outcomes import CLICK_OUTCOMES, MISSED_ADS
 from worker.core.tally import Tally
 
 IMPRESSION_OUTCOMES = ("shown", "stale", "not_shown", "no_arm", "repeated")
@@ -39,7 +39,7 @@ class State:
     def move_baselines(self) -> None:
         """With two of them, the older always lies enough records back."""
         (older, newer), now = self.baselines, self._lifetime_outcomes()
-        for names in ((*CLICK_OUTCOMES, "after_grace"), IMPRESSION_OUTCOMES):
+        for names in ((*CLICK_OUTCOMES, "after_grace", *MISSED_ADS), IMPRESSION_OUTCOMES):
             if sum(now[name] - newer.get(name, 0) for name in names) >= _RECORDS_BETWEEN_BASELINES:
                 for name in names:
                     older[name], newer[name] = newer.get(name, 0), now[name]

@@ -109,7 +109,7 @@ class Changes:
 
 
 def _cell(show: Show, measure: int, basket: int = 0, rival: int = THE_FIELD) -> tuple[int, ...]:
-    arm, _, holdout, own_rival, _, _, _, _, _, at, _, _, lineup, slot, cohort, window = show
+    arm, _, holdout, own_rival, _, _, _, _, _, at, _, _, lineup, slot, cohort, window, _ = show
     second, restricted, tracked = at // 1000, own_rival != NO_ARM, window > 0
     return measure, second, arm, holdout, restricted, rival, lineup, slot, tracked, cohort, basket
 
@@ -237,7 +237,10 @@ class Tally:
 
     @property
     def outcomes(self) -> Counter[str]:
-        return Counter({label: n for (name, label), n in self.counts.items() if name == "outcome"})
+        return self.labelled("outcome")
+
+    def labelled(self, histogram: str) -> Counter[str]:
+        return Counter({label: n for (name, label), n in self.counts.items() if name == histogram})
 
     @property
     def delays(self) -> Ints:

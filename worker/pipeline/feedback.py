@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from schemas.parsing import BadRecordError, Parser
+from schemas.parsing import BadRecordError, ParsedFeedback, Parser
 from worker.core import rules
 from worker.core.model import Feedback
 from worker.core.outcomes import HINTS
@@ -16,7 +16,7 @@ from worker.pipeline.step import Step
 from worker.store.connection import Connection
 from worker.store.counting import Transaction
 
-Row = tuple[Record, Feedback]
+Row = tuple[Record, ParsedFeedback]
 
 
 class FeedbackTransaction(Transaction):
@@ -27,22 +27,25 @@ class FeedbackTransaction(Transaction):
     def __init__(self, entry: Entry, topic_id: str, group: list[Row]) -> None:
         self.too_early: list[Row] = []
         """From before the campaign was created, and so never counted."""
-        self.faulty: list[Row] = []
-        """Conversions with a bad field. They count as skipped even if they become dead letters,
-        since a repair may read one before any worker has written its letter."""
+        self.refused: list[tuple[Record, str]] = []
+        """Each with the campaign's objection."""
         self._own: list[Feedback] = []
-        for record, feedback in group:
-            if entry.campaign.began_after(topic_id, record.partition, record.offset):
-                self.too_early.append((record, feedback))
-                continue
-            self._own.append(feedback)
-            if feedback.fault:
-                self.faulty.append((record, feedback))
-        digests, partitions, offsets, *_ = zip(*(each for _, each in group), strict=True)
+        every: list[Feedback] = []
+        for record, event in group:
+            is_early = entry.campaign.began_after(topic_id, record.partition, record.offset)
+            if is_early:
+                self.too_early.append((record, event))
+            elif objection := event.objection(entry.campaign):
+                self.refused.append((record, objection))
+                event = event.refused()
+            every.append(Feedback.of(event, record.partition, record.offset, record.appended))
+            if not is_early:
+                self._own.append(every[-1])
+        digests, partitions, offsets, *_ = zip(*every, strict=True)
         super().__init__(entry.handle, topic_id, digests, partitions, offsets)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
-        return rules.take_feedback(memory, self._own, now)
+        return rules.take_feedback(memory, self._own, now, self.handle.campaign.arms)
 
 
 class FeedbackCounter(Step[Row, FeedbackTransaction]):
@@ -59,8 +62,7 @@ class FeedbackCounter(Step[Row, FeedbackTransaction]):
             except BadRecordError as bad:
                 outbox.reject(record, bad.reason, bad.detail)
             else:
-                feedback = Feedback.of(event, record.partition, record.offset, record.appended)
-                groups[event.campaign].append((record, feedback))
+                groups[event.campaign].append((record, event))
         return groups
 
     def _transaction(self, entry: Entry, group: list[Row]) -> FeedbackTransaction:
@@ -79,36 +81,31 @@ class FeedbackCounter(Step[Row, FeedbackTransaction]):
 
     def _reject_uncounted(self, transaction: FeedbackTransaction, outbox: Outbox) -> None:
         campaign = transaction.handle.campaign
-        if campaign.conversion_ms:
-            for record, feedback in transaction.faulty:
-                outbox.reject(record, "invalid_field", feedback.fault, skipped=True)
+        for record, objection in transaction.refused:
+            outbox.reject(record, "invalid_field", objection, skipped=True)
         if transaction.too_early:
             wanted = _not_skipped(transaction.too_early, bool(campaign.conversion_ms), outbox)
             super()._turn_away(campaign.name, wanted, outbox, "did not exist yet")
 
     def _turn_away(self, name: str, group: list[Row], outbox: Outbox, why: str) -> None:
         # A conversion may be meant for another campaign, unless none has a use for it.
-        has_conversions = any(_is_conversion(feedback) for _, feedback in group)
+        has_conversions = any(event.is_conversion for _, event in group)
         wants_conversions = has_conversions and self._roster.any_counts_conversions()
         wanted = _not_skipped(group, wants_conversions, outbox)
         if name:
             super()._turn_away(name, wanted, outbox, why)
         else:
             # Only a bad conversion gets this far without naming a campaign.
-            for record, feedback in wanted:
-                outbox.reject(record, "invalid_field", feedback.fault)
-
-
-def _is_conversion(feedback: Feedback) -> bool:
-    return feedback.kind == "conversion" or bool(feedback.fault)
+            for record, event in wanted:
+                outbox.reject(record, "invalid_field", event.fault)
 
 
 def _not_skipped(group: list[Row], wants_conversions: bool, outbox: Outbox) -> list[Row]:
     """Of records that no campaign will count. A view is skipped, whichever campaign it names."""
     wanted = [
-        (record, feedback)
-        for record, feedback in group
-        if (wants_conversions if _is_conversion(feedback) else feedback.kind != "skipped")
+        (record, event)
+        for record, event in group
+        if (wants_conversions if event.is_conversion else event.kind != "skipped" or event.doubt)
     ]
     outbox.feedback["skipped"] += len(group) - len(wanted)
     return wanted

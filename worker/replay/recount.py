@@ -71,7 +71,9 @@ class Recount:
         if len(self._changes.cells) + len(self._changes.viewers) > _MOST_UNFOLDED_CELLS:
             self.tally()
         changes = Changes() if take_back else self._changes
-        ending = settle(remembered, decisions, feedback, self._numbered, changes)
+        ending = settle(
+            remembered, decisions, feedback, self._numbered, changes, self._campaign.arms
+        )
         for decision in ending.standing:
             if not (remembered and remembered.identity == decision.identity):
                 rules.count_shows(changes, decision.shows)
@@ -116,6 +118,7 @@ def settle(
     feedback: Iterable[Feedback],
     numbered: Callable[[Published], Decision],
     changes: Changes,
+    arms: Sequence[str],
 ) -> Ending:
     """Find which of an id's decisions stand, and apply its feedback to them.
 
@@ -139,7 +142,7 @@ def settle(
     early = []
     for each in feedback:
         index = which_decision(standing, each)
-        if after := apply_feedback(standing[index] if standing else None, each, changes):
+        if after := apply_feedback(standing[index] if standing else None, each, changes, arms):
             standing[index] = after
         if may_be_early(after, each):
             early.append(each)

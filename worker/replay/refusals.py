@@ -1,4 +1,4 @@
-"""Whether the workers refused a feedback record that a replay cannot decode."""
+"""Whether the workers refused a feedback record that a replay cannot decode, or would refuse."""
 
 import time
 from contextlib import closing, suppress

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from schemas import events
 from schemas.campaign import Campaign
 from schemas.errors import UserError
-from schemas.parsing import BadRecordError, ParsedFeedback
+from schemas.parsing import INVALID, BadRecordError, ParsedFeedback
 from schemas.registry.cache import NotAskedError
 from schemas.registry.parser import TopicParser
 from schemas.registry.wire import is_framed
@@ -84,6 +84,10 @@ class RowReader:
         if read := self._parse(record):
             campaign = self._campaigns.get(read.campaign)
             if campaign and not campaign.began_after(self._feedback.id, partition, offset):
+                # The campaign may have had other terms when a worker counted this record.
+                is_refusable = read.kind != "skipped" and read.objection(campaign)
+                if is_refusable and self._refusals.was_refused(record) is not False:
+                    read = read.refused()
                 feedback = Feedback.of(read, partition, offset, appended)
                 place = offset << _PARTITION_BITS | partition
                 # Skipped feedback has no id, and would otherwise be one endless story.
@@ -134,7 +138,8 @@ def _counted_but_undecoded(record: Record, bad: BadRecordError) -> UserError:
 
 
 def _as_skipped(event: bytes) -> bytes:
-    return marshal.dumps(tuple(Feedback(*marshal.loads(event))._replace(kind="skipped")))
+    feedback = Feedback(*marshal.loads(event))
+    return marshal.dumps(tuple(feedback._replace(kind="skipped", cause=feedback.cause or INVALID)))
 
 
 def _search_for(names: Collection[str]) -> Callable[[bytes], object]:

@@ -88,7 +88,7 @@ class ShownAds:
                 yield _new_ad((*shared, *own, self._eligible(ranges, key, arms)))
 
     def _rows(self, stories: Iterable[Story], times: range) -> Iterator[_Row]:
-        numbered, note = self._numbered, self._coverage.note
+        numbered, note, arms = self._numbered, self._coverage.note, self._campaign.arms
         for _, published, feedback in stories:
             for each in published:
                 if each.eligible_key and each.eligible:
@@ -96,7 +96,7 @@ class ShownAds:
                     self._db.execute("INSERT OR IGNORE INTO eligible VALUES (?, ?)", row)
             if feedback or len(published) > 1:
                 # No tally is wanted, so what the feedback would add to one is dropped.
-                standing = settle(None, published, feedback, numbered, Changes()).standing
+                standing = settle(None, published, feedback, numbered, Changes(), arms).standing
             else:
                 standing = [numbered(published[0])]
             for index, decision in enumerate(standing):
@@ -106,7 +106,7 @@ class ShownAds:
                 clicked = {}
                 if decision.reactions:
                     own = (each for each in feedback if which_decision(standing, each) == index)
-                    clicked = click_times(decision, own)
+                    clicked = click_times(decision, own, arms)
                 if ads := self._ads(decision, clicked):
                     yield self._row(_fullest_copy(published, decision), ads)
 

@@ -57,6 +57,8 @@ _LONG_PARTS = [struct.Struct(f"<hH{values}H") for values in range(MAX_ATTRIBUTES
 # conversion window, the cohort, and the number of shows if several were asked for. After the
 # values come the later slots, and once there is feedback, a byte for each show and the orders.
 _FULL, LINGERS, _VALUES = 64, 128, 63
+# A bit in the number of shows.
+_NEEDS_SLOT = 128
 _FULL_PART, _LATER_SLOT = struct.Struct("<IBB"), struct.Struct("<hfhH?")
 _ORDER = struct.Struct(f"<{KEY_BYTES}sB?qqI")
 _REACTIONS = [
@@ -93,7 +95,7 @@ def _pack_shows(
 ) -> tuple[bytes, bytes]:
     """What goes before the source, and what goes after it."""
     arm, chance, held, rival, weight, context, policy, stale, gave_up = shows[0][:9]
-    at, window, start, lineup, slot, cohort, conversion_window = shows[0][9:]
+    at, window, start, lineup, slot, cohort, conversion_window, needs_slot = shows[0][9:]
     flags |= _FLAGS[policy, stale, held, gave_up]
     value, tail = _SHORT_VALUES.get(context), b""
     is_full = slot or cohort or conversion_window
@@ -102,7 +104,8 @@ def _pack_shows(
         tail = _LONG_PARTS[value].pack(rival - lineup, weight, *context)
         if is_full:
             value |= _FULL | LINGERS * lingers
-            tail = _FULL_PART.pack(conversion_window, cohort, slot and len(shows)) + tail
+            slots = slot and len(shows) | _NEEDS_SLOT * needs_slot
+            tail = _FULL_PART.pack(conversion_window, cohort, slots) + tail
             for s in shows[1:]:
                 tail += _LATER_SLOT.pack(s.arm, s.probability, s.rival, s.weight, s.not_shown)
     time = at.to_bytes(TIME_BYTES, "little")
@@ -137,7 +140,8 @@ def unpack_decision(packed: bytes) -> Decision:
     at, policy = int.from_bytes(time, "little"), POLICY_NAMES[(flags & ~LONG) >> _POLICY_SHIFT]
     choice = arm, probability, flags & _HOLDOUT > 0, *viewer, policy, flags & _STALE > 0
     timing = flags & _NOT_SHOWN > 0, at, window, at + lead, lineup
-    first = new_show((*choice, *timing, min(slots, 1), cohort, conversion_window))
+    needs_slot, slots = slots >= _NEEDS_SLOT, slots % _NEEDS_SLOT
+    first = new_show((*choice, *timing, min(slots, 1), cohort, conversion_window, needs_slot))
     if is_full:
         shows, reactions, orders = _unpack_full(first, max(slots, 1), packed[size:])
         return new_decision((shows, partition, offset, reactions, orders))

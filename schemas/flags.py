@@ -1,0 +1,108 @@
+"""Whether feedback is a click, from the fields that a sender of hits and misses puts in it."""
+
+import math
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
+
+from schemas.values import is_blank, read_time
+from schemas.vocabulary import CLICKED_NAMES, NO, REWARD_NAMES, YES
+
+FLAGS = {
+    "clicked": CLICKED_NAMES,
+    "reward": ("reward",),
+    # These stand apart from `reward`, which can also say that an order is none.
+    "outcome": tuple(name for name in REWARD_NAMES if name != "reward"),
+    "revenue": ("revenue",),
+    "converted": ("converted", "is_converted", "has_converted", "conversion", "conversions"),
+}
+"""Each flag, and the names that senders have for it."""
+
+_OF_CLICKS, _OF_ORDERS = ("clicked", "reward", "outcome"), ("revenue", "converted")
+
+
+class Guess(NamedTuple):
+    """What feedback with no type is. It is a click unless it is a miss, or is refused."""
+
+    is_miss: bool = False
+    doubt: str = ""
+    """Why it may be a miss."""
+    fault: str = ""
+    """Why it may be an order."""
+
+
+CLICK = Guess()
+
+
+def has_flags(event: Mapping[str, Any]) -> bool:
+    return not FLAGS.keys().isdisjoint(event)
+
+
+def as_amount(flag: object) -> float | None:
+    """A yes is 1 and a no is 0, as a JSON value or as text. None if it says neither."""
+    # Avro's JSON writes an optional value inside an object, such as {"boolean": false}.
+    if isinstance(flag, dict | list) and len(flag) == 1:
+        [flag] = flag.values() if isinstance(flag, dict) else flag
+    if is_blank(flag):
+        return None
+    text = str(flag).strip().casefold()
+    if text in YES or text in NO or text in ("none", "nan", "[]"):
+        return float(text in YES)
+    try:
+        return float(text.replace(",", ".").strip("%$€£¥ "))
+    except ValueError:
+        return None
+
+
+def says_no(flag: object) -> bool:
+    amount = as_amount(flag)
+    return amount is not None and amount <= 0
+
+
+def is_miss(event: Mapping[str, Any], of_order: bool) -> bool:
+    """An order may well come from a viewer who did not click."""
+    return any(says_no(event.get(name)) for name in (("reward",) if of_order else _OF_CLICKS))
+
+
+def guess(event: Mapping[str, Any], click_words: Container[str]) -> Guess:
+    """For feedback with no type and no flag that says no."""
+    flags = {name: event[name] for name in FLAGS if name in event}
+    amounts = {name: as_amount(flag) for name, flag in flags.items()}
+    says_yes = any(amounts.get(name) for name in _OF_CLICKS)
+    for name, flag in flags.items():
+        amount, of_click = amounts[name], name in _OF_CLICKS
+        if of_click and amount and amount < 1:
+            return _doubt(name, "is between 0 and 1")
+        if says_yes:
+            continue
+        if of_click and isinstance(flag, float) and math.isnan(flag):
+            # A left join of shows and clicks gives this for each show that has no click.
+            return Guess(is_miss=True)
+        if of_click and is_blank(flag):
+            return _doubt(name, "is null or empty")
+        if of_click and isinstance(flag, str) and not _names_a_click(flag, click_words):
+            return _doubt(name, "is neither a yes nor a no")
+        if amount == 0:
+            return _doubt(name, "is zero or false")
+    for name in (*_OF_ORDERS, "reward", "outcome"):
+        if (amounts.get(name) or 0) > (0 if name in _OF_ORDERS else 1):
+            return _order(name)
+    return _order("value") if (as_amount(event["value"]) or 0) > 0 else CLICK
+
+
+def _names_a_click(text: str, click_words: Container[str]) -> bool:
+    word = text.strip().casefold()
+    return word in click_words or word in CLICKED_NAMES or read_time(text) is not None
+
+
+def _doubt(name: str, what: str) -> Guess:
+    return Guess(
+        doubt=f"{name}: {what}, so this may not be a click. Send 1 or 0, or a type. To have the "
+        "field ignored, map `reward` or `clicked` to another path in ADBANDIT_FEEDBACK_FIELDS"
+    )
+
+
+def _order(name: str) -> Guess:
+    return Guess(
+        fault=f"type: is missing, and {name} suggests an order. Send the type conversion with "
+        "the amount in `value`, or the type click"
+    )

@@ -17,7 +17,11 @@ FLAGS = {
 }
 """Each flag, and the names that senders have for it."""
 
-_OF_CLICKS, _OF_ORDERS = ("clicked", "reward", "outcome"), ("revenue", "converted")
+_OF_CLICKS = ("clicked", "reward", "outcome")
+_MOST_FOR_A_CLICK = {"clicked": math.inf, "reward": 1, "outcome": 1, "revenue": 0, "converted": 0}
+
+Amounts = dict[str, float | None]
+"""What each of the flags that an event has says."""
 
 
 class Guess(NamedTuple):
@@ -33,12 +37,14 @@ class Guess(NamedTuple):
 CLICK = Guess()
 
 
-def has_flags(event: Mapping[str, Any]) -> bool:
-    return not FLAGS.keys().isdisjoint(event)
+def amounts_in(event: Mapping[str, Any]) -> Amounts:
+    return {name: as_amount(event[name]) for name in FLAGS if name in event}
 
 
 def as_amount(flag: object) -> float | None:
     """A yes is 1 and a no is 0, as a JSON value or as text. None if it says neither."""
+    if flag in (0, 1):
+        return float(flag == 1)
     # Avro's JSON writes an optional value inside an object, such as {"boolean": false}.
     if isinstance(flag, dict | list) and len(flag) == 1:
         [flag] = flag.values() if isinstance(flag, dict) else flag
@@ -58,33 +64,31 @@ def says_no(flag: object) -> bool:
     return amount is not None and amount <= 0
 
 
-def is_miss(event: Mapping[str, Any], of_order: bool) -> bool:
+def is_miss(amounts: Amounts, of_order: bool) -> bool:
     """An order may well come from a viewer who did not click."""
-    return any(says_no(event.get(name)) for name in (("reward",) if of_order else _OF_CLICKS))
+    names = ("reward",) if of_order else _OF_CLICKS
+    return any(n is not None and n <= 0 and name in names for name, n in amounts.items())
 
 
-def guess(event: Mapping[str, Any], click_words: Container[str]) -> Guess:
-    """For feedback with no type and no flag that says no."""
-    flags = {name: event[name] for name in FLAGS if name in event}
-    amounts = {name: as_amount(flag) for name, flag in flags.items()}
-    says_yes = any(amounts.get(name) for name in _OF_CLICKS)
-    for name, flag in flags.items():
-        amount, of_click = amounts[name], name in _OF_CLICKS
-        if of_click and amount and amount < 1:
+def guess(event: Mapping[str, Any], amounts: Amounts, click_words: Container[str]) -> Guess:
+    """For feedback with no type that is no miss."""
+    says_yes = any(map(amounts.get, _OF_CLICKS))
+    for name, amount in amounts.items():
+        if name in _OF_CLICKS and amount and amount < 1:
             return _doubt(name, "is between 0 and 1")
-        if says_yes:
-            continue
-        if of_click and isinstance(flag, float) and math.isnan(flag):
-            # A left join of shows and clicks gives this for each show that has no click.
-            return Guess(is_miss=True)
-        if of_click and is_blank(flag):
-            return _doubt(name, "is null or empty")
-        if of_click and isinstance(flag, str) and not _names_a_click(flag, click_words):
-            return _doubt(name, "is neither a yes nor a no")
-        if amount == 0:
+        if amount == 0 and not says_yes:
             return _doubt(name, "is zero or false")
-    for name in (*_OF_ORDERS, "reward", "outcome"):
-        if (amounts.get(name) or 0) > (0 if name in _OF_ORDERS else 1):
+        if name in _OF_CLICKS and not says_yes:
+            flag = event[name]
+            if isinstance(flag, float) and math.isnan(flag):
+                # A left join of shows and clicks gives this for each show that has no click.
+                return Guess(is_miss=True)
+            if is_blank(flag):
+                return _doubt(name, "is null or empty")
+            if isinstance(flag, str) and not _names_a_click(flag, click_words):
+                return _doubt(name, "is neither a yes nor a no")
+    for name, amount in amounts.items():
+        if amount and amount > _MOST_FOR_A_CLICK[name]:
             return _order(name)
     return _order("value") if (as_amount(event["value"]) or 0) > 0 else CLICK
 

@@ -13,7 +13,7 @@ from schemas.campaign import Terms
 from schemas.errors import explain
 from schemas.event_format import EventFormat, folded, routes
 from schemas.events import Feedback, Impression, Reason, Slot
-from schemas.flags import CLICK, FLAGS, Guess, guess, has_flags, is_miss, says_no
+from schemas.flags import CLICK, FLAGS, Amounts, Guess, amounts_in, guess, is_miss, says_no
 from schemas.limits import MAX_RECORD_BYTES, MAX_SLOTS
 from schemas.values import Word, as_number, is_blank, read_time
 
@@ -249,7 +249,7 @@ class Parser:
     def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:
         try:
             event = self._feedback(value)
-            kind, cause = self._stated_kind(event)
+            kind, cause = self._stated_kind(event, amounts := amounts_in(event))
             if kind == "conversion":
                 event = self._conversion(value)
             slot, arm = event["slot"], "" if is_blank(event["arm"]) else event["arm"]
@@ -261,7 +261,7 @@ class Parser:
             return self._skipped_despite(bad, value)
         campaign, doubt, fault = str(event["campaign"] or self._default_campaign), "", ""
         if not kind:
-            missed, doubt, fault = self._guess(event)
+            missed, doubt, fault = self._guess(event, amounts)
             kind, cause = ("skipped", MISS) if missed else ("click", "")
         if kind == "skipped":
             return ParsedFeedback(campaign, "", kind, cause=cause)
@@ -292,24 +292,24 @@ class Parser:
             event = self._kind_fields(value)
         except BadRecordError:
             raise bad from None
-        kind, cause = self._stated_kind(event)
+        kind, cause = self._stated_kind(event, amounts_in(event))
         if kind not in ("skipped", "conversion"):
             raise bad
         campaign = str(event["campaign"] or self._default_campaign or "")
         fault = bad.detail * (kind == "conversion")
         return ParsedFeedback(campaign, "", "skipped", cause=cause or INVALID, fault=fault)
 
-    def _stated_kind(self, event: Fields) -> tuple[Kind | None, str]:
+    def _stated_kind(self, event: Fields, amounts: Amounts) -> tuple[Kind | None, str]:
         """With the cause, if it is skipped."""
         word = event["type"] and event["type"].strip().casefold()
         kind = self.kinds.get(word, "skipped") if word else None
         if kind == "skipped":
             return kind, word if word in _KNOWN_TYPES else MISS if says_no(word) else OTHER_TYPE
-        if kind != "not_shown" and has_flags(event) and is_miss(event, kind == "conversion"):
+        if kind != "not_shown" and amounts and is_miss(amounts, kind == "conversion"):
             return "skipped", MISS
         return kind, ""
 
-    def _guess(self, event: Fields) -> Guess:
+    def _guess(self, event: Fields, amounts: Amounts) -> Guess:
         """Feedback with no type is a click, unless something says that it may not be one."""
         if self._type_path:
             raise BadRecordError(
@@ -320,8 +320,9 @@ class Parser:
         is_called_a_click = False
         for name in TYPE_LOOKALIKES:
             # An object that a mapped path leads into is an envelope, and names no kind of event.
-            is_envelope = name in self._entered and isinstance(event[name], dict | list)
-            if is_envelope or is_blank(event[name]):
+            if is_blank(event[name]) or (
+                name in self._entered and isinstance(event[name], dict | list)
+            ):
                 continue
             if (word := str(event[name]).strip()).casefold() not in self._click_words:
                 raise BadRecordError(
@@ -331,9 +332,9 @@ class Parser:
                     "ADBANDIT_FEEDBACK_FIELDS, and list your click words in ADBANDIT_CLICK_TYPES",
                 )
             is_called_a_click = True
-        if is_called_a_click or (event["value"] is None and not has_flags(event)):
+        if is_called_a_click or (event["value"] is None and not amounts):
             return CLICK
-        return guess(event, self._click_words)
+        return guess(event, amounts, self._click_words)
 
 
 def first_appended(claimed: int | None, appended: int) -> int:

@@ -116,9 +116,13 @@ Currency = Annotated[
 
 def is_blank(value: object) -> bool:
     """How JSON, a form and a data frame each write a value that they lack."""
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    if value is None:
+        return True
+    return (
+        not value.strip()
+        if isinstance(value, str)
+        else isinstance(value, float) and math.isnan(value)
+    )
 
 
 def as_words(values: Iterable[object]) -> list[str | None]:

@@ -242,11 +242,7 @@ def _milliseconds(at: object, count: int) -> list[int]:
 
 
 def _as_json(write: EventWriter, events: Events, what: str) -> list[bytes]:
-    if (
-        isinstance(events, str | bytes)
-        or hasattr(events, "keys")
-        or not isinstance(events, Iterable)
-    ):
+    if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
         raise ValueError(f'{what}: must be a list of dicts, such as [{{"impression_id": "i-1"}}]')
     return _each(write, what, list(events))
 

@@ -109,11 +109,8 @@ class EventCheck:
                 words = "conversions that are skipped, since their campaign counts none"
                 readings.append(Reading(words, {"campaign": event.campaign}))
                 continue
-            campaign = self._campaigns.get(event.campaign)
-            if objection := event.defect or (campaign and event.objection(campaign)):
-                words = (
-                    "conversions that are " * event.is_conversion + f"dead letters ({objection})"
-                )
+            if flaw := event.flaw(self._campaigns.get(event.campaign)):
+                words = "conversions that are " * event.is_conversion + f"dead letters ({flaw})"
                 readings.append(Reading(words, is_conversion=event.is_conversion))
                 continue
             readings.append(_reading_of(event))

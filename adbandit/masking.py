@@ -16,12 +16,13 @@ HIDDEN = "(hidden)"
 _PERSONAL = ("user_id", "context")
 _FIELDS = {*Impression.model_fields, *FEEDBACK_FIELDS}
 _WORD = re.compile(r"""[^\s{}\[\]"',:=&]+""")
+_NAME = re.compile(r"[^\d@]*")
 
 _Place = tuple[str | int, ...]
 
 
 class Mask:
-    """It keeps every key, which shows a misspelt field, and the values of our impersonal fields.
+    """It keeps the keys, which show a misspelt field, and the values of our impersonal fields.
 
     Any other field may be a user's id under another name.
     """
@@ -48,7 +49,13 @@ class Mask:
 
     def _masked(self, value: Any, place: _Place) -> Any:
         if isinstance(value, dict):
-            return {key: self._masked(each, (*place, key)) for key, each in value.items()}
+            # A key with a digit or an @ in it may itself be an id.
+            return {
+                key if key in self._keys or _NAME.fullmatch(key) else HIDDEN: self._masked(
+                    each, (*place, key)
+                )
+                for key, each in value.items()
+            }
         if isinstance(value, list):
             is_ours = place in self._shown
             return [self._masked(v, place if is_ours else (*place, n)) for n, v in enumerate(value)]

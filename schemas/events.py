@@ -16,7 +16,7 @@ from pydantic_core import core_schema
 
 from schemas.campaign import PolicyName
 from schemas.limits import MAX_ARMS, MAX_SLOTS
-from schemas.values import Currency, Id, Money, Name, UserId, Word
+from schemas.values import Id, Money, Name, UserId, Word
 
 NO_ELIGIBLE_ARM = "no_eligible_arm"
 
@@ -97,7 +97,9 @@ class Feedback(Event):
         None, description="Of a conversion. Each counts once per impression, and so does none."
     )
     value: Money | None = Field(None, description="Of a conversion, in the campaign's currency.")
-    currency: Currency | None = Field(None, description="Of the `value`, such as EUR.")
+    currency: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
+        None, description="Of the `value`, such as EUR."
+    )
     reward: _Flag = Field(description="If false or zero, this is a miss and is skipped.")
     clicked: _Flag = Field(description="The same, but it says nothing about a conversion.")
     timestamp: Any = Field(

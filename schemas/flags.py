@@ -19,13 +19,17 @@ FLAGS = {
 
 _OF_CLICKS = ("clicked", "reward", "outcome")
 _MOST_FOR_A_CLICK = {"clicked": math.inf, "reward": 1, "outcome": 1, "revenue": 0, "converted": 0}
+_FIX = (
+    "Send 1 or 0, or have the field ignored by mapping `reward` and `clicked` to another path in "
+    "ADBANDIT_FEEDBACK_FIELDS"
+)
 
 Amounts = dict[str, float | None]
 """What each of the flags that an event has says."""
 
 
 class Guess(NamedTuple):
-    """What feedback with no type is. It is a click unless it is a miss, or is refused."""
+    """What feedback is that may be a click. It is one, unless it is a miss or is refused."""
 
     is_miss: bool = False
     doubt: str = ""
@@ -66,22 +70,29 @@ def says_no(flag: object) -> bool:
 
 def is_miss(amounts: Amounts, of_order: bool) -> bool:
     """An order may well come from a viewer who did not click."""
-    names = ("reward",) if of_order else _OF_CLICKS
+    names = ("reward", "converted") if of_order else _OF_CLICKS
     return any(n is not None and n <= 0 and name in names for name, n in amounts.items())
+
+
+def judge_click(event: Mapping[str, Any], amounts: Amounts) -> Guess:
+    """For feedback that is called a click, and is no miss."""
+    for name, amount in amounts.items():
+        if name in _OF_CLICKS and amount and amount < 1:
+            return Guess(doubt=f"{name}: is between 0 and 1, but an ad is clicked or not. {_FIX}")
+    # A left join of shows and clicks gives NaN for each show that has no click.
+    return Guess(is_miss=_is_nan(event.get("clicked")) and not _says_yes(amounts))
 
 
 def guess(event: Mapping[str, Any], amounts: Amounts, click_words: Container[str]) -> Guess:
     """For feedback with no type that is no miss."""
-    says_yes = any(map(amounts.get, _OF_CLICKS))
+    if (as_click := judge_click(event, amounts)) != CLICK:
+        return as_click
+    says_yes = _says_yes(amounts)
     for name, amount in amounts.items():
-        if name in _OF_CLICKS and amount and amount < 1:
-            return _doubt(name, "is between 0 and 1")
         if amount == 0 and not says_yes:
             return _doubt(name, "is zero or false")
         if name in _OF_CLICKS and not says_yes:
-            flag = event[name]
-            if isinstance(flag, float) and math.isnan(flag):
-                # A left join of shows and clicks gives this for each show that has no click.
+            if _is_nan(flag := event[name]):
                 return Guess(is_miss=True)
             if is_blank(flag):
                 return _doubt(name, "is null or empty")
@@ -93,16 +104,21 @@ def guess(event: Mapping[str, Any], amounts: Amounts, click_words: Container[str
     return _order("value") if (as_amount(event["value"]) or 0) > 0 else CLICK
 
 
+def _says_yes(amounts: Amounts) -> bool:
+    return any(map(amounts.get, _OF_CLICKS))
+
+
+def _is_nan(flag: object) -> bool:
+    return isinstance(flag, float) and math.isnan(flag)
+
+
 def _names_a_click(text: str, click_words: Container[str]) -> bool:
     word = text.strip().casefold()
     return word in click_words or word in CLICKED_NAMES or read_time(text) is not None
 
 
 def _doubt(name: str, what: str) -> Guess:
-    return Guess(
-        doubt=f"{name}: {what}, so this may not be a click. Send 1 or 0, or a type. To have the "
-        "field ignored, map `reward` or `clicked` to another path in ADBANDIT_FEEDBACK_FIELDS"
-    )
+    return Guess(doubt=f"{name}: {what}, so with no type this may not be a click. {_FIX}")
 
 
 def _order(name: str) -> Guess:

@@ -13,9 +13,19 @@ from schemas.campaign import Terms
 from schemas.errors import explain
 from schemas.event_format import EventFormat, folded, routes
 from schemas.events import Feedback, Impression, Reason, Slot
-from schemas.flags import CLICK, FLAGS, Amounts, Guess, amounts_in, guess, is_miss, says_no
+from schemas.flags import (
+    CLICK,
+    FLAGS,
+    Amounts,
+    Guess,
+    amounts_in,
+    guess,
+    is_miss,
+    judge_click,
+    says_no,
+)
 from schemas.limits import MAX_RECORD_BYTES, MAX_SLOTS
-from schemas.values import Word, as_number, is_blank, read_time
+from schemas.values import Word, as_number, currency_of, is_blank, read_time
 
 Fields = dict[str, Any]
 """A valid event with every field of its model. The model itself takes twice as long to make."""
@@ -28,7 +38,7 @@ _BEFORE_JSON = re.compile(rb'(\0.{4}(?=\xef\xbb\xbf|\s*\{\s*"))?(\xef\xbb\xbf)?'
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _LONGEST_WORD_QUOTED = 40
 TYPE_LOOKALIKES = ("event", "event_type")
-FEEDBACK_FIELDS = (*Feedback.model_fields, *FLAGS, *TYPE_LOOKALIKES)
+FEEDBACK_FIELDS = (*Feedback.model_fields, *FLAGS, *TYPE_LOOKALIKES, "arms")
 """All that is read of feedback. `places_of` says where."""
 
 MISS, OTHER_TYPE, INVALID, SLOT_ZERO = "miss", "other_type", "invalid", "slot_zero"
@@ -70,11 +80,6 @@ class ParsedFeedback(NamedTuple):
     """Why a campaign that counts conversions refuses it: it is a bad one, or may be one."""
 
     @property
-    def defect(self) -> str:
-        """What is wrong with it, whatever its campaign. Nothing is wrong with a view or a miss."""
-        return self.doubt or self.fault * (self.kind == "skipped")
-
-    @property
     def is_conversion(self) -> bool:
         """A bad one too."""
         return self.kind == "conversion" or (self.kind == "skipped" and bool(self.fault))
@@ -89,6 +94,11 @@ class ParsedFeedback(NamedTuple):
                 f"Convert the value to {terms.currency}"
             )
         return self.fault
+
+    def flaw(self, terms: Terms | None) -> str:
+        """What to tell its sender: also of a bad conversion that the campaign would only skip."""
+        own = self.doubt or self.fault * (self.kind == "skipped")
+        return own or (self.objection(terms) if terms else "")
 
     def refused(self) -> Self:
         """It is counted as skipped, since a repair may read it before it has a dead letter."""
@@ -225,8 +235,8 @@ class Parser:
         ).read
         self.impression = self._with_default_campaign if optional else self._impression
         # Each of these is checked only where it means something.
-        unchecked = *FLAGS, *TYPE_LOOKALIKES, "slot"
-        of_orders = "event_id", "value", "currency"
+        unchecked = *FLAGS, *TYPE_LOOKALIKES, "arms", "slot"
+        of_orders = "event_id", "value"
         self._feedback = _Reader(Feedback, paths, optional, [*unchecked, *of_orders]).read
         self._conversion = _Reader(Feedback, paths, optional, unchecked).read
         self._kind_fields = _Reader(_KindFields, paths, also=FLAGS).read
@@ -252,16 +262,12 @@ class Parser:
             kind, cause = self._stated_kind(event, amounts := amounts_in(event))
             if kind == "conversion":
                 event = self._conversion(value)
-            slot, arm = event["slot"], "" if is_blank(event["arm"]) else event["arm"]
-            if arm or kind == "skipped":
-                slot = None
-            elif slot is not None and not (type(slot) is int and 1 <= slot <= MAX_SLOTS):
-                slot = 0 if as_number(slot) == 0 else self._slot_field(value)["slot"]
+            slot, arm = (None, "") if kind == "skipped" else self._named_ad(event, value)
         except BadRecordError as bad:
             return self._skipped_despite(bad, value)
         campaign, doubt, fault = str(event["campaign"] or self._default_campaign), "", ""
-        if not kind:
-            missed, doubt, fault = self._guess(event, amounts)
+        if not kind or (kind == "click" and amounts):
+            missed, doubt, fault = (judge_click if kind else self._guess)(event, amounts)
             kind, cause = ("skipped", MISS) if missed else ("click", "")
         if kind == "skipped":
             return ParsedFeedback(campaign, "", kind, cause=cause)
@@ -282,9 +288,22 @@ class Parser:
         event_id, amount, currency = "", 0, ""
         if kind == "conversion":
             event_id, amount = event["event_id"] or "", event["value"] or 0
-            currency = event["currency"] or ""
+            currency = currency_of(event["currency"])
         facts = happened, arrival, replaced, slot or 0, event_id, amount, arm, currency
         return ParsedFeedback(campaign, event["impression_id"], kind, *facts, "", doubt, fault)
+
+    def _named_ad(self, event: Fields, value: bytes | None) -> tuple[int | None, str]:
+        """Its slot and its arm. The slot is 0 only where that is all that it says."""
+        # In a copy of a decision that has `arms`, `arm` is the first ad whichever was clicked.
+        slot, arm = event["slot"], "" if event["arms"] or is_blank(event["arm"]) else event["arm"]
+        if slot is None or (type(slot) is int and 1 <= slot <= MAX_SLOTS):
+            return slot, arm
+        try:
+            return self._slot_field(value)["slot"], arm
+        except BadRecordError:
+            if not arm and as_number(slot) != 0:
+                raise
+        return None if arm else 0, arm
 
     def _skipped_despite(self, bad: BadRecordError, value: bytes | None) -> ParsedFeedback:
         """Raises the error, unless the record is one that a campaign may have no use for."""
@@ -325,15 +344,20 @@ class Parser:
             ):
                 continue
             if (word := str(event[name]).strip()).casefold() not in self._click_words:
+                # An object may hold a user's id, which a dead letter's detail must not.
+                is_object = isinstance(event[name], dict | list)
+                what = "an object" if is_object else repr(word[:_LONGEST_WORD_QUOTED])
                 raise BadRecordError(
                     "invalid_field",
-                    f"type: is missing, and {name} is {word[:_LONGEST_WORD_QUOTED]!r}, which is no "
+                    f"type: is missing, and {name} is {what}, which is no "
                     f'click word. Send a type, or map type to {name} with {{"type": "{name}"}} in '
                     "ADBANDIT_FEEDBACK_FIELDS, and list your click words in ADBANDIT_CLICK_TYPES",
                 )
             is_called_a_click = True
-        if is_called_a_click or (event["value"] is None and not amounts):
+        if event["value"] is None and not amounts:
             return CLICK
+        if is_called_a_click:
+            return judge_click(event, amounts)
         return guess(event, amounts, self._click_words)
 
 

@@ -38,9 +38,19 @@ _EXACT_FLOATS_END = 2**53
 # Epoch times are told apart by size: 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
 _MICROSECONDS_PER_UNIT_BELOW = {1e11: 1e6, 1e14: 1e3, 1e17: 1, 1e20: 1e-3}
 # What apps and trackers send for a viewer who has no id. Zeros are told by their digits.
-_NOBODY = MISSING | {"-1", "n/a", "unknown", "anonymous", "guest", "false", "[object object]"}
-# The codes are counted in Redis, so a field that holds ids by mistake must not pass.
-_CURRENCY = re.compile(r"[A-Z$¢-¥₠-⃀]{1,8}|[0-9]{3}")
+_NOBODY = MISSING | {
+    "-1",
+    "na",
+    "n/a",
+    "unknown",
+    "anonymous",
+    "guest",
+    "false",
+    "not set",
+    "object object",
+}
+_CURRENCY_SIGNS = {"€": "EUR", "£": "GBP"}
+_CURRENCY_NAME = re.compile(r"[^\d:/]{1,20}|\d{1,3}")
 
 
 def _digits(number: object) -> str:
@@ -96,22 +106,29 @@ Word = Annotated[
 
 def _somebody(user_id: str) -> str | None:
     """All who share a placeholder would be one user, with one ad and one side of the holdout."""
-    word = user_id.strip().casefold()
-    return None if word in _NOBODY or not word.strip("0-{}") else user_id
+    word = user_id.strip(" (<[{}]>)").casefold()
+    return None if word in _NOBODY or not word.strip("0-.") else user_id
 
 
 UserId = Annotated[Id, AfterValidator(_somebody)]
 
 
-def _currency(word: str) -> str:
-    if not _CURRENCY.fullmatch(code := word.strip().upper()):
+def currency_of(value: object) -> str:
+    """An order's, in upper case. Empty if it names none."""
+    if is_blank(value) or (name := str(value).strip()).casefold() in MISSING:
+        return ""
+    # The names are counted in Redis, so a field that holds ids by mistake must not add one each.
+    is_name = isinstance(value, str | int) and name.isprintable() and _CURRENCY_NAME.fullmatch(name)
+    return _CURRENCY_SIGNS.get(name, name.upper()) if is_name else "UNREADABLE"
+
+
+def _currency_code(value: object) -> str:
+    if not re.fullmatch("[A-Z]{3,8}", code := currency_of(value)):
         raise ValueError("must be a currency's code, such as EUR")
     return code
 
 
-Currency = Annotated[
-    Word, AfterValidator(_currency), WithJsonSchema({"type": "string", "pattern": "^[A-Z]{3}$"})
-]
+Currency = Annotated[str, BeforeValidator(_currency_code)]
 
 
 def is_blank(value: object) -> bool:

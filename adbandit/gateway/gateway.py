@@ -115,13 +115,13 @@ class Gateway:
 
     def _require_countable(self, event: ParsedFeedback, record: bytes, place: str) -> None:
         campaign = self._directory.campaigns.get(event.campaign)
-        if objection := event.defect or (campaign and event.objection(campaign)):
+        if flaw := event.flaw(campaign):
             # The sender's other slots are accepted, and go to the wrong ads. `stats` can warn of
             # that once a worker has refused this one too. A list stays all or nothing.
             if event.cause == SLOT_ZERO and campaign and not place:
                 self._require_room()
                 self._sender.send("feedback", [record])
-            raise RefusedError("invalid_field", place + objection)
+            raise RefusedError("invalid_field", place + flaw)
 
     def _require_room(self) -> None:
         if reason := self.why_not_ready():

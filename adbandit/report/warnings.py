@@ -43,9 +43,10 @@ def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str
             "feedback topic, with this campaign's name and a click type."
         )
     yield from _feedback_for_no_ad(outcomes)
-    # Clicks that miss for a cause that is known have had their own warning.
-    outcomes["unmatched"] -= outcomes["no_slot"] + outcomes["wrong_arm"]
-    if most(("unmatched", "late"), CLICK_OUTCOMES):
+    is_explained = (
+        2 * (outcomes["no_slot"] + outcomes["wrong_arm"]) > outcomes["unmatched"] + outcomes["late"]
+    )
+    if most(("unmatched", "late"), CLICK_OUTCOMES) and not is_explained:
         yield _why_clicks_miss(campaign, state)
     if most(("repeated",), IMPRESSION_OUTCOMES):
         yield (
@@ -83,8 +84,9 @@ def _feedback_for_no_ad(outcomes: Mapping[str, int]) -> Iterator[str]:
         )
     if count := outcomes["wrong_arm"]:
         yield (
-            f"Not counted: {counted(count, 'record')} whose `arm` was not in the decision. Send "
-            "the ad's name as the decision has it, or map `arm` in ADBANDIT_FEEDBACK_FIELDS."
+            f"Not counted: {counted(count, 'record')} whose `arm` was not in the decision, or "
+            "not in that `slot`. Send the decision's name for the ad, or map `arm` in "
+            "ADBANDIT_FEEDBACK_FIELDS."
         )
 
 

@@ -156,7 +156,7 @@ def test_a_miss_is_no_click(field, no):
         {},
         {"url": "/p", "price": 0},
         {"reward": 1, "clicked": True},
-        {"type": "click", "reward": 0.01},
+        {"type": "click", "reward": 25.5},
         {"type": "click", "reward": None},
         {"event": None},
         {"reward": {"points": 5}},

@@ -39,8 +39,6 @@ def test_every_word_for_a_reward_tells_a_miss_from_a_click(name):
         *(({"clicked": blank}, "clicked: is null or empty") for blank in (None, "", pd.NA)),
         ({"reward": None}, "reward: is null or empty"),
         ({"is_click": None, "reward": None}, "is null or empty"),
-        ({"reward": 0.3}, "reward: is between 0 and 1"),
-        ({"clicked": 1, "reward": "0,3"}, "reward: is between 0 and 1"),
         ({"outcome": "ignored"}, "outcome: is neither a yes nor a no"),
         ({"converted": False}, "converted: is zero or false"),
     ],
@@ -50,6 +48,15 @@ def test_feedback_with_no_type_that_may_be_a_miss_is_refused(fields, why):
     with pytest.raises(ValueError, match=why):
         after(fields)
     assert after(fields | {"type": "click"})["clicks"] == 1
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"clicked": 1}, {"type": "click"}, {"event": "click"}], ids=str
+)
+@pytest.mark.parametrize("reward", [0.3, "0,3"])
+def test_a_fraction_of_a_click_is_refused(reward, more):
+    with pytest.raises(ValueError, match="reward: is between 0 and 1"):
+        after({"reward": reward} | more)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +93,7 @@ def test_what_is_plainly_a_click(fields):
 def test_an_order_needs_no_click_and_no_loyalty_points():
     order = {"type": "conversion", "value": 4, "click": 0, "rewards": 0, "reward": math.nan}
     assert after(order, goal="revenue")["revenue"] == 4
+    assert after(order | {"converted": False}, goal="revenue")["skipped_by_cause"] == {"miss": 1}
 
 
 def test_a_name_that_a_mapping_uses_is_no_flag():
@@ -106,6 +114,7 @@ def test_a_left_join_never_makes_every_show_a_click():
     with pytest.raises(ValueError, match=r"feedback\[0\]: clicked: is null"):
         bandit.feedback(joined.convert_dtypes().to_dict("records"))
     bandit.feedback(joined.to_dict("records"))
+    bandit.feedback(joined.assign(type="click").apply(dict, axis=1))
     assert bandit.stats()["clicks"] == 2
 
 
@@ -158,7 +167,20 @@ def test_an_event_and_its_context_may_be_any_row_with_names(row):
 
 @pytest.mark.parametrize(
     "nobody",
-    [0, "0" * 32, "00000000-0000-0000-0000-000000000000", "undefined", "NULL", "None", "NaN", -1],
+    [
+        0,
+        "0" * 32,
+        "00000000-0000-0000-0000-000000000000",
+        "undefined",
+        "NULL",
+        "None",
+        "NaN",
+        -1,
+        "0.0",
+        "(null)",
+        "<nil>",
+        "[object Object]",
+    ],
 )
 def test_a_placeholder_is_no_user(nobody):
     bandit = Bandit(["A", "B"], holdout=0.1, seed=1)
@@ -183,10 +205,24 @@ def test_an_order_in_another_currency_than_the_campaigns_is_refused():
     terms, order = {"goal": "revenue", "currency": "usd"}, {"type": "conversion", "value": 40}
     with pytest.raises(ValueError, match="currency: is JPY, but the campaign's is USD"):
         after(order | {"currency": "JPY"}, **terms)
-    with pytest.raises(ValueError, match="currency: must be a currency's code"):
+    with pytest.raises(ValueError, match="currency: is UNREADABLE"):
         after(order | {"currency": "order-17"}, **terms)
     stats = after(order | {"currency": " Usd", "event_id": 1}, order, **terms)
     assert (stats["revenue"], stats["currency"], stats["warnings"]) == (80, "USD", [])
+
+
+@pytest.mark.parametrize(
+    ("names", "mixed"),
+    [
+        (["EUR", "€", "eur", "null", None], []),
+        (["zł", "ZŁ"], []),
+        (["US Dollar", 36, "a:1", "b/2", {"code": "X"}], ["36", "UNREADABLE", "US DOLLAR"]),
+    ],
+)
+def test_a_campaign_with_no_currency_counts_every_order(names, mixed):
+    orders = [{"event_id": n, "currency": name} for n, name in enumerate(names)]
+    stats = after(*(order | {"type": "conversion", "value": 1} for order in orders), goal="revenue")
+    assert (stats["revenue"], stats["mixed_currencies"]) == (len(names), mixed)
 
 
 @pytest.mark.parametrize(("east", "winner"), [("USD", "East"), ("JPY", None)])
@@ -218,6 +254,7 @@ def test_mixed_currencies_get_no_verdict_by_revenue(east, winner):
             b'{"user": {"id": 81}, "request": {"id": 5}, "userId": ["kim"]}',
             '{"user": {"id": "(hidden)"}, "request": {"id": 5}, "userId": ["(hidden)"]}',
         ),
+        ({}, b'{"users": {"kim-81": 1}}', '{"users": {"(hidden)": "(hidden)"}}'),
         ({"user_id": "segment"}, b'{"segment": "kim"}', '{"segment": "(hidden)"}'),
         ({}, b"{'user_id': 'kim@example.com', 'slots': 2,", "{'user_id': '…', 'slots': …,"),
         ({}, b"\0\0\0\0\7\6kim\xff", "…"),
@@ -225,3 +262,8 @@ def test_mixed_currencies_get_no_verdict_by_revenue(east, winner):
 )
 def test_a_dead_letter_is_shown_without_what_could_identify_a_viewer(paths, value, shown):
     assert Mask(EventFormat(impression_fields=paths), is_feedback=False)(value) == shown
+
+
+def test_a_refusal_quotes_no_object():
+    with pytest.raises(ValueError, match="event is an object, which"):
+        after({"event": {"user_id": "kim"}})

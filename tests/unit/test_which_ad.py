@@ -37,10 +37,10 @@ def order(value, **fields):
     return {"type": "conversion", "value": value} | fields
 
 
-@pytest.mark.parametrize("slot", [None, 0, 1, 3, 99, "top"])
-def test_feedback_goes_to_the_ad_that_it_names_whatever_its_slot(slot):
+@pytest.mark.parametrize("slots", [(None, None), (2, 3), ("1", "2"), (0, 99), ("top", "side")])
+def test_feedback_goes_to_the_ad_that_it_names(slots):
     page = Page()
-    second, third = ({"arm": arm, "slot": slot} for arm in page.arms[1:])
+    second, third = ({"arm": a, "slot": s} for a, s in zip(page.arms[1:], slots, strict=True))
     page.send(second, order(40, **second), third | {"type": "not_shown"})
     assert page.by_slot("shown") == [1, 1, 0]
     assert page.by_slot("clicks") == [0, 1, 0]
@@ -55,6 +55,18 @@ def test_an_ad_that_was_not_on_the_page_changes_no_other(slots, kind):
     page.send(*({"type": kind, "arm": arm} for arm in [min({*"ABCD"} - {*page.arms}), "Z"]))
     assert [page.stats[key] for key in ("shown", "clicks", "conversions")] == [slots, 0, 0]
     assert "2 records whose `arm` was not in the decision" in page.warnings
+
+
+def test_a_slot_and_an_arm_that_disagree_credit_neither():
+    page = Page()
+    page.send({"arm": page.arms[0], "slot": 3})
+    assert page.stats["clicks"] == 0 and "not in that `slot`" in page.warnings
+
+
+def test_a_copy_of_the_decision_names_an_ad_only_by_its_slot():
+    page = Page()
+    page.send(page.decision | {"slot": 3}, page.decision)
+    assert page.by_slot("clicks") == [0, 0, 1] and "1 click that named neither" in page.warnings
 
 
 def test_a_click_that_names_no_ad_among_several_is_not_credited():

@@ -75,12 +75,13 @@ def _place(decision: Decision, feedback: Feedback, arms: Sequence[str]) -> int |
     shows, first = decision.shows, decision.show
     if feedback.arm:
         names = [arms[show.arm] for show in shows if show.arm != NO_ARM]
-        return names.index(feedback.arm) if feedback.arm in names else None
+        place = names.index(feedback.arm) if feedback.arm in names else None
+        # A slot beside it must agree, whether the sender counts from 1 or from 0.
+        return place if not feedback.slot or place in (feedback.slot - 1, feedback.slot) else None
     if not feedback.slot and first.needs_slot and len(shows) > 1:
         return UNNAMED
-    place = (feedback.slot or 1) - 1
-    filled = 0 if first.slot and first.arm == NO_ARM else len(shows)
-    return place if place < filled else None
+    slot, filled = feedback.slot or 1, 0 if first.slot and first.arm == NO_ARM else len(shows)
+    return slot - 1 if slot <= filled else None
 
 
 def _happened(show: Show, feedback: Feedback) -> int:

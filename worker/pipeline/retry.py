@@ -96,8 +96,7 @@ class _Reader(NamedTuple):
             return _Reading(event["campaign"]) if answerable else None
         if letter.source.topic == self.layout.feedback.name:
             feedback = self.parser.feedback(letter.value, letter.appended_at_ms)
-            campaign = self.campaigns.get(feedback.campaign)
-            if feedback.defect or (campaign and feedback.objection(campaign)):
+            if feedback.flaw(self.campaigns.get(feedback.campaign)):
                 return None
             digest = b"" if feedback.kind == "skipped" else digest_of(feedback.impression_id)
             return _Reading(feedback.campaign, digest, feedback.first_appended)

@@ -14,7 +14,12 @@ from schemas.settings import Settings
 from worker.control.binding import require_same_binding
 from worker.control.campaigns import Campaigns
 from worker.control.migration import NOT_MIGRATED
-from worker.control.strangers import OWN_NAMESPACE, not_reporting, visible_members
+from worker.control.strangers import (
+    OWN_NAMESPACE,
+    not_reporting,
+    require_same_owner,
+    visible_members,
+)
 from worker.kafka import try_clients
 from worker.kafka.admin import Admin
 from worker.kafka.topics import how_to_create, wanted_topic
@@ -127,8 +132,10 @@ def _binding(redis: Connection, admin: Admin) -> Iterator[Finding]:
     require_same_binding(redis, admin)
     # Campaigns and workers are not looked for in a Redis that has yet to be migrated.
     if not v1.any_left(redis):
-        if why := Campaigns(redis, admin).why_not_their_redis():
+        campaigns = Campaigns(redis, admin)
+        if why := campaigns.why_not_their_redis():
             raise UserError(why)
+        require_same_owner(redis, campaigns.on_topic.owner())
         if strangers := visible_members(redis, admin).strangers:
             raise UserError(f"{not_reporting(strangers)}, and takes its traffic. {OWN_NAMESPACE}")
     yield Finding("ok", "Namespace", f"{redis.namespace} belongs to no other topics or group")

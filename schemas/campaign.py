@@ -16,6 +16,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import to_json
 
 from schemas.flights import Flight, require_shares_fit
 from schemas.limits import (
@@ -161,6 +162,15 @@ class Terms(BaseModel):
         return self.conversion_window or _USUAL_CONVERSION_WINDOW_MS * (self.goal != "clicks")
 
 
+class Owner(BaseModel):
+    """The deployment that published a definition."""
+
+    model_config = ConfigDict(frozen=True)
+
+    redis: str = Field(description="A random id that its Redis keeps.")
+    group: str = Field(description="Its workers' consumer group.")
+
+
 class Campaign(Terms):
     """A campaign's definition, as Redis and the campaigns topic hold it."""
 
@@ -176,6 +186,8 @@ class Campaign(Terms):
         None, description="The longest window or conversion window, if that was shortened since."
     )
     deleted: bool = False
+    # It is no part of the definition, so only `as_published` writes it.
+    owner: Owner | None = Field(None, exclude=True, description="On the topic: who published it.")
 
     @property
     def version(self) -> tuple[int, int]:
@@ -225,6 +237,9 @@ class Campaign(Terms):
         fields = {name: getattr(self, name) for name in Campaign.model_fields}
         fields["paused"] = [*{*self.paused, *grounded}]
         return Campaign.model_construct(**fields)
+
+    def as_published(self, owner: Owner) -> bytes:
+        return to_json(self.model_dump(mode="json") | {"owner": owner})
 
     def began_after(self, topic_id: str, partition: int, offset: int) -> bool:
         return offset < offset_in(self.starts or {}, topic_id, partition)

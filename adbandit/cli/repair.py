@@ -148,9 +148,13 @@ def rebuild(
 
 @with_settings
 def bind(settings: Settings, as_json: AsJson = False) -> None:
-    """Move the namespace in Redis to these settings' topics, group and Kafka cluster."""
+    """Move the namespace in Redis to these settings' topics, group and Kafka cluster.
+
+    It also takes the topics over from any other Redis whose workers have stopped.
+    """
     with connect(settings) as (redis, admin):
         changed = rebind(redis, admin)
+        Campaigns(redis, admin).claim()
     if as_json:
         terminal.print_json({"namespace": settings.namespace, "was": changed})
         return

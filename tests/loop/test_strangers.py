@@ -4,8 +4,9 @@ import pytest
 from kafka import KafkaConsumer
 
 from adbandit.services.local import LocalRedis, running
-from schemas.errors import UserError
+from schemas.errors import UnavailableError, UserError
 from tests.support.ports import free_port
+from tests.support.releases import environment_of
 from tests.support.waiting import eventually
 from tests.support.world import said
 from worker.control import strangers
@@ -75,12 +76,47 @@ def test_a_stranger_changes_nothing_while_the_workers_run(world, staging, monkey
 
 
 @pytest.mark.long
-def test_a_stranger_cannot_rebuild_its_way_in(world, staging):
+def test_a_stranger_cannot_rebuild_its_way_in_even_with_a_group_of_its_own(world, staging):
     world.create()
     world.start_worker()
     eventually(lambda: len(world.kafka.members()), equals=1)
-    assert ADVICE in staging.run("rebuild", "--all", status=1).stderr
+    own_group = {"ADBANDIT_GROUP_ID": f"{world.settings.namespace}.staging"}
+    assert ADVICE in staging.run("rebuild", "--all", env=own_group, status=1).stderr
     assert staging.definitions.names() == []
+
+
+def test_a_stranger_from_0_2_0_stays_out_while_the_owner_restarts(world, staging, tmp_path):
+    released = environment_of("be5245f", tmp_path)
+    for each, name in ((world, "spring"), (staging, "trial")):
+        each.run("campaign", "create", name, "--arm", "A", env=released)
+    owner = world.start_worker()
+    world.decide("first")
+    stranger = staging.start_worker()
+    assert stranger.process.wait(60) == 1 and ADVICE in stranger.log.read_text()
+    owner.stop()
+    for command in (["worker"], ["rebuild", "--all"], ["campaign", "delete", "spring", "--yes"]):
+        assert "belong to another Redis" in staging.run(*command, status=1).stderr
+    assert "belong to another Redis" in staging.run("check", status=1).stdout
+
+    staging.run("bind")
+    assert "belong to another Redis" in world.run("worker", status=1).stderr
+    world.run("bind")
+    world.start_worker()
+    assert world.decide("second")[0]["arm"] and world.total("shown") == 2
+
+
+def test_a_worker_that_has_just_died_does_not_make_its_own_redis_a_stranger(world, monkeypatch):
+    world.create()
+    worker = world.start_worker()
+    world.decide("first")
+    worker.stop(0)
+    world.store.command("HDEL", f"{world.settings.namespace}:v2:binding", "id")
+    owner = world.campaigns().on_topic.owner()
+    monkeypatch.setattr(strangers, "BEAT_LASTS_MS", 0)
+    monkeypatch.setattr(world.kafka, "members", lambda: [*Presence(world.store).read().by_id])
+    with pytest.raises(UnavailableError, match="just died"):
+        strangers.require_right_to_join(world.store, world.kafka, owner)
+    strangers.require_same_owner(world.store, owner)
 
 
 def test_stats_and_check_name_a_stranger_that_is_in_the_group(world):

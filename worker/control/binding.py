@@ -5,8 +5,9 @@ own progress, and their clicks would be lost.
 """
 
 from schemas.errors import UserError
-from worker.control.strangers import require_own_group
+from worker.control.strangers import require_own_workers, require_same_owner
 from worker.kafka.admin import Admin
+from worker.kafka.campaigns_topic import CampaignsTopic
 from worker.store.binding import Binding, read_binding, store_binding
 from worker.store.connection import Connection
 from worker.store.presence import Presence
@@ -26,10 +27,19 @@ def bind(redis: Connection, own: Binding) -> None:
     _require_same(redis, store_binding(redis, own, replace=False), own)
 
 
-def require_own_namespace(redis: Connection, admin: Admin, uses_group: bool = True) -> None:
+def require_own_namespace(
+    redis: Connection, admin: Admin, uses_group: bool = True, topic: CampaignsTopic | None = None
+) -> None:
     """For a command: this Redis has no other topics, and these topics have no other Redis."""
     require_same_binding(redis, admin, uses_group)
-    require_own_group(redis, admin)
+    owner = (topic or CampaignsTopic(admin)).owner()
+    require_same_owner(redis, owner)
+    require_own_workers(redis, admin, owner)
+
+
+def workers_group(redis: Connection, admin: Admin) -> str:
+    """A command that only changes campaigns need not be given the workers' group."""
+    return read_binding(redis).get(_GROUP, admin.settings.group)
 
 
 def require_same_binding(redis: Connection, admin: Admin, uses_group: bool = True) -> None:
@@ -48,6 +58,7 @@ def rebind(redis: Connection, admin: Admin) -> Binding:
             f"{len(workers)} workers still use the namespace {redis.namespace!r}. Let them read "
             "all feedback, stop them, and try again"
         )
+    require_own_workers(redis, admin, CampaignsTopic(admin).owner())
     store_binding(redis, own, replace=True)
     return changed
 

@@ -10,14 +10,15 @@ from contextlib import closing
 
 from pydantic import ValidationError
 
-from schemas.campaign import Campaign, Terms
+from schemas.campaign import Campaign, Owner, Terms
 from schemas.errors import UserError, explain
-from worker.control.binding import require_own_namespace
+from worker.control.binding import require_own_namespace, workers_group
 from worker.control.strangers import OWN_NAMESPACE
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.campaigns_topic import CampaignsTopic
 from worker.kafka.python_client import PythonPublisher
 from worker.kafka.topics import find_layout
+from worker.store.binding import ensure_redis_id, read_redis_id
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.presence import redis_now
@@ -76,7 +77,7 @@ class Campaigns:
         # With one campaign of its own, a stranger's Redis would take over all the others.
         if why := self.why_not_their_redis():
             raise UserError(why)
-        require_own_namespace(self._redis, self._admin, uses_group=False)
+        self._require_own_namespace()
         before, stored = self.published().get(name), self._definitions.get(name)
         if stored and not (before and before.deleted and before.version > stored.version):
             raise UserError(f"the campaign {name!r} exists already")
@@ -108,7 +109,7 @@ class Campaigns:
 
     def change(self, name: str, changes: Callable[[Campaign], Mapping[str, object]]) -> Campaign:
         """`changes` is asked again if someone else changes the campaign meanwhile."""
-        require_own_namespace(self._redis, self._admin, uses_group=False)
+        self._require_own_namespace()
         while True:
             stored, current = self._definitions.get(name), self.newest(name)
             if not stored or stored.generation != current.generation:
@@ -123,7 +124,7 @@ class Campaigns:
                 return self.settle(changed)
 
     def delete(self, name: str) -> None:
-        require_own_namespace(self._redis, self._admin, uses_group=False)
+        self._require_own_namespace()
         campaign = self.newest(name)
         self.publish(
             campaign.model_copy(
@@ -135,9 +136,25 @@ class Campaigns:
     def publish(self, campaign: Campaign) -> None:
         settings = self._admin.settings
         with closing(PythonPublisher(settings)) as publisher:
-            record = (campaign.name.encode(), campaign.model_dump_json().encode(), None)
+            record = (campaign.name.encode(), campaign.as_published(self._as_owner()), None)
             publisher.send(settings.topics.campaigns, [record])
             publisher.flush()
+
+    def claim(self) -> None:
+        """Make the topic name this Redis and its group as the owner, if it has any campaign."""
+        live = (campaign for campaign in self.published_if_any().values() if not campaign.deleted)
+        if (campaign := next(live, None)) and self.on_topic.owner() != self._as_owner():
+            self.publish(campaign)
+
+    def _as_owner(self) -> Owner:
+        """A Redis that was emptied, or restored from before it had an id, takes the owner's."""
+        if not (redis_id := read_redis_id(self._redis)):
+            owner = self.on_topic.owner()
+            redis_id = ensure_redis_id(self._redis, owner.redis if owner else "")
+        return Owner(redis=redis_id, group=workers_group(self._redis, self._admin))
+
+    def _require_own_namespace(self) -> None:
+        require_own_namespace(self._redis, self._admin, uses_group=False, topic=self.on_topic)
 
 
 def newer_of(*copies: Campaign | None) -> Campaign | None:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from schemas.campaign import Campaign
+from schemas.campaign import Campaign, Owner
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 
@@ -19,12 +19,21 @@ class CampaignsTopic:
         self._newest: dict[str, Campaign] = {}
         self.out_of_order: set[str] = set()
         """Names whose last record is not their newest, which compaction would throw away."""
+        self._last_owner: Owner | None = None
+
+    def owner(self) -> Owner | None:
+        """Who published last. None if there is no campaign to own, or no record says."""
+        name = self._admin.settings.topics.campaigns
+        topic = self._admin.topics([name]).get(name)
+        campaigns = self.newest(topic).values() if topic else ()
+        return None if all(campaign.deleted for campaign in campaigns) else self._last_owner
 
     def newest(self, topic: Topic) -> dict[str, Campaign]:
         """The newest definition of each name, deleted ones included."""
         admin = self._admin
         if topic != self._topic:
             self._topic, self._read_to, self._newest = topic, [], {}
+            self._last_owner = None
         ends = admin.ends(topic)[topic.id]
         if ends != self._read_to:
             starts = admin.beginnings(topic)[topic.id]
@@ -36,6 +45,8 @@ class CampaignsTopic:
         return dict(self._newest)
 
     def _note(self, campaign: Campaign) -> None:
+        self._last_owner = campaign.owner or self._last_owner
+        campaign = campaign.model_copy(update={"owner": None})
         known = self._newest.get(campaign.name)
         if known and known.version > campaign.version:
             self.out_of_order.add(campaign.name)

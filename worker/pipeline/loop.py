@@ -15,9 +15,10 @@ from schemas.errors import UnavailableError
 from schemas.settings import Settings
 from worker.control.announcer import Announcer
 from worker.control.binding import bind, binding_of
+from worker.control.campaigns import Campaigns
 from worker.control.housekeeper import Housekeeper
 from worker.control.migration import migrate
-from worker.control.strangers import require_group_to_join
+from worker.control.strangers import require_right_to_join
 from worker.kafka.admin import Admin
 from worker.kafka.topics import find_layout
 from worker.pipeline.fits import Fits
@@ -51,6 +52,7 @@ class Worker:
         self.stop = threading.Event()
         self._settings = settings
         self._redis, self._admin = Connection(settings), Admin(settings)
+        self._campaigns = Campaigns(self._redis, self._admin)
         self._presence = Presence(self._redis)
         self._rng = np.random.default_rng(seed)
         # Reusing a fit goes by the clock, and would keep a seeded run from repeating.
@@ -98,7 +100,8 @@ class Worker:
         if not self._roster or self._roster.topic != layout.campaigns:
             self._roster = Roster(self._redis, self._admin, layout.campaigns, self._rng)
         self._roster.require_redis_whole()
-        require_group_to_join(self._redis, self._admin)
+        require_right_to_join(self._redis, self._admin, self._campaigns.on_topic.owner())
+        self._campaigns.claim()
         self._presence.beat(self.id, would_keep_house=False)
         self._housekeeper.watch(layout, binding)
         return Pipeline(self._redis, self._admin, layout, self._roster, self._fits, self.id)

@@ -1,6 +1,7 @@
-"""Which topics and consumer group a namespace's counts come from."""
+"""Which topics and consumer group a namespace's counts come from, and the id of its Redis."""
 
 import json
+import uuid
 
 from worker.store.connection import Connection
 from worker.store.keys import binding_key
@@ -16,5 +17,19 @@ def read_binding(redis: Connection) -> Binding:
 
 def store_binding(redis: Connection, binding: Binding, replace: bool) -> Binding:
     """Returns the binding that holds afterwards."""
-    reply = redis.call("bind", [binding_key(redis.namespace)], json.dumps(binding), int(replace))
-    return dict(json.loads(reply))
+    return dict(json.loads(_store(redis, "json", json.dumps(binding), replace)))
+
+
+def read_redis_id(redis: Connection) -> str:
+    """Empty until the namespace has published a campaign, or has met a stranger."""
+    return str((redis.command("HGET", binding_key(redis.namespace), "id") or b"").decode())
+
+
+def ensure_redis_id(redis: Connection, suggested: str = "") -> str:
+    """One that the namespace has already stays."""
+    return _store(redis, "id", suggested or uuid.uuid4().hex, replace=False)
+
+
+def _store(redis: Connection, field: str, value: str, replace: bool) -> str:
+    reply = redis.call("bind", [binding_key(redis.namespace)], field, value, int(replace))
+    return str(reply.decode())

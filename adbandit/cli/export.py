@@ -63,6 +63,7 @@ def _report(summary: "Summary", file: Path, as_json: bool) -> None:
             | totals._asdict()
             | {
                 "open_rows": summary.open_rows,
+                "rows_left_out": summary.rows_left_out,
                 "rows_without_eligible_arms": summary.rows_without_eligible_arms,
             }
         )
@@ -80,7 +81,13 @@ def _report(summary: "Summary", file: Path, as_json: bool) -> None:
             )
     if covered_from:
         terminal.note(
-            "Kafka's retention has cut this campaign's history. The file has only the ads shown "
-            f"after {covered_from}, so its sums can be below those of `adbandit stats`.",
+            "Kafka's retention has cut this campaign's history. The file is whole only after "
+            f"{covered_from}, so its sums can be below those of `adbandit stats`.",
+            "yellow",
+        )
+    if summary.rows_left_out:
+        terminal.note(
+            f"{summary.rows_left_out:,} earlier rows were left out, since their feedback may have "
+            "expired.",
             "yellow",
         )

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from adbandit.export.columns import Export
 from schemas.campaign import SEGMENT, Campaign, Offsets
+from schemas.errors import UserError
 from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS, grace_ms
+from schemas.values import rfc3339
 from worker.control.campaigns import Campaigns
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
+from worker.replay.audit import agreed_from
 from worker.replay.coverage import Coverage, Retained, needed_from, whole_from
 from worker.replay.horizon import readable_history
 from worker.replay.join import RECORDS_PER_REPORT, Join, OnProgress, Story
@@ -25,7 +28,9 @@ Progress = Callable[[str], AbstractContextManager[OnProgress]]
 class Summary:
     campaign: Campaign
     covered_from: int | None = None
-    """Set if Kafka has lost some of the history that was asked for. The rows are those after it."""
+    """Set if Kafka has lost some of the history that was asked for. The file is whole after it."""
+    rows_left_out: int = 0
+    """Kafka has their decisions, but their feedback may have expired."""
     rows: int = 0
     clicks: int = 0
     conversions: int = 0
@@ -61,16 +66,29 @@ def export_history(
         with closing(ShownAds(campaign, coverage, feedback_read_to)) as shown:
             with progress("Matching feedback to ads") as on_progress:
                 shown.add(_reported(join.stories(name), join.mark, on_progress), times)
-            # An ad whose click may have expired is left out, since it would pass for unclicked.
-            after = coverage.covered_from
-            if after and after >= times.start:
-                summary.covered_from = after
+            if _is_cut(coverage, times):
+                with progress("Comparing with Redis") as on_progress:
+                    coverage.extend_to(agreed_from(redis, admin, campaign, on_progress))
+            if _is_cut(coverage, times):
+                summary.covered_from = coverage.covered_from
             # An attribute that the campaign has dropped keeps its column while rows have it.
             attributes = [*dict.fromkeys([SEGMENT, *campaign.context, *sorted(shown.attributes)])]
             with progress("Writing the file") as on_progress:
-                ads = _summed(shown.in_order(after), summary, shown.count, on_progress)
+                # An ad whose click may have expired is left out, since it would pass for unclicked.
+                ads = shown.in_order(after=coverage.feedback_kept_from)
+                ads = _summed(ads, summary, shown.count, on_progress)
                 write(Export(campaign.arms, attributes, ads))
+            summary.rows_left_out = shown.count - summary.rows
+    if summary.covered_from and not summary.rows:
+        raise UserError(
+            f"nothing can be exported: Kafka has the whole history of {name!r} only after "
+            f"{rfc3339(summary.covered_from)}, and no ad of this period was shown since"
+        )
     return summary
+
+
+def _is_cut(coverage: Coverage, times: range) -> bool:
+    return coverage.covered_from >= max(times.start, 1)
 
 
 def _starts(

@@ -97,6 +97,7 @@ def test_the_sums_equal_those_in_redis(world):
         "file": str(world.folder / "spring.parquet"),
         "covered_from": None,
         "open_rows": 70,
+        "rows_left_out": 0,
         "rows_without_eligible_arms": 0,
     }
     assert [row["time"] for row in rows] == sorted(row["time"] for row in rows)
@@ -302,9 +303,11 @@ def test_it_says_when_retention_has_cut_the_history(world, past):
     rows, summary = exported(world)
     assert picked(rows, "clicked") == [("whole", True)]
     assert past.time(2 * DAY) <= summary["covered_from"] < past.time(DAY)
+    assert summary["rows_left_out"] == 1
     file, on_a_terminal = world.folder / "spring.csv", {"TTY_COMPATIBLE": "1", "TERM": "xterm"}
     said = world.run("export", "spring", file, env=on_a_terminal).stderr
     assert "retention has cut" in said and summary["covered_from"] in said
+    assert "1 earlier rows were left out" in said
     assert "Reading the topics" in said and "Writing the file" in said
     assert world.run("export", "spring", file, "--since", past.time(DAY)).stderr == ""
 

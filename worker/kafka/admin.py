@@ -145,6 +145,13 @@ class Admin:
         reply = self._client.describe_configs([ConfigResource("TOPIC", name)], config_filter="all")
         return {key: entry["value"] for key, entry in reply["topic"][name].items()}
 
+    def expires_before(self, topic: Topic, now: int) -> int | None:
+        """Retention has taken no record from after this time. None if it does not go by age."""
+        configs = self.configs(topic.name)
+        retention_ms = int(configs.get("retention.ms") or -1)
+        by_size = int(configs.get("retention.bytes") or -1) >= 0
+        return None if retention_ms < 0 or by_size else now - retention_ms
+
     @_retried
     def create(
         self, name: str, partitions: int, configs: Mapping[str, str], validate_only: bool = False

@@ -8,12 +8,21 @@ from typing import NamedTuple
 
 from schemas.campaign import Campaign, offset_in
 from schemas.errors import UnavailableError
+from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS
 from schemas.values import rfc3339
+from worker.core.table import CLICK_TOTALS, TOTALS
 from worker.core.tally import Tally
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
 from worker.replay.compare import Difference, compare
-from worker.replay.coverage import Coverage, Retained, needed_from, whole_from
+from worker.replay.coverage import (
+    Coverage,
+    Retained,
+    needed_from,
+    totals_by_period,
+    unequal_periods,
+    whole_from,
+)
 from worker.replay.join import Join, OnProgress, Published
 from worker.replay.recount import Recount
 from worker.replay.totals import Totals
@@ -42,16 +51,51 @@ class Audit:
     covered_from: str | None = None
     """Set if Kafka no longer has the start: only shows from this time on were recounted."""
     totals: Totals = field(default_factory=Totals)
+    """Of the shows that were checked."""
+    unchecked_shows: int = 0
+    """Redis has these besides, but they or their feedback may have expired from Kafka."""
     differences: list[Difference] = field(default_factory=list)
     contradictions: int = 0
     contradiction_examples: list[Contradiction] = field(default_factory=list)
 
 
+class _Sides(NamedTuple):
+    """What Redis holds, and what the topics give for the same records."""
+
+    campaign: Campaign
+    state: StoredState
+    recount: Tally
+    coverage: Coverage
+    doubt: str | None
+    """Why a difference between them may be none."""
+
+
 def audit(
     redis: Connection, admin: Admin, newest: Campaign, on_progress: OnProgress | None = None
 ) -> Audit:
-    layout, report = find_layout(admin), Audit(newest.name)
+    report = Audit(newest.name)
     _wait_until_repaired(redis, admin, newest.name)
+    sides = _read_sides(redis, admin, newest, report, on_progress)
+    if sides.coverage.covered_from:
+        sides.coverage.extend_to(_agreed_from(admin, sides))
+        _compare_what_is_left(sides, report)
+    else:
+        report.totals = Totals.of_tally(sides.campaign, sides.recount)
+        report.differences += compare(sides.state.tally, sides.recount)
+    if report.differences and sides.doubt:
+        raise UnavailableError(sides.doubt)
+    return report
+
+
+def agreed_from(redis: Connection, admin: Admin, newest: Campaign, on_progress: OnProgress) -> int:
+    """The time after which Redis's counts show that no record of the campaign has expired."""
+    return _agreed_from(admin, _read_sides(redis, admin, newest, Audit(newest.name), on_progress))
+
+
+def _read_sides(
+    redis: Connection, admin: Admin, newest: Campaign, report: Audit, on_progress: OnProgress | None
+) -> _Sides:
+    layout = find_layout(admin)
     # Whatever was published or committed before the state is read must be in it.
     due = admin.ends(layout.decisions) | admin.committed(layout.feedback)
     fences = read_repairs(redis, [newest.name])
@@ -80,20 +124,60 @@ def audit(
         recount.whole_since, coverage = whole_since, Coverage(whole_since)
         _recount(join, recount, is_in_state, coverage, report)
         report.differences += _missing_decisions(redis, join, campaign)
-
-    tally, covered_from = recount.tally(), coverage.covered_from
-    report.totals = Totals.of_tally(campaign, tally)
-    if any(whole_since):
-        report.covered_from = rfc3339(covered_from)
-    from_second = covered_from // 1000 + 1 if any(whole_since) else 0
-    report.differences += compare(state.tally, tally, from_second)
-    if report.differences and was_fenced:
-        raise UnavailableError(f"a repair of {newest.name!r} began meanwhile: audit it again")
-    if report.differences and not all_published:
-        raise UnavailableError(
+    doubt = None
+    if was_fenced:
+        doubt = f"a repair of {newest.name!r} began meanwhile: audit it again"
+    elif not all_published:
+        doubt = (
             "Redis holds decisions that may not be published yet: start a worker, and audit again"
         )
-    return report
+    return _Sides(campaign, state, recount.tally(), coverage, doubt)
+
+
+def _agreed_from(admin: Admin, sides: _Sides) -> int:
+    """Expiry can explain a difference only before `covered_from`, so later ones are left aside."""
+    campaign, state, recount, coverage, doubt = sides
+    layout = find_layout(admin)
+    unread_from = needed_from(layout, campaign, admin.committed(layout.feedback))
+    # Redis cannot miss the feedback that expired before a worker counted it.
+    if doubt or not state.exists or layout.feedback in Retained(admin, layout).gaps(unread_from):
+        return coverage.covered_from
+    periods = unequal_periods(state.tally, recount)
+    agreed = max((each[-1] for each in periods if each.start <= coverage.covered_from), default=0)
+    if state.incomplete:
+        # Redis was recounted without the expired records, so it cannot miss them. Retention takes
+        # only old ones, but the records of a younger campaign must have been deleted by hand.
+        expires_before = admin.expires_before(layout.feedback, state.now)
+        if expires_before is None or expires_before < campaign.generation:
+            return coverage.covered_from
+        return max(agreed, expires_before + EARLY_FEEDBACK_MS + CLOCK_SKEW_MS)
+    return agreed
+
+
+def _compare_what_is_left(sides: _Sides, report: Audit) -> None:
+    campaign, state, recount, coverage, _ = sides
+    held = state.tally.as_of(recount.folded_at)
+    from_second = coverage.covered_from // 1000 + 1
+    report.covered_from = rfc3339(coverage.covered_from or campaign.generation)
+    report.differences += compare(held, recount, from_second)
+
+    found, expected = totals_by_period(held), totals_by_period(recount)
+    has_all_feedback = 1000 * expected["second"] > coverage.feedback_kept_from
+    checked = expected.where(has_all_feedback)
+    report.totals = Totals.of(campaign, *(int(checked[measure].sum()) for measure in TOTALS))
+    report.unchecked_shows = max(int(found["shown"].sum()) - report.totals.shown, 0)
+
+    # In the earlier periods, Redis must have at least what is left. But a show whose not_shown has
+    # expired is rightly missing there.
+    lacks_no_not_shown = held.outcomes["not_shown"] <= recount.outcomes["not_shown"]
+    least = expected if lacks_no_not_shown else checked
+    for measure in CLICK_TOTALS:
+        in_redis = {(second, arm): n for second, arm, n in found.rows("second", "arm", measure)}
+        for second, arm, amount in least.rows("second", "arm", measure):
+            if second < from_second and (has := in_redis.get((second, arm), 0)) < amount:
+                when = f"in the period from {rfc3339(1000 * second)}"
+                what = f"{measure} of {campaign.arms[arm]} {when}"
+                report.differences.append(Difference(what, has, amount))
 
 
 def _wait_until_repaired(redis: Connection, admin: Admin, name: str) -> None:

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from schemas.campaign import Campaign, Offsets, offset_in
 from schemas.limits import CLOCK_SKEW_MS
 from worker.core.model import Decision
+from worker.core.periods import period_lengths
+from worker.core.table import TOTALS, Table
+from worker.core.tally import Tally
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range
 from worker.kafka.topics import Layout
@@ -48,21 +53,26 @@ class Retained:
 def whole_from(
     admin: Admin, layout: Layout, retained: Retained, needed: Offsets, now: int
 ) -> list[int]:
-    """For decisions and for feedback, the time since which nothing has expired, or zero."""
+    """For decisions and for feedback, a time since which surely nothing has expired, or zero.
+
+    Kafka does not tell how old the expired records were, only how old the next one is. So for a
+    quiet partition this time is far too late, and only Redis's counts can show an earlier one.
+    """
     times = []
     for topic in (layout.decisions, layout.feedback):
         ends, beginnings = admin.ends(topic)[topic.id], retained.beginnings[topic.id]
-        cut = [
-            p
-            for p in range(topic.partitions)
-            if topic.id not in needed or beginnings[p] > needed[topic.id][p]
-        ]
-        starts = [beginnings[p] if p in cut else ends[p] for p in range(topic.partitions)]
+        is_replaced = topic.id not in needed
+        cut = [p for p, first in enumerate(beginnings) if first > offset_in(needed, topic.id, p)]
+        starts = [beginnings[p] if p in cut or is_replaced else end for p, end in enumerate(ends)]
         firsts = {
             r.partition: r.appended
             for r in read_range(admin.settings, topic, starts, ends, first_only=True)
         }
-        times.append(max((firsts.get(p, now) + CLOCK_SKEW_MS for p in cut), default=0))
+        losses_end = [firsts.get(p, now) for p in cut]
+        if is_replaced:
+            # The old topic's records came before any of this one's.
+            losses_end.append(min(firsts.values(), default=now))
+        times.append(max(losses_end) + CLOCK_SKEW_MS if losses_end else 0)
     return times
 
 
@@ -70,10 +80,36 @@ class Coverage:
     """From when the shows that a replay has met are whole. It takes what `whole_from` gave."""
 
     def __init__(self, whole_since: Sequence[int]) -> None:
-        self.covered_from = max(whole_since)
+        self._decisions_since, self._feedback_since = whole_since
+        self.feedback_kept_from = self._feedback_since
+        """Every show after this time has all its feedback in Kafka. Zero if all have."""
+
+    @property
+    def covered_from(self) -> int:
         """Every show after this time is still in Kafka, with all its feedback. Zero if all are."""
-        self._feedback_whole_since = whole_since[1]
+        return max(self._decisions_since, self.feedback_kept_from)
 
     def note(self, decision: Decision) -> None:
-        if self._feedback_whole_since and decision.show.feedback_from <= self._feedback_whole_since:
-            self.covered_from = max(self.covered_from, decision.show.decided_at)
+        if self._feedback_since and decision.show.feedback_from <= self._feedback_since:
+            self.feedback_kept_from = max(self.feedback_kept_from, decision.show.decided_at)
+
+    def extend_to(self, agreed_from: int) -> None:
+        """After this time the topics give all that Redis has counted, so they lack nothing."""
+        self._decisions_since = min(self._decisions_since, agreed_from)
+        self.feedback_kept_from = min(self.feedback_kept_from, agreed_from)
+
+
+def totals_by_period(tally: Tally) -> Table:
+    """Of a folded tally: a row for each period and arm."""
+    timeline = tally.timeline
+    return Table({name: timeline[name] for name in ("second", "arm", *TOTALS)}).summed()
+
+
+def unequal_periods(held: Tally, recount: Tally) -> list[range]:
+    """Those in which the topics do not give what Redis has counted, in epoch milliseconds."""
+    now = recount.folded_at
+    taken_back = totals_by_period(recount).scaled(-1, *TOTALS)
+    unequal = Table.joined(totals_by_period(held.as_of(now)), taken_back).summed()
+    starts = np.unique(unequal["second"])
+    ends = starts + period_lengths(starts, now)
+    return list(map(range, (1000 * starts).tolist(), (1000 * ends).tolist()))

@@ -1,4 +1,4 @@
-"""The schemas that this process knows, and the ids that it need not ask about again yet."""
+"""The schemas of one topic that this process knows, and the ids not to ask about again yet."""
 
 import time
 from collections import Counter, defaultdict
@@ -18,8 +18,9 @@ _MOST_MISSES_KEPT = 10_000
 
 
 class Decoder(NamedTuple):
-    decode: Decode
-    is_json: bool = False
+    decode: Decode | None
+    """None for JSON that can be read as it is."""
+    is_json: bool
 
 
 class NotAskedError(BadRecordError):

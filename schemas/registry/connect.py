@@ -1,5 +1,6 @@
 """Opening the registry that the settings name."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
 
 class Registry(NamedTuple):
     client: "Client"
-    schemas: SchemaCache
+    schemas_of: Callable[[str], SchemaCache]
+    """Takes a topic's name. One id can mean different schemas in two topics."""
 
 
 def open_registry(settings: RegistrySettings) -> Registry | None:
@@ -38,4 +40,10 @@ def _open(settings: tuple[tuple[str, object], ...]) -> Registry:
             "install adbandit with its [registry] extra"
         ) from None
     client = Client(RegistrySettings.model_validate(dict(settings)))
-    return Registry(client, SchemaCache(partial(load_decoder, client)))
+
+    @cache
+    def schemas_of(topic: str) -> SchemaCache:
+        # This is the subject that Confluent's serializers use by default.
+        return SchemaCache(partial(load_decoder, client, f"{topic}-value"))
+
+    return Registry(client, schemas_of)

@@ -4,7 +4,7 @@ from typing import Any
 
 from schemas.errors import UnavailableError
 from schemas.parsing import BadRecordError
-from schemas.registry import avro, protobuf
+from schemas.registry import avro, json_schema, protobuf
 from schemas.registry.cache import Decoder
 from schemas.registry.client import Client, Schema
 from schemas.registry.values import Decode
@@ -12,12 +12,18 @@ from schemas.registry.values import Decode
 _LONGEST_CAUSE = 200
 
 
-def load_decoder(client: Client, id_: int) -> Decoder | None:
+def load_decoder(client: Client, subject: str, id_: int) -> Decoder | None:
     """None if the registry does not have the id."""
-    if not (schema := client.schema(id_)):
+    if not (schema := client.schema(id_, subject)):
         return None
-    if schema.format == "JSON":
-        return Decoder(lambda payload, _: payload, is_json=True)
+    if schema.encryption.of_payload:
+        raise BadRecordError(
+            "undecodable",
+            f"a rule of schema {id_} encrypts whole records, and adbandit has no keys",
+        )
+    is_json = schema.format == "JSON"
+    if is_json and not schema.encryption.of_fields:
+        return Decoder(None, is_json)
     # The libraries raise errors of a dozen kinds for a bad schema or bad bytes.
     try:
         decode = _compile(schema)
@@ -32,14 +38,16 @@ def load_decoder(client: Client, id_: int) -> Decoder | None:
         except Exception as error:
             raise _undecodable(f"the record does not fit schema {id_}", error) from None
 
-    return Decoder(decode_or_refuse)
+    return Decoder(decode_or_refuse, is_json)
 
 
 def _compile(schema: Schema) -> Decode:
     if schema.format == "AVRO":
-        return avro.decoder(schema.text, schema.imports.values())
+        return avro.decoder(schema.text, schema.imports.values(), schema.encryption)
     if schema.format == "PROTOBUF":
-        return protobuf.decoder(schema.text, schema.imports)
+        return protobuf.decoder(schema.text, schema.imports, schema.encryption)
+    if schema.format == "JSON":
+        return json_schema.decoder(schema.text, schema.imports, schema.encryption)
     raise ValueError(f"its format is {schema.format}, and not Avro, Protobuf or JSON Schema")
 
 

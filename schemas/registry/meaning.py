@@ -2,22 +2,27 @@
 
 Protobuf sends no zero and no false, so a field that was not set looks the same as one of those.
 And where JSON has a `type`, a schema often has a record or a `oneof` for each kind of event.
+Bytes become hexadecimal, which can pass for a number, and an encrypted value can pass for any text.
 """
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, get_args
 
 from schemas.events import Event, Feedback
-from schemas.flags import says_no
 from schemas.parsing import TYPE_LOOKALIKES, BadRecordError, Kind, places_of
-from schemas.registry.values import CASE_SUFFIX, RECORD_NAME, Message, Symbol, Unsent
-from schemas.values import as_words
+from schemas.registry.values import CASE_SUFFIX, RECORD_NAME, Encrypted, Message, Symbol, Unsent
+from schemas.values import as_number, as_words, says_no
 
-# A zero makes no sense in these. It does in `reply_partition`, `value` and the viewer's attributes.
-_NEVER_ZERO = ("impression_id", "campaign", "user_id", "slots", "slot", "event_id", "timestamp")
 _FLAGS = ("reward", "clicked")
 _TYPES = ("type", *TYPE_LOOKALIKES)
+# A zero makes sense only in these.
+_MAY_BE_ZERO = ("reply_partition", "value", "segment", "context", *_FLAGS, *_TYPES)
+# Of these it matters only which values are equal.
+_ONLY_COMPARED = ("user_id", "segment", "event_id")
+# A click can do without these, so the rules for JSON decide whether an unusable one matters.
+_NOT_ALWAYS_NEEDED = ("value", "event_id", "timestamp", *TYPE_LOOKALIKES)
+_PLAIN = {str, int, float, bool, type(None), Unsent, Symbol}
 _NO_CLICK = re.compile(
     r".*(view|impression|conversion|purchase|order|shown|miss)_?(event)?", re.IGNORECASE
 )
@@ -44,14 +49,59 @@ class Meaning:
     def __init__(
         self, event: type[Event], paths: Mapping[Any, str], kinds: Mapping[str, Kind]
     ) -> None:
-        self._places = {name: places_of(name, paths) for name in (*event.model_fields, *_TYPES)}
-        firsts = {str(place[0]) for places in self._places.values() for place in places}
-        self.needed = frozenset([*firsts, RECORD_NAME])
+        self._is_feedback = event is Feedback
+        names = [*event.model_fields, *(TYPE_LOOKALIKES if self._is_feedback else ())]
+        self._places = {name: places_of(name, paths) for name in names}
+        self._names_below: dict[str | int, list[str]] = {}
+        for name, places in self._places.items():
+            for first in {place[0] for place in places}:
+                self._names_below.setdefault(first, []).append(name)
+        self.needed = frozenset([*map(str, self._names_below), RECORD_NAME])
         """The top-level fields that any path leads into."""
-        self.settle = self._settle_feedback if event is Feedback else self._drop_unset
-        self._never_zero = [name for name in _NEVER_ZERO if name in self._places]
+        self._never_zero = [name for name in self._places if name not in _MAY_BE_ZERO]
+        self._numbers = {n for n, f in event.model_fields.items() if not _has_text(f.annotation)}
         self._types = ("type",) if "type" in paths else _TYPES
         self._kinds = kinds
+
+    def settle(self, record: Any) -> dict[str, str]:
+        """Returns why each field that it has made invalid is of no use. Raises BadRecordError."""
+        if not isinstance(record, dict):
+            return {}
+        faults: dict[str, str] = {}
+        for key, value in record.items():
+            if type(value) not in _PLAIN:
+                for name in self._names_below.get(key, ()):
+                    faults |= self._refuse_opaque(record, name)
+        self._drop_unset(record)
+        if self._is_feedback:
+            self._settle_feedback(record)
+        return faults
+
+    def _refuse_opaque(self, record: Any, name: str) -> dict[str, str]:
+        faults = {}
+        for found in self._find_all(record, name):
+            if name == "context":
+                _keep_bytes_from_bins(found.value)
+            elif fault := self._fault(name, found):
+                if name not in _NOT_ALWAYS_NEEDED:
+                    raise BadRecordError("invalid_field", fault)
+                found.replace({})
+                faults[name] = fault
+        return faults
+
+    def _fault(self, name: str, found: _Found) -> str | None:
+        for value in found.value if isinstance(found.value, list) else [found.value]:
+            if isinstance(value, Encrypted) and not (value.value and name in _ONLY_COMPARED):
+                return (
+                    f"{found.key}: is encrypted by a rule of its schema, and adbandit has no keys. "
+                    f"Map {name} to a field that is not"
+                )
+            if isinstance(value, bytes) and name in self._numbers:
+                return (
+                    f"{found.key}: is bytes, and its schema does not say what number they stand "
+                    "for. Give it a numeric or a decimal type"
+                )
+        return None
 
     def _drop_unset(self, record: Any) -> None:
         if isinstance(record, Message):
@@ -62,17 +112,15 @@ class Meaning:
 
     def _settle_feedback(self, record: Any) -> None:
         """Raises BadRecordError for a record that may be a click and may as well not be."""
-        if not isinstance(record, dict):
-            return
-        self._drop_unset(record)
         for name in _TYPES:
             if name + CASE_SUFFIX in record and isinstance(record, Message):
                 record.setdefault(name, record[name + CASE_SUFFIX])
         type_ = next(filter(None, (self._find(record, name) for name in self._types)), None)
-        flags = {name: found for name in _FLAGS if (found := self._find(record, name))}
-        for name, flag in flags.items():
-            if isinstance(flag.value, Symbol):
-                flags[name] = flag.replace(flag.value.short)
+        flags = [
+            (name, flag.replace(flag.value.short) if isinstance(flag.value, Symbol) else flag)
+            for name in _FLAGS
+            for flag in self._find_all(record, name)
+        ]
         if type_ and isinstance(type_.value, Symbol):
             type_ = self._as_word(type_, has_flags=bool(flags))
         if flags:
@@ -81,6 +129,9 @@ class Meaning:
             _refuse_other_events(record)
 
     def _find(self, record: Any, name: str) -> _Found | None:
+        return next(self._find_all(record, name), None)
+
+    def _find_all(self, record: Any, name: str) -> Iterator[_Found]:
         for place in self._places[name]:
             if place[0] not in record:
                 continue
@@ -88,10 +139,9 @@ class Meaning:
             for step in steps:
                 holder = _child(holder, step)
             if isinstance(value := _child(holder, key), Unsent):
-                return _Found(holder, key, False, value.value)
-            if value is not None:
-                return _Found(holder, key, True, value)
-        return None
+                yield _Found(holder, key, False, value.value)
+            elif value is not None:
+                yield _Found(holder, key, True, value)
 
     def _kind(self, value: Any) -> Kind | None:
         [word] = as_words([value])
@@ -113,21 +163,34 @@ class Meaning:
         type_.replace(None)
         return None
 
-    def _refuse_unset_flags(self, type_: _Found | None, flags: dict[str, _Found]) -> None:
+    def _refuse_unset_flags(self, type_: _Found | None, flags: list[tuple[str, _Found]]) -> None:
         """A flag that was not sent makes a miss, unless what was sent says otherwise."""
         kind = self._kind(type_.value) if type_ else "click"
         if kind == "conversion":
-            flags.pop("clicked", None)
-        sent = [flag.value for flag in flags.values() if flag.was_sent]
-        unsent = [name for name, flag in flags.items() if not flag.was_sent and says_no(flag.value)]
+            flags = [(name, flag) for name, flag in flags if name != "clicked"]
+        sent = [flag.value for _, flag in flags if flag.was_sent]
+        unsent = [(name, flag) for name, flag in flags if not flag.was_sent and says_no(flag.value)]
         says_yes = (sent or (type_ and type_.was_sent)) and not any(map(says_no, sent))
         if unsent and says_yes and kind in ("click", "conversion"):
+            name, flag = unsent[0]
             raise BadRecordError(
                 "invalid_field",
-                f"{flags[unsent[0]].key}: is zero or was not set, which Protobuf cannot tell "
+                f"{flag.key}: is zero or was not set, which Protobuf cannot tell "
                 f"apart, but the rest says {kind}. Declare it `optional`, or ignore it with "
-                f'{{"{unsent[0]}": "unused"}} in ADBANDIT_FEEDBACK_FIELDS',
+                f'{{"{name}": "unused"}} in ADBANDIT_FEEDBACK_FIELDS',
             )
+
+
+def _has_text(annotation: Any) -> bool:
+    return annotation is str or any(map(_has_text, get_args(annotation)))
+
+
+def _keep_bytes_from_bins(context: Any) -> None:
+    """Bytes can be a category's label, but no attribute with bins may take them for a number."""
+    if isinstance(context, dict) and bytes in map(type, context.values()):
+        for name, value in context.items():
+            if isinstance(value, bytes) and as_number(value.hex()) is not None:
+                context[name] = f"0x{value.hex()}"
 
 
 def _child(holder: Any, step: str | int) -> Any:

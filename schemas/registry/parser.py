@@ -32,49 +32,62 @@ class TopicParser(Parser):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        registry = open_registry(settings)
-        self.schemas = registry.schemas if registry else None
-        self.of_impressions = Meaning(Impression, settings.impression_fields, self.kinds)
-        self.of_feedback = Meaning(Feedback, settings.feedback_fields, self.kinds)
+        self._topics, registry = settings.topics, open_registry(settings)
+        inputs = self._topics.impressions, self._topics.feedback
+        self.schemas = {topic: registry.schemas_of(topic) for topic in inputs} if registry else {}
+        """By the topic's name. It is empty if there is no registry."""
+        self._meanings = {
+            self._topics.impressions: Meaning(Impression, settings.impression_fields, self.kinds),
+            self._topics.feedback: Meaning(Feedback, settings.feedback_fields, self.kinds),
+        }
         if registry:
             self._json_impression, self.impression = self.impression, self._any_impression
 
-    def learn(self, values: Iterable[bytes | None]) -> None:
+    def learn(self, topic: str, values: Iterable[bytes | None]) -> None:
         """Fetch the schemas of these records. Raises UnavailableError if the registry is down."""
         if self.schemas:
-            self.schemas.learn(values)
+            self.schemas[topic].learn(values)
 
     def _any_impression(self, value: bytes | None) -> Fields:
         try:
-            return self._json_impression(self.as_json(value, self.of_impressions))
+            return self._json_impression(self.as_json(self._topics.impressions, value))
         except BadRecordError as bad:
             raise self._explained(bad, value) from None
 
     def feedback(self, value: bytes | None, appended: int) -> ParsedFeedback:
         try:
-            return super().feedback(self.as_json(value, self.of_feedback), appended)
+            as_json, faults = self._decoded(self._topics.feedback, value)
+            parsed = super().feedback(as_json, appended)
         except BadRecordError as bad:
             raise self._explained(bad, value) from None
+        if parsed.fault and (cause := faults.get("value") or faults.get("event_id")):
+            return parsed._replace(fault=cause)
+        return parsed
 
-    def as_json(self, value: bytes | None, meaning: Meaning) -> bytes | None:
+    def as_json(self, topic: str, value: bytes | None) -> bytes | None:
         """A value that is not in the wire format, or is too large, is returned as it is."""
+        return self._decoded(topic, value)[0]
+
+    def _decoded(self, topic: str, value: bytes | None) -> tuple[bytes | None, dict[str, str]]:
+        """The JSON, and why each field that is invalid there could not be given."""
         if not (self.schemas and wire.is_framed(value) and len(value) <= MAX_RECORD_BYTES):
-            return value
-        decode, is_json = self.schemas.decoder(value)
+            return value, {}
+        decode, is_json = self.schemas[topic].decoder(value)
         payload, first_appended = wire.split(value, is_json)
-        if not is_json:
-            meaning.settle(record := decode(payload, meaning.needed))
+        meaning, faults = self._meanings[topic], {}
+        if decode:
+            faults = meaning.settle(record := decode(payload, meaning.needed))
             try:
                 payload = to_json(record, bytes_mode="hex", fallback=_PLAIN_VALUE)
             except ValueError:
                 raise BadRecordError("undecodable", "the record is nested too deeply") from None
-        return with_first_appended(payload, first_appended) if first_appended else payload
+        return with_first_appended(payload, first_appended) if first_appended else payload, faults
 
-    def stamped(self, value: bytes, first_appended: int) -> bytes:
+    def stamped(self, topic: str, value: bytes, first_appended: int) -> bytes:
         """A usable record that also says when it first reached Kafka. An earlier stamp stands."""
         if not (self.schemas and wire.is_framed(value)):
             return with_first_appended(value, first_appended)
-        is_json = self.schemas.decoder(value).is_json
+        is_json = self.schemas[topic].decoder(value).is_json
         _, earlier = wire.split(value, is_json)
         return value if earlier else value + wire.stamp(first_appended, is_json)
 

@@ -7,7 +7,7 @@ on a whole record for one odd time or NaN.
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from itertools import takewhile
 from typing import Any
@@ -17,11 +17,13 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
 from schemas.limits import MAX_RECORD_BYTES
+from schemas.registry.encryption import Encryption
 from schemas.registry.protoc import compile_schema
 from schemas.registry.values import (
     CASE_SUFFIX,
     RECORD_NAME,
     Decode,
+    Encrypted,
     Message,
     Symbol,
     Unsent,
@@ -33,6 +35,7 @@ _Convert = Callable[[Any], Any]
 
 _DEEPEST_TYPE = 100
 _BLANK = re.compile(r"(.*_)?(UNSPECIFIED|UNKNOWN|UNDEFINED|UNSET)(_.*)?", re.IGNORECASE)
+_TEXT_AND_BYTES = (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
 _WRAPPERS = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
 
 
@@ -58,14 +61,14 @@ _SINGLE_VALUES: dict[str, _Convert] = {
 }
 
 
-def decoder(text: str, imports: Mapping[str, str]) -> Decode:
+def decoder(text: str, imports: Mapping[str, str], encryption: Encryption) -> Decode:
     top_level = list(compile_schema(text, imports).message_types_by_name.values())
-    shape_of = cache(_Shape)
+    shape_of = cache(partial(_Shape, encryption))
 
     @cache
     def root(indexes: tuple[int, ...], needed: frozenset[str]) -> tuple[Any, _Shape]:
         type_ = _type_at(indexes, top_level)
-        shape = _Shape(type_, needed)
+        shape = _Shape(encryption, type_, needed)
         shape.defaults[RECORD_NAME] = type_.name
         return GetMessageClass(type_), shape
 
@@ -120,7 +123,7 @@ def _symbols(enum: Any) -> dict[int, Symbol]:
 class _Field:
     """What is worked out once for a field, so that each record only looks it up."""
 
-    def __init__(self, field: Any) -> None:
+    def __init__(self, field: Any, encryption: Encryption) -> None:
         self.name: str = field.name
         self.is_map = _is_map_entry(field.message_type)
         self.is_list = field.is_repeated and not self.is_map
@@ -130,6 +133,19 @@ class _Field:
         item = field.message_type.fields_by_name["value"] if self.is_map else field
         self.convert = _conversion_of(item)
         """None for a message with fields of its own."""
+        can_be_encrypted = encryption.of_fields and item.type in _TEXT_AND_BYTES
+        if can_be_encrypted and (cipher := encryption.cipher(field.full_name, _tags(field))):
+            self.convert = partial(Encrypted, cipher=cipher)
+
+
+def _tags(field: Any) -> list[str]:
+    """Only the schema's own pool knows Confluent's option, and only if the schema imports it."""
+    try:
+        meta = field.file.pool.FindExtensionByName("confluent.field_meta")
+    except KeyError:
+        return []
+    options = GetMessageClass(meta.containing_type)
+    return list(options.FromString(field.GetOptions().SerializeToString()).Extensions[meta].tags)
 
 
 def _conversion_of(field: Any) -> _Convert | None:
@@ -157,9 +173,11 @@ def _defaults(fields: list[Any]) -> dict[str, Any]:
 class _Shape:
     """A type of message's fields and defaults. A oneof is always kept, to tell its case."""
 
-    def __init__(self, type_: Any, needed: frozenset[str] | None = None) -> None:
+    def __init__(
+        self, encryption: Encryption, type_: Any, needed: frozenset[str] | None = None
+    ) -> None:
         kept = [f for f in type_.fields if needed is None or f.name in needed or f.containing_oneof]
-        self.fields = {field: _Field(field) for field in kept}
+        self.fields = {field: _Field(field, encryption) for field in kept}
         self.defaults = _defaults(kept)
         # A message around one list is Protobuf's way to tell an empty list from none.
         if needed is None and len(kept) == 1 and self.fields[kept[0]].is_list:

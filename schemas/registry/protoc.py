@@ -30,6 +30,10 @@ _KNOWN_TO_ALL = [
 ]
 
 
+def is_compiled(text: str) -> bool:
+    return bool(_BASE64.fullmatch(text))
+
+
 def compile_schema(text: str, imports: Mapping[str, str]) -> Any:
     """The file's descriptor. Each schema is `.proto` text, or a compiled file in base64."""
     try:
@@ -48,7 +52,7 @@ def compile_schema(text: str, imports: Mapping[str, str]) -> Any:
 def _compile(folder: Path, schemas: Mapping[str, str]) -> Iterable[Any]:
     compiled, options = FileDescriptorSet(), []
     for number, (name, text) in enumerate(schemas.items()):
-        if _BASE64.fullmatch(text):
+        if is_compiled(text):
             compiled.file.append(FileDescriptorProto.FromString(base64.b64decode(text)))
             compiled.file[-1].name = name
         elif re.search("[:=]", name):

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from schemas.registry.encryption import Cipher
+
 Decode = Callable[[bytes, frozenset[str]], Any]
 """From a payload to its record. Only these of its top-level fields are needed."""
 
@@ -37,14 +39,24 @@ class Unsent:
         self.value = value
 
 
+class Encrypted:
+    """Text or bytes that the sender's serializer has encrypted."""
+
+    def __init__(self, ciphertext: str | bytes, cipher: Cipher) -> None:
+        self.value = ciphertext if cipher == "deterministic" else None
+        """A deterministic cipher still tells which values are equal. Another tells nothing."""
+
+
 class Message(dict[str, Any]):
-    """A whole Protobuf record, which may hold the two above at any depth."""
+    """A whole Protobuf record, which may hold a Symbol or an Unsent at any depth."""
 
 
-def decimal_text(unscaled: bytes, scale: int) -> str:
-    if len(unscaled) > _LONGEST_DECIMAL_BYTES:
-        raise ValueError(f"a decimal has {len(unscaled)} bytes")
-    return str(Decimal(f"{int.from_bytes(unscaled, signed=True)}E{-scale}"))
+def decimal_text(unscaled: bytes | int, scale: int) -> str:
+    if isinstance(unscaled, bytes):
+        if len(unscaled) > _LONGEST_DECIMAL_BYTES:
+            raise ValueError(f"a decimal has {len(unscaled)} bytes")
+        unscaled = int.from_bytes(unscaled, signed=True)
+    return str(Decimal(f"{unscaled}E{-scale}"))
 
 
 def as_written(number: float) -> float:

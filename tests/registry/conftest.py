@@ -13,14 +13,15 @@ class Reader:
     """Reads single records as a worker with these settings would."""
 
     def __init__(self, **settings):
-        self.parser = TopicParser(Settings(**settings))
+        self.topics = (settings := Settings(**settings)).topics
+        self.parser = TopicParser(settings)
 
     def impression(self, value):
-        self.parser.learn([value])
+        self.parser.learn(self.topics.impressions, [value])
         return {name: v for name, v in self.parser.impression(value).items() if v is not None}
 
     def feedback(self, value, appended=ARRIVAL):
-        self.parser.learn([value])
+        self.parser.learn(self.topics.feedback, [value])
         return self.parser.feedback(value, appended)
 
 

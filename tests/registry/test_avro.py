@@ -190,7 +190,10 @@ def test_a_few_bytes_cannot_ask_for_millions_of_records():
     """In a new process, since fastavro takes its limit when it is first imported."""
     schema = json.dumps({"type": "array", "items": record_schema("Empty")})
     payload = number(5_000_000) + b"\0"
-    code = f"from schemas.registry.avro import *; decoder({schema!r}, [])({payload!r}, frozenset())"
+    code = (
+        "from schemas.registry.avro import *; from schemas.registry.encryption import *; "
+        f"decoder({schema!r}, [], Encryption(RuleSet(), {{}}))({payload!r}, frozenset())"
+    )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "Cannot read 5000000 array items" in done.stderr
 

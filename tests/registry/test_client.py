@@ -5,6 +5,7 @@ import random
 import ssl
 import sys
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 import trustme
@@ -26,6 +27,8 @@ EVENT = {"impression_id": "i-1", "campaign": "spring"}
     [
         ((401, {"error_code": 401}), "401: check ADBANDIT_SCHEMA_REGISTRY_USERNAME"),
         ((403, {"error_code": 40301}), "403: allow this user"),
+        ((403, {"error_code": 403}), "403: allow this user"),
+        ((403, b"<h1>Forbidden</h1>"), "403: allow this user"),
         ((404, {"error_code": 404}), "404: check that ADBANDIT_SCHEMA_REGISTRY_URL"),
         ((404, b"<h1>Not found</h1>"), "404: check that"),
         ((302, b""), "302: check that"),
@@ -75,7 +78,8 @@ def test_what_the_registry_lacks_is_a_bad_record(registry, reader):
 def test_framed_json_is_read_and_stamped_without_a_new_field(registry, reader):
     value = registry.register("{}", "JSON", references=["unread"]) + json.dumps(EVENT).encode()
     assert reader().impression(value) == reader(schema_registry_url=None).impression(value) == EVENT
-    stamped = reader().parser.stamped(reader().parser.stamped(value, 1000), 2000)
+    stamp = partial(reader().parser.stamped, reader().topics.impressions)
+    stamped = stamp(stamp(value, 1000), 2000)
     assert json.loads(stamped[5:]) == EVENT
     assert reader().impression(stamped) == EVENT | {"adbandit_first_appended_ms": 1000}
 

@@ -32,6 +32,7 @@ def test_only_the_partitions_that_need_a_new_schema_wait(make_world, client):
         impressions, feedback = world.topics.impressions, world.topics.feedback
         worker = world.start_worker("--http-port", port)
         world.send(impressions, *events(old, "a"))
+        world.send(feedback, *events(old, "nobody"))
         world.settle()
 
         registry.failure = "hang"
@@ -39,7 +40,7 @@ def test_only_the_partitions_that_need_a_new_schema_wait(make_world, client):
             impressions, *events(old, "b"), *events(new, "c"), *events(old, "d"), partition=0
         )
         world.send(feedback, *events(new, "a"), partition=0)
-        eventually(lambda: len(registry.requests) > 1)
+        eventually(lambda: len(registry.requests) > 2)
         world.send(impressions, *events(old, "e"), partition=1)
         eventually(lambda: world.total("shown"), equals=3)
         world.send(feedback, *events(old, "b"), partition=1)
@@ -96,7 +97,7 @@ def test_unknown_ids_are_dead_letters_and_count_once_registered(make_world, regi
     registry.failure = None
     # The worker remembers for a few seconds that the id was missing.
     probe = click.replace(b"\x02a", b"\x02z")
-    eventually(lambda: world.send(world.topics.impressions, probe) or world.total("shown") == 2)
+    eventually(lambda: world.send(world.topics.feedback, probe) or "unmatched" in world.outcomes())
     assert world.json("dead-letters", "retry")["still_bad"] == 500
     world.settle()
     assert world.total("clicks") == 1

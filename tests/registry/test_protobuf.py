@@ -9,6 +9,7 @@ from schemas.settings import Settings
 from tests.support.registries import FakeRegistry
 
 ARRIVAL = 1_772_366_400_000
+TOPIC = "adbandit.feedback"
 CLICK = {"impression_id": "i-1", "campaign": "spring"}
 EVENT = """
 syntax = "proto3";
@@ -69,7 +70,8 @@ def event():
 
 def parser_of(event, **settings):
     parser = TopicParser(Settings(schema_registry_url=event.url, **settings))
-    parser.learn([event()])
+    for topic in parser.schemas:
+        parser.learn(topic, [event()])
     return parser
 
 
@@ -182,7 +184,7 @@ def test_times_and_money(event):
 
 def test_a_stamp_is_an_unknown_field_to_other_readers(event):
     parser, value = parser_of(event), event(**CLICK)
-    stamped = parser.stamped(parser.stamped(value, 1000), 2000)
+    stamped = parser.stamped(TOPIC, parser.stamped(TOPIC, value, 1000), 2000)
     assert parser.feedback(stamped, ARRIVAL).first_appended == 1000
     assert json_format.MessageToDict(event.message.FromString(stamped[6:])) == {
         "impressionId": "i-1",
@@ -258,4 +260,5 @@ def test_a_schema_that_cannot_be_compiled_is_a_reason_and_is_tried_once(registry
     for _ in range(3):
         with pytest.raises(BadRecordError, match=r'cannot be used: .*"Missing" is not defined'):
             reader().impression(start + b"\0")
-    assert (len(registry.requests), capfd.readouterr().err) == (1, "")
+    # One request is for the text, and one for what the registry has compiled.
+    assert (len(registry.requests), capfd.readouterr().err) == (2, "")

@@ -1,4 +1,4 @@
-"""Schema registries: the real Apicurio, and a stand-in that can be made to fail."""
+"""Schema registries: the real Apicurio 2, and stand-ins that answer as others' sources do."""
 
 import base64
 import io
@@ -7,9 +7,10 @@ import threading
 import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import fastavro
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message_factory import GetMessageClass
 
 from adbandit.services.jars import fetch
@@ -52,7 +53,7 @@ def record_schema(name, **fields):
 
 
 class FakeRegistry:
-    """It serves the part of Confluent's API that adbandit reads."""
+    """It serves the part of Confluent's API that adbandit reads, and can be made to fail."""
 
     def __init__(self, tls=None, login=None):
         self.requests = []
@@ -90,22 +91,23 @@ class FakeRegistry:
         self._server.shutdown()
         self._server.server_close()
 
-    def register(self, text, format_="AVRO", references=(), subject=None, id_=None):
-        """Returns the frame. Each reference is the name of a subject."""
+    def register(self, text, format_="AVRO", references=(), subject="", id_=None, **more):
+        """Returns the frame. Each reference is a subject. One may begin with `:.context:`."""
         id_ = id_ or len(self._schemas) + 1
-        self._schemas[id_] = self._subjects[subject] = {
+        self._schemas[_context(subject), id_] = self._subjects[subject] = {
             "schema": text if isinstance(text, str) else json.dumps(text),
             "schemaType": format_,
+            "subject": subject,
             "references": [{"name": name, "subject": name, "version": 1} for name in references],
-        }
+        } | more
         return frame(id_)
 
     def delete(self, value):
-        del self._schemas[int.from_bytes(value[1:5])]
+        del self._schemas["", int.from_bytes(value[1:5])]
 
-    def avro(self, schema, id_=None):
+    def avro(self, schema, **options):
         """Registers it, and returns a function from a record's fields to its value."""
-        start, parsed = self.register(schema, id_=id_), fastavro.parse_schema(schema)
+        start, parsed = self.register(schema, **options), fastavro.parse_schema(schema)
 
         def encode(record=None, /, **fields):
             fastavro.schemaless_writer(payload := io.BytesIO(), parsed, record or fields)
@@ -113,9 +115,9 @@ class FakeRegistry:
 
         return encode
 
-    def protobuf(self, text):
+    def protobuf(self, text, **options):
         """The same, for the first message of a `.proto` file."""
-        start = self.register(text, "PROTOBUF") + b"\0"
+        start = self.register(text, "PROTOBUF", **options) + b"\0"
         first, *_ = compile_schema(text, {}).message_types_by_name.values()
 
         def encode(**fields):
@@ -132,15 +134,85 @@ class FakeRegistry:
             return failure
         if self._login and authorization != self._login:
             return 401, {"error_code": 401, "message": f"Unauthorized: {authorization}"}
-        match urlsplit(path).path.removeprefix(self._root).split("/")[1:]:
+        url, context = urlsplit(path), ""
+        steps = list(map(unquote, url.path.removeprefix(self._root).split("/")[1:]))
+        if steps[0] == "contexts":
+            context, steps = f":{steps[1]}:", steps[2:]
+        query = dict(parse_qsl(url.query))
+        status, body = self._route(steps, context, query.get("subject", ""))
+        if status == 200 and query.get("format") == "serialized":
+            return self._serialized(body)
+        return status, body
+
+    def _route(self, steps, context, subject):
+        match steps:
             case ["schemas", "types"]:
                 return 200, ["AVRO", "JSON", "PROTOBUF"]
             case ["schemas", "ids", id_] if int(id_) in self.forbidden:
                 return 403, {"error_code": 40301}
             case ["schemas", "ids", id_]:
-                found, code = self._schemas.get(int(id_)), 40403
-            case ["subjects", subject, "versions", "1"]:
-                found, code = self._subjects.get(unquote(subject)), 40401
+                found, code = self._by_id(int(id_), context, subject), 40403
+            case ["subjects", name, "versions", "1" | "latest"]:
+                found, code = self._subjects.get(name if _context(name) else context + name), 40401
             case _:
                 found, code = None, 404
         return (200, found) if found else (404, {"error_code": code})
+
+    def _by_id(self, id_, context, subject):
+        """Without a context, a subject is looked for in them all, and then the id by itself."""
+        for (its_context, its_id), schema in sorted(self._schemas.items()):
+            is_meant = context in ("", its_context) and schema["subject"] == its_context + subject
+            if subject and its_id == id_ and is_meant:
+                return schema
+        return None if context and subject else self._schemas.get((context, id_))
+
+    def _serialized(self, registered):
+        return 200, registered
+
+
+class FakeApicurio3(FakeRegistry):
+    """From 3.1.1 on, it acts on `format`."""
+
+    def _serialized(self, registered):
+        if registered["schemaType"] == "AVRO":
+            return 400, {
+                "error_code": 400,
+                "message": "Invalid format 'serialized' for AVRO schema",
+            }
+        raw = compiled(registered["schema"]).decode(errors="replace")
+        return 200, registered | {"schema": raw}
+
+
+class FakeRedpanda(FakeRegistry):
+    """With its ACLs on, it answers a missing id and a forbidden one alike."""
+
+    def __init__(self):
+        super().__init__()
+        self.readable = set()
+        """The subjects that the user may read."""
+        self.may_describe = False
+
+    def _route(self, steps, context, subject):
+        match steps:
+            case ["schemas", "ids", id_]:
+                found = self._by_id(int(id_), context, subject)
+                is_allowed = found and found["subject"] in self.readable
+            case ["schemas", "ids", id_, "versions"] if self.may_describe:
+                found = self._by_id(int(id_), context, subject)
+                return (200, [{"version": 1}]) if found else (404, {"error_code": 40403})
+            case ["subjects", name, *_]:
+                is_allowed = name in self.readable
+            case _:
+                is_allowed = steps == ["schemas", "types"]
+        if not is_allowed:
+            return 403, {"error_code": 403, "message": "Forbidden (missing required ACLs)"}
+        return super()._route(steps, context, subject)
+
+
+def compiled(text):
+    compile_schema(text, {}).CopyToProto(file := FileDescriptorProto())
+    return file.SerializeToString()
+
+
+def _context(subject):
+    return subject[: subject.rfind(":") + 1]

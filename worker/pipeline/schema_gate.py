@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 
 from schemas.errors import UnavailableError
 from schemas.registry.cache import SchemaCache
@@ -13,6 +14,8 @@ _PATIENCE_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
 
 Place = tuple[str, int]
+_Question = tuple[str, list[bytes]]
+"""A topic, and the frames to ask about."""
 
 
 class SchemaGate:
@@ -22,7 +25,8 @@ class SchemaGate:
     offset that it has counted, so it would pass over a record that came out of turn.
     """
 
-    def __init__(self, schemas: SchemaCache) -> None:
+    def __init__(self, schemas: Mapping[str, SchemaCache]) -> None:
+        """It takes each topic's schemas by the topic's name."""
         self.waiting: dict[Place, bytes] = {}
         """The partitions that are held back, each with the frame that it waits for."""
         self._schemas = schemas
@@ -40,13 +44,22 @@ class SchemaGate:
 
     def sort(self, records: list[Record]) -> tuple[list[Record], list[Record]]:
         """Those that can be parsed now, and those that must be read again later."""
-        if not (frames := self._schemas.unanswered([record.value for record in records])):
+        questions = [
+            (topic, frames)
+            for topic, schemas in self._schemas.items()
+            if (frames := schemas.unanswered([r.value for r in records if r.topic == topic]))
+        ]
+        if not questions:
             return records, []
-        if not self.waiting and self._ask([frames]):
+        if not self.waiting and self._ask(questions):
             self._asking.join(_PATIENCE_SECONDS)
         # One that has only now fallen due is not held against this batch, or it might never pass.
-        unanswered = set(filter(self._schemas.should_ask, frames))
-        blocked = [r for r in records if r.value and r.value[:FRAME_BYTES] in unanswered]
+        unanswered = {
+            (topic, frame)
+            for topic, frames in questions
+            for frame in filter(self._schemas[topic].should_ask, frames)
+        }
+        blocked = [r for r in records if r.value and (r.topic, r.value[:FRAME_BYTES]) in unanswered]
         firsts = first_offsets(blocked)
         ready: list[Record] = []
         later: list[Record] = []
@@ -60,24 +73,25 @@ class SchemaGate:
     def release(self) -> bool:
         """Let go of the partitions whose answer has come, and ask again for the rest."""
         before = len(self.waiting)
-        self.waiting = {p: f for p, f in self.waiting.items() if self._schemas.should_ask(f)}
+        self.waiting = {p: f for p, f in self.waiting.items() if self._schemas[p[0]].should_ask(f)}
         if self.waiting:
             # Each is asked by itself, so that one forbidden schema does not keep the others out.
-            self._ask([[frame] for frame in set(self.waiting.values())])
+            wanted = {(topic, frame) for (topic, _), frame in self.waiting.items()}
+            self._ask([(topic, [frame]) for topic, frame in wanted])
         return len(self.waiting) < before
 
-    def _ask(self, rounds: list[list[bytes]]) -> bool:
+    def _ask(self, questions: list[_Question]) -> bool:
         if self._asking.is_alive() or time.monotonic() < self._retry_at:
             return False
-        self._asking = threading.Thread(target=self._learn, args=[rounds], daemon=True)
+        self._asking = threading.Thread(target=self._learn, args=[questions], daemon=True)
         self._asking.start()
         return True
 
-    def _learn(self, rounds: list[list[bytes]]) -> None:
+    def _learn(self, questions: list[_Question]) -> None:
         error = None
-        for frames in rounds:
+        for topic, frames in questions:
             try:
-                self._schemas.learn(frames)
+                self._schemas[topic].learn(frames)
             except Exception as met:
                 self._error = error = met
                 self._retry_at = time.monotonic() + _RETRY_SECONDS

@@ -22,7 +22,7 @@ _MAY_BE_ZERO = ("reply_partition", "value", "segment", "context", *_FLAGS, *_TYP
 _ONLY_COMPARED = ("user_id", "segment", "event_id")
 # A click can do without these, so the rules for JSON decide whether an unusable one matters.
 _NOT_ALWAYS_NEEDED = ("value", "event_id", "timestamp", *TYPE_LOOKALIKES)
-_PLAIN = {str, int, float, bool, type(None), Unsent, Symbol}
+_PLAIN = {str, int, float, bool, type(None)}
 _NO_CLICK = re.compile(
     r".*(view|impression|conversion|purchase|order|shown|miss)_?(event)?", re.IGNORECASE
 )
@@ -58,35 +58,36 @@ class Meaning:
                 self._names_below.setdefault(first, []).append(name)
         self.needed = frozenset([*map(str, self._names_below), RECORD_NAME])
         """The top-level fields that any path leads into."""
-        self._never_zero = [name for name in self._places if name not in _MAY_BE_ZERO]
         self._numbers = {n for n, f in event.model_fields.items() if not _has_text(f.annotation)}
         self._types = ("type",) if "type" in paths else _TYPES
         self._kinds = kinds
 
     def settle(self, record: Any) -> dict[str, str]:
-        """Returns why each field that it has made invalid is of no use. Raises BadRecordError."""
+        """Returns, by field, why it was made invalid. Raises BadRecordError."""
         if not isinstance(record, dict):
             return {}
-        faults: dict[str, str] = {}
-        for key, value in record.items():
-            if type(value) not in _PLAIN:
-                for name in self._names_below.get(key, ()):
-                    faults |= self._refuse_opaque(record, name)
-        self._drop_unset(record)
-        if self._is_feedback:
-            self._settle_feedback(record)
-        return faults
-
-    def _refuse_opaque(self, record: Any, name: str) -> dict[str, str]:
+        typed = [
+            (name, found)
+            for key, value in record.items()
+            if type(value) not in _PLAIN
+            for name in self._names_below.get(key, ())
+            for found in self._find_all(record, name)
+        ]
         faults = {}
-        for found in self._find_all(record, name):
-            if name == "context":
+        for name, found in typed:
+            if not found.was_sent:
+                if name not in _MAY_BE_ZERO and (found.value == 0 or found.is_blank):
+                    found.replace(None)
+            elif name == "context":
                 _keep_bytes_from_bins(found.value)
             elif fault := self._fault(name, found):
                 if name not in _NOT_ALWAYS_NEEDED:
                     raise BadRecordError("invalid_field", fault)
+                # No field takes an empty object.
                 found.replace({})
                 faults[name] = fault
+        if self._is_feedback:
+            self._settle_feedback(record)
         return faults
 
     def _fault(self, name: str, found: _Found) -> str | None:
@@ -102,13 +103,6 @@ class Meaning:
                     "for. Give it a numeric or a decimal type"
                 )
         return None
-
-    def _drop_unset(self, record: Any) -> None:
-        if isinstance(record, Message):
-            for name in self._never_zero:
-                found = self._find(record, name)
-                if found and not found.was_sent and (found.value == 0 or found.is_blank):
-                    found.replace(None)
 
     def _settle_feedback(self, record: Any) -> None:
         """Raises BadRecordError for a record that may be a click and may as well not be."""

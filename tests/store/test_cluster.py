@@ -4,8 +4,11 @@ import threading
 from contextlib import closing
 
 import pytest
+import trustme
 
+from adbandit.services.local import LocalRedis, running
 from schemas.errors import UnavailableError, UserError
+from tests.support.ports import free_port
 from tests.support.redis_servers import (
     FIRST_ACL,
     Relay,
@@ -14,6 +17,8 @@ from tests.support.redis_servers import (
     send,
     small_cluster,
 )
+from tests.support.servers import program
+from tests.support.waiting import eventually
 from worker.store.health import require_safe_redis
 
 
@@ -118,3 +123,32 @@ def test_a_cluster_is_found_again_when_every_address_is_new(tmp_path):
         cluster.restart_at_new_addresses()
         name.target_port = cluster.nodes[0].port
         assert redis.command_all([("INCR", key) for key in keys]) == [2] * 9
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize(
+    ("nodes_name", "is_trusted"), [("localhost", True), ("127.0.0.1", True), ("other.test", False)]
+)
+def test_a_nodes_certificate_may_name_the_node_or_the_service(tmp_path, nodes_name, is_trusted):
+    """As on Azure Managed Redis, the URL has a host name and CLUSTER SLOTS has addresses."""
+    authority, nodes = trustme.CA(), []
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    for number, name in enumerate(["localhost", nodes_name]):
+        pem = tmp_path / f"{number}.pem"
+        authority.issue_cert(name).private_key_and_cert_chain_pem.write_to_path(pem)
+        options = ["--tls-port", free_port(), "--cluster-port", free_port()]
+        options += ["--cluster-enabled", "yes", "--tls-auth-clients", "no"]
+        options += ["--tls-cert-file", pem, "--tls-key-file", pem]
+        folder = tmp_path / f"node-{number}"
+        nodes.append(LocalRedis(folder, free_port(), map(str, options), program("redis-8")))
+    endpoint, node = nodes
+    with running(nodes, keep_data=False):
+        send(node, "CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        send(endpoint, "CLUSTER", "MEET", "127.0.0.1", node.port, node.options[3])
+        eventually(lambda: all(b"state:ok" in send(n, "CLUSTER", "INFO") for n in nodes))
+        with connected(f"rediss://localhost:{endpoint.options[1]}?ssl_ca_certs={ca}") as redis:
+            if is_trusted:
+                assert redis.command("INCR", "key") == 1
+            else:
+                with pytest.raises(UnavailableError, match="certificate is not valid"):
+                    redis.command("INCR", "key")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from redis import SSLConnection
 from redis import exceptions as errors
 from redis.connection import parse_url
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -14,6 +15,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from schemas.errors import UserError
 from schemas.settings import Address, Settings
 from worker.store.keys import campaign_key
+from worker.store.node_tls import NodeTlsConnection
 from worker.store.scripts import script
 from worker.store.sentinels import Sentinels, refuse_a_sentinel
 from worker.store.server import Server, checked, is_cross_slot, is_forbidden, outcomes, url_errors
@@ -49,6 +51,9 @@ class Topology:
         self._endpoint = Server(self._options)
         url = settings.redis_sentinels
         self._sentinels = url and Sentinels(url.addresses, url.service, self._sentinel_options)
+        self._node_options = dict(self._options)
+        if self._options.get("connection_class") is SSLConnection and not url:
+            self._node_options["connection_class"] = partial(NodeTlsConnection, self._endpoint.host)
         self._servers: dict[Address, Server] = {}
         self._nodes: dict[bytes, Address] = {}
         """A Cluster's primaries and replicas by their ids, as last seen."""
@@ -73,7 +78,7 @@ class Topology:
 
     def server(self, host: str, port: int) -> Server:
         return self._servers.get((host, port)) or self._servers.setdefault(
-            (host, port), Server(self._options | {"host": host, "port": port})
+            (host, port), Server(self._node_options | {"host": host, "port": port})
         )
 
     def close(self) -> None:

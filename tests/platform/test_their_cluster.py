@@ -3,6 +3,7 @@ import time
 from contextlib import closing
 
 import pytest
+from kafka import KafkaAdminClient, errors
 
 from schemas.errors import UserError
 from tests.support.ports import free_port
@@ -131,6 +132,24 @@ def test_validating_a_topic_does_not_create_it(world):
     world.kafka.create(world.topics.decisions, 1, {})
     world.kafka.create(world.topics.decisions, 1, {}, validate_only=True)
     assert list(world.kafka.topics(world.topics)) == [world.topics.decisions]
+
+
+@pytest.mark.parametrize("error", [errors.InvalidConfigurationError, errors.PolicyViolationError])
+def test_a_service_may_keep_min_insync_replicas_to_itself(world, monkeypatch, error):
+    create_topics, asked = KafkaAdminClient.create_topics, []
+
+    def as_msk_serverless(client, topics, **options):
+        [topic] = topics.values()
+        asked.append("min.insync.replicas" in topic["configs"])
+        if asked[-1]:
+            return {"topics": [{"error_code": error.errno, "error_message": None}]}
+        return create_topics(client, topics, **options)
+
+    monkeypatch.setattr(KafkaAdminClient, "create_topics", as_msk_serverless)
+    layout = world.layout()
+    assert asked == [True, False] * len(layout)
+    assert world.kafka.configs(layout.campaigns.name)["cleanup.policy"] == "compact"
+    assert world.kafka.configs(layout.feedback.name)["message.timestamp.type"] == "LogAppendTime"
 
 
 def test_a_worker_stops_at_a_refused_topic(make_world):

@@ -25,6 +25,11 @@ _REQUEST_TIMEOUT_MS = 5_000
 _TOPIC_ID_DIGITS = 12
 _MOST_REPLICAS = 3
 _NOT_A_REFUSAL = (errors.UnknownError, errors.BrokerNotAvailableError)
+_SETTING_REFUSED = (
+    errors.InvalidConfigurationError,
+    errors.InvalidRequestError,
+    errors.PolicyViolationError,
+)
 # By default a cluster gives a silent broker's work to the others after 9 s, or 18 s with ZooKeeper.
 _FAILOVER_SECONDS = 25
 _RETRY_SECONDS = 0.1
@@ -158,15 +163,15 @@ class Admin:
     ) -> None:
         """Raises UserError if Kafka refuses. With `validate_only`, that is all that it does."""
         replicas = min(_MOST_REPLICAS, len(self._describe_cluster()["brokers"]))
-        topic = {
-            "num_partitions": partitions,
-            "replication_factor": replicas,
-            "configs": {"min.insync.replicas": str(max(1, replicas - 1)), **configs},
-        }
-        [result] = self._client.create_topics(
-            {name: topic}, validate_only=validate_only, raise_errors=False
-        )["topics"]
-        kind = errors.for_code(result["error_code"])
+        size = {"num_partitions": partitions, "replication_factor": replicas}
+        in_sync = {"min.insync.replicas": str(max(1, replicas - 1))}
+        # A service that fixes this setting, as MSK Serverless does, refuses a topic that gives it.
+        for wanted in ({**in_sync, **configs}, configs):
+            [result] = self._client.create_topics(
+                {name: size | {"configs": wanted}}, validate_only=validate_only, raise_errors=False
+            )["topics"]
+            if (kind := errors.for_code(result["error_code"])) not in _SETTING_REFUSED:
+                break
         if kind not in (errors.NoError, errors.TopicAlreadyExistsError):
             error = kind((result["error_message"] or kind.description).rstrip("."))
             if kind.retriable or kind in _NOT_A_REFUSAL:

@@ -32,6 +32,10 @@ def export(
         str | None,
         typer.Option(metavar="WHEN", help="To the end of this UTC day, or to before this time."),
     ] = None,
+    nested: Annotated[
+        bool,
+        typer.Option("--nested", help="One Parquet column for all attributes, for BigQuery."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a row for each ad shown, with its probability, viewer, click and revenue."""
@@ -39,7 +43,7 @@ def export(
     from adbandit.export.history import export_history
     from adbandit.export.period import period
 
-    times, write = period(since, until), writer_for(file)
+    times, write = period(since, until), writer_for(file, nested)
     end_like_ctrl_c()
     with replacing(file) as draft, connect(settings) as (redis, admin):
         require_own_namespace(redis, admin)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from schemas.campaign import SEGMENT
 from worker.replay.shown import ShownAd
 
+CONTEXT_PREFIX = "context."
+
 
 class Export(NamedTuple):
     """What goes into a file of either format."""
@@ -18,7 +20,7 @@ class Export(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        viewer = [name if name == SEGMENT else f"context.{name}" for name in self.attributes]
+        viewer = [name if name == SEGMENT else CONTEXT_PREFIX + name for name in self.attributes]
         return [
             *("time", "impression_id", "slot", "arm", "probability", "eligible_arms", "policy"),
             *viewer,

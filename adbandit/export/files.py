@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
@@ -18,8 +19,10 @@ Writer = Callable[[BinaryIO, Export], None]
 _BUFFER_BYTES = 1 << 20
 
 
-def writer_for(path: Path) -> Writer:
+def writer_for(path: Path, nested: bool = False) -> Writer:
     suffix = path.suffix.lower()
+    if suffix == ".csv" and nested:
+        raise UserError("--nested needs a .parquet file")
     if suffix == ".csv":
         return write_csv
     if suffix != ".parquet":
@@ -30,7 +33,7 @@ def writer_for(path: Path) -> Writer:
         )
     from adbandit.export.parquet_file import write_parquet
 
-    return write_parquet
+    return partial(write_parquet, nested=nested)
 
 
 @contextmanager

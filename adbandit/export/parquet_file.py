@@ -1,5 +1,6 @@
 """An export as Parquet."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from adbandit.export.columns import Export
+from adbandit.export.columns import CONTEXT_PREFIX, Export
 from worker.replay.shown import ShownAd
 
 # A row group is built in memory, so it ends at either of these sizes.
@@ -18,9 +19,15 @@ _TIME = pa.timestamp("ms", "UTC")
 _MONEY = pa.decimal128(18, 6)
 
 
-def write_parquet(file: BinaryIO, export: Export) -> None:
+def write_parquet(file: BinaryIO, export: Export, nested: bool = False) -> None:
     arms = pa.array(export.arms, pa.string())
-    schema = _table(export, arms, []).schema
+
+    def table(ads: list[ShownAd]) -> pa.Table:
+        flat = _table(export, arms, ads)
+        return _nested(flat) if nested else flat
+
+    empty = table([])
+    schema, leaves = empty.schema, empty.flatten().column_names
     with pq.ParquetWriter(
         file,
         schema,
@@ -28,10 +35,10 @@ def write_parquet(file: BinaryIO, export: Export) -> None:
         # Readers then give the eligible ads as plain text, and not as indices into a dictionary.
         store_schema=False,
         # The least and greatest name in the lists would be most of the work, and help no query.
-        write_statistics=[name for name in schema.names if name != "eligible_arms"],
+        write_statistics=[name for name in leaves if name != "eligible_arms"],
     ) as writer:
         for group in _groups(export.ads):
-            writer.write_table(_table(export, arms, group))
+            writer.write_table(table(group))
             group.clear()
 
 
@@ -73,6 +80,23 @@ def _table(export: Export, arms: pa.Array, ads: list[ShownAd]) -> pa.Table:
         column("window_open", pa.bool_()),
     ]
     return pa.table(columns, export.columns)
+
+
+def _nested(table: pa.Table) -> pa.Table:
+    """With the attributes in one struct column, and with names that BigQuery takes."""
+    columns = [name for name in table.column_names if name.startswith(CONTEXT_PREFIX)]
+    if not columns:
+        return table
+    names: list[str] = []
+    for column in columns:
+        name = re.sub(r"^(?=\d)|\W", "_", column.removeprefix(CONTEXT_PREFIX))
+        # BigQuery does not tell capital letters from small ones.
+        while name.casefold() in map(str.casefold, names):
+            name += "_"
+        names.append(name)
+    context = pa.StructArray.from_arrays([table[name].combine_chunks() for name in columns], names)
+    place = table.column_names.index(columns[0])
+    return table.drop_columns(columns).add_column(place, "context", context)
 
 
 def _lists(arms: pa.Array, eligible: Sequence[bytes | None]) -> pa.Array:

@@ -261,10 +261,12 @@ def test_a_window_is_open_by_age_alone_and_the_query_in_the_docs_runs(world, pas
     assert (summary["open_rows"], summary["rows_without_eligible_arms"]) == (3, 6)
     [query] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)
     monkeypatch.chdir(world.folder)
-    assert duckdb.connect().execute(query).fetchall() == [
-        ("phone", "A", 2, 0.5, Decimal("19.99")),
-        (None, "B", 1, 0, 0),
-    ]
+    expected = [("phone", "A", 2, 0.5, Decimal("19.99")), (None, "B", 1, 0, 0)]
+    assert duckdb.connect().execute(query).fetchall() == expected
+    nested, _ = exported(world, "--nested")
+    assert [row["context"]["device"] for row in nested] == [row["context.device"] for row in rows]
+    unquoted = query.replace('"context.device"', "context.device")
+    assert duckdb.connect().execute(unquoted).fetchall() == expected
 
 
 def test_a_period_has_the_same_rows_as_the_whole(world, past):

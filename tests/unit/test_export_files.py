@@ -72,6 +72,23 @@ def test_parquet_is_written_a_group_of_rows_at_a_time(monkeypatch):
     assert read.read()["eligible_arms"].to_pylist() == [None] * 5 + [["A", "C"], ["B"], None, ["C"]]
 
 
+def test_nested_parquet_has_only_names_that_bigquery_takes():
+    attributes = ["segment", "geo.city", "geo city", "Geo_City", "2g"]
+    ads = [AD._replace(viewer={name: name for name in attributes}), AD]
+    write = writer_for(Path("x.parquet"), nested=True)
+    write(file := io.BytesIO(), Export(["A"], attributes, ads))
+    known, unknown = pq.read_table(file).to_pylist()
+    names = ["geo_city", "geo_city_", "Geo_City__", "_2g"]
+    assert known["context"] == dict(zip(names, attributes[1:], strict=True))
+    assert unknown["context"] == dict.fromkeys(names)
+    assert known["segment"] == "segment" and not any("." in name for name in known)
+    # Parquet has no empty struct.
+    write(file := io.BytesIO(), Export(["A"], ["segment"], [AD]))
+    assert pq.read_table(file).to_pylist() == written("parquet", [AD])
+    with pytest.raises(UserError, match=r"needs a \.parquet file"):
+        writer_for(Path("x.csv"), nested=True)
+
+
 def test_without_pyarrow_csv_works_and_parquet_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert len(written("CSV", [AD])) == 1

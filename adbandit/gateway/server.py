@@ -7,14 +7,18 @@ import math
 import signal
 import socket
 
-import uvloop
-
 from adbandit import web
 from adbandit.gateway.app import create_app
 from adbandit.gateway.door import BODY_SECONDS
 from adbandit.gateway.gateway import KAFKA_PATIENCE_SECONDS, Gateway
 from schemas.errors import UserError
 from schemas.settings import Settings
+
+# uvloop is faster, but does not run on Windows.
+try:
+    from uvloop import run
+except ImportError:
+    from asyncio import run  # type: ignore[assignment]
 
 log = logging.getLogger("worker.gateway")
 
@@ -29,7 +33,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
                 f"other machines can reach {host}, so callers need a token: set "
                 "ADBANDIT_GATEWAY_TOKEN, or put a file of that name in ADBANDIT_SECRETS_DIR"
             )
-        uvloop.run(_serve(settings, listener))
+        run(_serve(settings, listener))
 
 
 async def _serve(settings: Settings, listener: socket.socket) -> None:

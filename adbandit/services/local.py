@@ -7,7 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from adbandit.services.jars import java_command
-from adbandit.services.process import Child, find_program, free_port, is_listening
+from adbandit.services.process import (
+    Child,
+    find_program,
+    free_port,
+    is_listening,
+    require_process_groups,
+)
 from schemas.errors import UserError
 
 _CLUSTER_ID = "YWRiYW5kaXQtbG9jYWwtMQ"
@@ -17,6 +23,7 @@ class LocalServer:
     name: str
 
     def __init__(self, folder: Path, port: int) -> None:
+        require_process_groups()
         self.folder, self.port = folder.resolve(), port
         self.child: Child | None = None
         folder.mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,11 @@ _PACKAGES = {
 }
 
 
+def require_process_groups() -> None:
+    if not hasattr(os, "killpg"):
+        raise UserError("`demo` and `services` do not run on Windows: use WSL or Docker Compose")
+
+
 def search_path() -> str:
     """`make` links the programs that it installs beside the Python of the virtual environment."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
@@ -50,6 +55,7 @@ class Child:
     def __init__(
         self, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None
     ) -> None:
+        require_process_groups()
         self.log = log
         with log.open("ab") as output:
             # In a session of its own, Ctrl-C reaches only the parent, which stops things in order.

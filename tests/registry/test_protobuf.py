@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from google.protobuf import json_format
 
-from schemas.parsing import BadRecordError
+from schemas.parsing import BadRecordError, ParsedFeedback
 from schemas.registry.parser import TopicParser
 from schemas.settings import Settings
 from tests.support.registries import FakeRegistry
@@ -86,7 +86,7 @@ def feedback(event, paths=(), **fields):
 
 def test_fields_that_were_not_set_are_absent_but_partition_zero_is_a_partition(event):
     assert impression(event) == CLICK | {"reply_partition": 0}
-    assert feedback(event) == ("spring", "i-1", "click", ARRIVAL, ARRIVAL, False, 0, "", 0, "")
+    assert feedback(event) == ParsedFeedback("spring", "i-1", "click", ARRIVAL, ARRIVAL)
     given = {"slots": 2, "reply_partition": 3, "eligible_arms": ["A"]}
     read = impression(event, user_id=2**64 - 1, **given)
     assert read == CLICK | given | {"user_id": str(2**64 - 1)}

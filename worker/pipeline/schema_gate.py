@@ -73,7 +73,11 @@ class SchemaGate:
     def release(self) -> bool:
         """Let go of the partitions whose answer has come, and ask again for the rest."""
         before = len(self.waiting)
-        self.waiting = {p: f for p, f in self.waiting.items() if self._schemas[p[0]].should_ask(f)}
+        self.waiting = {
+            (topic, partition): frame
+            for (topic, partition), frame in self.waiting.items()
+            if self._schemas[topic].should_ask(frame)
+        }
         if self.waiting:
             # Each is asked by itself, so that one forbidden schema does not keep the others out.
             wanted = {(topic, frame) for (topic, _), frame in self.waiting.items()}

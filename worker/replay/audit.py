@@ -139,14 +139,14 @@ def _agreed_from(admin: Admin, sides: _Sides) -> int:
     campaign, state, recount, coverage, doubt = sides
     layout = find_layout(admin)
     unread_from = needed_from(layout, campaign, admin.committed(layout.feedback))
-    # Redis cannot miss the feedback that expired before a worker counted it.
+    # Redis can vouch only if it has counted the feedback that has expired.
     if doubt or not state.exists or layout.feedback in Retained(admin, layout).gaps(unread_from):
         return coverage.covered_from
     periods = unequal_periods(state.tally, recount)
     agreed = max((each[-1] for each in periods if each.start <= coverage.covered_from), default=0)
     if state.incomplete:
-        # Redis was recounted without the expired records, so it cannot miss them. Retention takes
-        # only old ones, but the records of a younger campaign must have been deleted by hand.
+        # Redis was recounted without the expired records, so only the topic's retention tells how
+        # old they were. If the campaign is younger than that, someone has deleted them by hand.
         expires_before = admin.expires_before(layout.feedback, state.now)
         if expires_before is None or expires_before < campaign.generation:
             return coverage.covered_from
@@ -169,8 +169,8 @@ def _compare_what_is_left(sides: _Sides, report: Audit) -> None:
 
     # In the earlier periods, Redis must have at least what is left. But a show whose not_shown has
     # expired is rightly missing there.
-    lacks_no_not_shown = held.outcomes["not_shown"] <= recount.outcomes["not_shown"]
-    least = expected if lacks_no_not_shown else checked
+    has_every_not_shown = held.outcomes["not_shown"] <= recount.outcomes["not_shown"]
+    least = expected if has_every_not_shown else checked
     for measure in CLICK_TOTALS:
         in_redis = {(second, arm): n for second, arm, n in found.rows("second", "arm", measure)}
         for second, arm, amount in least.rows("second", "arm", measure):

@@ -12,7 +12,6 @@ from schemas.campaign import Campaign
 from schemas.events import Reason
 from schemas.limits import CLOCK_SKEW_MS
 from schemas.parsing import BadRecordError, Fields, ParsedFeedback, absent_fields
-from schemas.registry.meaning import Meaning
 from schemas.registry.parser import TopicParser
 from schemas.registry.values import RECORD_NAME
 from schemas.values import MILLIONTHS, rfc3339
@@ -81,7 +80,7 @@ class EventCheck:
             readings.append(Reading("impressions", _without_personal_values(event)))
             events[event["campaign"]].append(event)
         paths = self._settings.impression_fields
-        absent = absent_fields(paths, self._as_json(records, self._parser.of_impressions))
+        absent = absent_fields(paths, self._as_json(records))
         for name in absent:
             yield _absent(topic, len(records), name, paths, _IMPRESSION_FIELDS)
         yield from _summaries(topic, readings, _IMPRESSION_FIELDS)
@@ -118,7 +117,7 @@ class EventCheck:
                 events[event.campaign].append(event)
         paths = self._settings.feedback_fields
         has_conversions = any(reading.is_conversion for reading in readings)
-        for name in absent_fields(paths, self._as_json(records, self._parser.of_feedback)):
+        for name in absent_fields(paths, self._as_json(records)):
             finding = _absent(topic, len(records), name, paths, _FEEDBACK_FIELDS)
             is_missed = has_conversions and name in ("event_id", "value")
             yield finding._replace(status="warning") if is_missed else finding
@@ -138,7 +137,7 @@ class EventCheck:
         self, records: Sequence[Record], parse: Callable[[Record], Event]
     ) -> tuple[list[Event], list[Reading]]:
         """The events, and a reading for each record that is none."""
-        self._parser.learn(record.value for record in records)
+        self._parser.learn(records[0].topic, (record.value for record in records))
         events, dead_letters = [], []
         for record in records:
             try:
@@ -147,10 +146,10 @@ class EventCheck:
                 dead_letters.append(Reading(f"dead letters ({bad.detail})", reason=bad.reason))
         return events, dead_letters
 
-    def _as_json(self, records: Sequence[Record], meaning: Meaning) -> Iterator[bytes | None]:
+    def _as_json(self, records: Sequence[Record]) -> Iterator[bytes | None]:
         for record in records:
             with suppress(BadRecordError):
-                yield self._parser.as_json(record.value, meaning)
+                yield self._parser.as_json(record.topic, record.value)
 
     def _counts_conversions(self, name: str) -> bool:
         if campaign := self._campaigns.get(name):

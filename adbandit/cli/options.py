@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from adbandit.exiting import exiting_on_error
+from adbandit.exiting import HANG_UP_SIGNALS, exiting_on_error
 from schemas.campaign import PolicyName
 from schemas.settings import load_settings
 
@@ -77,5 +77,6 @@ def end_like_ctrl_c() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     # Under nohup, a closed terminal is not to end anything.
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    for number in HANG_UP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)

@@ -61,6 +61,11 @@ def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> No
         campaigns = Campaigns(redis, admin)
         campaign = campaigns.newest(campaign_name(campaigns, name))
         report = run_audit(redis, admin, campaign, on_progress)
+    if report.covered_from and not (report.totals.shown or report.differences):
+        raise UserError(
+            f"no show could be checked: Kafka has the whole history of {campaign.name!r} only "
+            f"after {report.covered_from}, and no ad was shown since"
+        )
     if as_json:
         lists = {
             "differences": [difference._asdict() for difference in report.differences],
@@ -76,6 +81,8 @@ def audit(settings: Settings, name: CampaignName, as_json: AsJson = False) -> No
             "and those by attribute only against bounds.",
             "yellow",
         )
+    if report.unchecked_shows:
+        terminal.say(f"{report.unchecked_shows:,} earlier shows were not checked.", "yellow")
     if report.contradictions:
         terminal.say(
             f"{report.contradictions:,} decisions contradict an earlier one, which stands:"

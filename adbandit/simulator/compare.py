@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from pydantic import ValidationError
 
+from adbandit.exiting import HANG_UP_SIGNALS
 from adbandit.simulator.play import Run
 from schemas.campaign import POLICY_NAMES, Goal, PolicyName, Terms
 from schemas.errors import UserError, explain
@@ -97,7 +98,7 @@ def _call(play: Callable[[PolicyName, int], Result], job: tuple[PolicyName, int]
 
 def _leave_signals_to_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGTERM, *HANG_UP_SIGNALS):
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
 

@@ -10,18 +10,34 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, get_args
 
 from schemas.events import Event, Feedback
-from schemas.parsing import TYPE_LOOKALIKES, BadRecordError, Kind, places_of
-from schemas.registry.values import CASE_SUFFIX, RECORD_NAME, Encrypted, Message, Symbol, Unsent
-from schemas.values import as_number, as_words, says_no
+from schemas.flags import FLAGS, is_miss, says_no
+from schemas.parsing import (
+    FEEDBACK_FIELDS,
+    TYPE_LOOKALIKES,
+    BadRecordError,
+    Kind,
+    places_of,
+)
+from schemas.registry.values import (
+    CASE_SUFFIX,
+    RECORD_NAME,
+    Amount,
+    Encrypted,
+    Message,
+    Symbol,
+    Unsent,
+)
+from schemas.values import as_number, as_words
 
-_FLAGS = ("reward", "clicked")
+_FLAGS = tuple(name for name in FLAGS if is_miss({name: 0}, False) or is_miss({name: 0}, True))
+"""Those whose zero says that there was no click, or no order."""
 _TYPES = ("type", *TYPE_LOOKALIKES)
 # A zero makes sense only in these.
 _MAY_BE_ZERO = ("reply_partition", "value", "segment", "context", *_FLAGS, *_TYPES)
 # Of these it matters only which values are equal.
 _ONLY_COMPARED = ("user_id", "segment", "event_id")
 # A click can do without these, so the rules for JSON decide whether an unusable one matters.
-_NOT_ALWAYS_NEEDED = ("value", "event_id", "timestamp", *TYPE_LOOKALIKES)
+_NOT_ALWAYS_NEEDED = {"value", "event_id", "timestamp", *TYPE_LOOKALIKES, *FLAGS} - {*_FLAGS}
 _PLAIN = {str, int, float, bool, type(None)}
 _NO_CLICK = re.compile(
     r".*(view|impression|conversion|purchase|order|shown|miss)_?(event)?", re.IGNORECASE
@@ -50,7 +66,7 @@ class Meaning:
         self, event: type[Event], paths: Mapping[Any, str], kinds: Mapping[str, Kind]
     ) -> None:
         self._is_feedback = event is Feedback
-        names = [*event.model_fields, *(TYPE_LOOKALIKES if self._is_feedback else ())]
+        names = FEEDBACK_FIELDS if self._is_feedback else event.model_fields
         self._places = {name: places_of(name, paths) for name in names}
         self._names_below: dict[str | int, list[str]] = {}
         for name, places in self._places.items():
@@ -59,6 +75,7 @@ class Meaning:
         self.needed = frozenset([*map(str, self._names_below), RECORD_NAME])
         """The top-level fields that any path leads into."""
         self._numbers = {n for n, f in event.model_fields.items() if not _has_text(f.annotation)}
+        self._numbers.update(FLAGS)
         self._types = ("type",) if "type" in paths else _TYPES
         self._kinds = kinds
 
@@ -80,6 +97,11 @@ class Meaning:
                     found.replace(None)
             elif name == "context":
                 _keep_bytes_from_bins(found.value)
+            elif name == "value" and isinstance(found.value, Amount):
+                if not self._find(record, "currency"):
+                    # The last place of a field is its whole path as one key.
+                    [key] = self._places["currency"][-1]
+                    record[key] = found.value.currency
             elif fault := self._fault(name, found):
                 if name not in _NOT_ALWAYS_NEEDED:
                     raise BadRecordError("invalid_field", fault)
@@ -160,13 +182,14 @@ class Meaning:
     def _refuse_unset_flags(self, type_: _Found | None, flags: list[tuple[str, _Found]]) -> None:
         """A flag that was not sent makes a miss, unless what was sent says otherwise."""
         kind = self._kind(type_.value) if type_ else "click"
-        if kind == "conversion":
-            flags = [(name, flag) for name, flag in flags if name != "clicked"]
+        flags = [(name, flag) for name, flag in flags if is_miss({name: 0}, kind == "conversion")]
         sent = [flag.value for _, flag in flags if flag.was_sent]
         unsent = [(name, flag) for name, flag in flags if not flag.was_sent and says_no(flag.value)]
         says_yes = (sent or (type_ and type_.was_sent)) and not any(map(says_no, sent))
         if unsent and says_yes and kind in ("click", "conversion"):
             name, flag = unsent[0]
+            # The other names of the reward go where it is mapped.
+            name = name if name in Feedback.model_fields else "reward"
             raise BadRecordError(
                 "invalid_field",
                 f"{flag.key}: is zero or was not set, which Protobuf cannot tell "

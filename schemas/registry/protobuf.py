@@ -22,6 +22,7 @@ from schemas.registry.protoc import compile_schema
 from schemas.registry.values import (
     CASE_SUFFIX,
     RECORD_NAME,
+    Amount,
     Decode,
     Encrypted,
     Message,
@@ -47,6 +48,12 @@ def _struct_value(value: Any) -> Any:
     return _SINGLE_VALUES[held.DESCRIPTOR.full_name](held) if hasattr(held, "DESCRIPTOR") else held
 
 
+def _money(money: Any) -> Amount:
+    amount = Amount(money.units + Decimal(money.nanos).scaleb(-9))
+    amount.currency = money.currency_code
+    return amount
+
+
 # The messages that stand for one value.
 _SINGLE_VALUES: dict[str, _Convert] = {
     **{f"google.protobuf.{kind}Value": lambda m: m.value for kind in _WRAPPERS},
@@ -56,7 +63,7 @@ _SINGLE_VALUES: dict[str, _Convert] = {
     "google.protobuf.ListValue": lambda m: list(map(_struct_value, m.values)),
     "google.protobuf.Value": _struct_value,
     "google.type.Decimal": lambda m: m.value or None,
-    "google.type.Money": lambda m: str(m.units + Decimal(m.nanos).scaleb(-9)),
+    "google.type.Money": _money,
     "confluent.type.Decimal": lambda m: decimal_text(m.value, m.scale),
 }
 

@@ -39,6 +39,12 @@ class Unsent:
         self.value = value
 
 
+class Amount(str):
+    """The digits of a `google.type.Money`."""
+
+    currency = ""
+
+
 class Encrypted:
     """Text or bytes that the sender's serializer has encrypted."""
 

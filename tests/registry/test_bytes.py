@@ -76,6 +76,8 @@ def test_other_bytes_are_no_amount_and_keep_no_click_out(registry, reader, field
         ("feedback", "slot", "slot"),
         ("feedback", "reward", "reward"),
         ("feedback", "clicked", "Clicked"),
+        ("feedback", "clicked", "is_click"),
+        ("feedback", "reward", "outcome"),
         ("impression", "slots", "slots"),
         ("impression", "reply_partition", "reply_partition"),
     ],

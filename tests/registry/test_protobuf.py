@@ -262,3 +262,27 @@ def test_a_schema_that_cannot_be_compiled_is_a_reason_and_is_tried_once(registry
             reader().impression(start + b"\0")
     # One request is for the text, and one for what the registry has compiled.
     assert (len(registry.requests), capfd.readouterr().err) == (2, "")
+
+
+@pytest.mark.parametrize("paths", [{}, {"currency": "price.currency_code"}])
+def test_money_gives_its_currency(event, paths):
+    paths = {"type": "word", "value": "price"} | paths
+    order = feedback(event, paths, word="conversion", price={"units": 59, "currency_code": "JPY"})
+    assert (order.value, order.currency) == (59_000_000, "JPY")
+
+
+def test_every_name_of_a_flag_is_read_and_an_unset_arm_or_revenue_is_absent(registry, reader):
+    encode = registry.protobuf("""
+        syntax = "proto3";
+        message Event {
+          string impression_id = 1; string campaign = 2; string type = 3;
+          int32 outcome = 4; int64 arm = 5; double revenue = 6;
+        }
+    """)
+    assert reader().feedback(encode(**CLICK)).kind == "skipped"
+    click = reader().feedback(encode(**CLICK, outcome=1))
+    assert (click.kind, click.arm, click.doubt) == ("click", "", "")
+    with pytest.raises(
+        BadRecordError, match=r'outcome: is zero or was not set.*{"reward": "unused"}'
+    ):
+        reader().feedback(encode(**CLICK, type="click"))

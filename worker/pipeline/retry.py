@@ -43,7 +43,8 @@ def retry(redis: Connection, admin: Admin, on_progress: OnProgress | None = None
     letters, campaigns = DeadLetters(admin), Definitions(redis).all()
     parser, layout = TopicParser(admin.settings), letters.layout
     # The registry is asked before anything is sent, so that both passes read each letter alike.
-    parser.learn(letter.value for letter in letters)
+    for topic in parser.schemas:
+        parser.learn(topic, (letter.value for letter in letters if letter.source.topic == topic))
     read = _Reader(parser, layout, campaigns)
     wanted: dict[str, dict[bytes, int]] = defaultdict(dict)
     for letter in letters:
@@ -59,8 +60,9 @@ def retry(redis: Connection, admin: Admin, on_progress: OnProgress | None = None
         for letter in letters:
             reading = read(letter)
             if reading and (not reading.digest or reading.campaign in found):
-                value = parser.stamped(letter.value or b"", max(letter.appended_at_ms, 1))
-                publisher.send(letter.source.topic, [(letter.key, value, None)])
+                topic = letter.source.topic
+                value = parser.stamped(topic, letter.value or b"", max(letter.appended_at_ms, 1))
+                publisher.send(topic, [(letter.key, value, None)])
                 sent_back += 1
                 if reading.digest and reading.digest not in found[reading.campaign]:
                     without_decision += 1

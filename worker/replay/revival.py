@@ -50,7 +50,7 @@ def _revive(redis: Connection, join: Join, campaign: Campaign) -> set[bytes] | N
     # retried click must find that order too, so this goes round until nothing is missing.
     while may_lack_orders:
         [state] = read_states(redis, [campaign], ["counts"])
-        decisions, may_lack_orders = as_counted(join, campaign, state), False
+        decisions, may_lack_orders = as_counted(redis, join, campaign, state), False
         while some := dict(islice(decisions, MOST_IDS_PER_CALL)):
             recalled = zip(some, recall(redis, campaign.name, list(some)), strict=True)
             known = {digest: each for digest, each in recalled if each}

@@ -130,7 +130,7 @@ class Rewrite:
         wanted = {s.digest: min(f.first_appended for f in s.feedback) for s in stories}
         self._looked_up |= dict.fromkeys(wanted)
         with looking_up(join.admin, join.layout, [campaign], {campaign.name: wanted}) as older:
-            found = as_counted(older, campaign, base)
+            found = as_counted(self._redis, older, campaign, base)
             self._looked_up |= {digest: each for digest, each in found if base.has_forgotten(each)}
 
     def _count_records(self, story: Story, ending: Ending, times: int) -> None:

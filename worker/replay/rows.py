@@ -97,7 +97,7 @@ class RowReader:
 
     def _parse(self, record: Record) -> ParsedFeedback | None:
         """Raises UnavailableError if it needs a schema while the registry is down."""
-        schemas, value = self._parser.schemas, record.value
+        schemas, value = self._parser.schemas.get(self._feedback.name), record.value
         while True:
             if schemas and schemas.should_ask(value):
                 schemas.learn([value])

@@ -18,16 +18,9 @@ from schemas import events as models
 from schemas.campaign import Campaign, Terms, removed_for_good
 from schemas.errors import explain
 from schemas.event_format import EventFormat
+from schemas.fields import FEEDBACK_FIELDS, BadRecordError, Fields, places_of
 from schemas.flights import unchanged_around
-from schemas.parsing import (
-    FEEDBACK_FIELDS,
-    SLOT_ZERO,
-    BadRecordError,
-    Fields,
-    ParsedFeedback,
-    Parser,
-    places_of,
-)
+from schemas.parsing import SLOT_ZERO, ParsedFeedback, Parser
 from schemas.values import Name
 from worker.core import rules
 from worker.core.context import Waiting

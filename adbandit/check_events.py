@@ -10,8 +10,9 @@ from adbandit.finding import Finding, Status
 from adbandit.masking import HIDDEN
 from schemas.campaign import Campaign
 from schemas.events import Reason
+from schemas.fields import BadRecordError, Fields
 from schemas.limits import CLOCK_SKEW_MS
-from schemas.parsing import BadRecordError, Fields, ParsedFeedback, absent_fields
+from schemas.parsing import ParsedFeedback, absent_fields
 from schemas.registry.parser import TopicParser
 from schemas.registry.values import RECORD_NAME
 from schemas.values import MILLIONTHS, rfc3339

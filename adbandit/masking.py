@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from schemas.event_format import EventFormat
 from schemas.events import Impression
-from schemas.parsing import FEEDBACK_FIELDS, json_start, places_of
+from schemas.fields import FEEDBACK_FIELDS, json_start, places_of
 
 HIDDEN = "(hidden)"
 

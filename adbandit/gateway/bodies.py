@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from adbandit.gateway.answers import RefusedError
 from schemas import paths
 from schemas.event_format import EventFormat
-from schemas.parsing import BadRecordError, ParsedFeedback, Parser
+from schemas.fields import BadRecordError
+from schemas.parsing import ParsedFeedback, Parser
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 

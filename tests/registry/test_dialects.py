@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from schemas.errors import UnavailableError
-from schemas.parsing import BadRecordError
+from schemas.fields import BadRecordError
 from tests.support.registries import (
     FakeApicurio3,
     FakeRedpanda,

@@ -3,7 +3,8 @@ from contextlib import closing
 import pytest
 from google.protobuf import json_format
 
-from schemas.parsing import BadRecordError, ParsedFeedback
+from schemas.fields import BadRecordError
+from schemas.parsing import ParsedFeedback
 from schemas.registry.parser import TopicParser
 from schemas.settings import Settings
 from tests.support.registries import FakeRegistry

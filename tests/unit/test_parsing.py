@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schemas.parsing import BadRecordError, Parser, absent_fields
+from schemas.fields import BadRecordError
+from schemas.parsing import Parser, absent_fields
 from schemas.settings import Settings
 
 NOON = 1_772_366_400_000

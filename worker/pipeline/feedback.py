@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from schemas.parsing import BadRecordError, ParsedFeedback, Parser
+from schemas.fields import BadRecordError
+from schemas.parsing import ParsedFeedback, Parser
 from worker.core import rules
 from worker.core.model import Feedback
 from worker.core.outcomes import HINTS

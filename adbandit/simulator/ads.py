@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from adbandit.simulator.keys import Share, Spread, Strict, TickNumber
+from adbandit.simulator.keys import LAST_TICK, Share, Spread, Strict, TickNumber
 from adbandit.simulator.timing import Delay
 from schemas.limits import MAX_ARMS, MAX_ORDER_VALUE
 from schemas.values import Name
@@ -43,9 +43,9 @@ class Arm(Strict):
     noise: Spread = 0
     min_rate: Share = 0
     max_rate: Share = 1
-    from_tick: int = 0
+    from_tick: int = Field(0, ge=-LAST_TICK, le=LAST_TICK)
     every_ticks: TickNumber = 0
-    life_ticks: int | None = Field(None, ge=1)
+    life_ticks: int | None = Field(None, ge=1, le=LAST_TICK)
     changes: list[Change] = Field([])
     wear: Wear | None = None
     delay: Delay = None

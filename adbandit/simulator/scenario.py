@@ -1,6 +1,7 @@
 """The scenario file: made-up traffic with known rates. docs/simulator.md gives its keys."""
 
 import math
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from adbandit.simulator.ads import Arm, Conversions
 from adbandit.simulator.keys import Share, Strict, Window
@@ -22,13 +23,18 @@ from schemas.limits import MAX_ARMS, MAX_SLOTS
 from schemas.values import Name, rfc3339
 from worker.core.table import Floats, Mask
 
-# A run holds a taste for every ad and value, so this keeps a scenario within memory.
-_MOST_TASTES = 20_000_000
+# A run holds tables with a column for each ad, so this keeps a scenario within memory.
+_MOST_CELLS = 20_000_000
+_MOST_TICKS, _MOST_SHOWS_PER_TICK, _MOST_IMPRESSIONS = 10**7, 2_000_000, 10**10
+_MOST_YEARS, _YEAR_SECONDS = 100, 365 * 86_400
+_MOST_BYTES = 10_000_000
+# tomllib needs memory by the square of the number of parts in a dotted key.
+_DEEP_KEY = re.compile(r"""(\.[ \t]*+([\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
 class Scenario(Strict):
-    ticks: int = Field(ge=1)
-    tick_seconds: PositiveFloat
+    ticks: int = Field(ge=1, le=_MOST_TICKS)
+    tick_seconds: float = Field(ge=1e-6)
     impressions_per_tick: int = Field(ge=1)
     window_seconds: Window = 1800
     goal: Goal = "clicks"
@@ -75,8 +81,8 @@ class Scenario(Strict):
         return (self.conversions or own).model_copy(update=given)
 
     def start_of(self, tick: int) -> int:
-        """In milliseconds since the start of the run."""
-        return int(tick * self.tick_seconds * 1000)
+        """In milliseconds since the start of the run. Ticks after its end are all one."""
+        return int(min(tick, self.ticks + 1) * self.tick_seconds * 1000)
 
     def terms(self) -> dict[str, Any]:
         """Those of its campaign, apart from the policy."""
@@ -97,7 +103,7 @@ class Scenario(Strict):
     def _flight(self, ad: Arm) -> dict[str, Any]:
         flight: dict[str, Any] = {"min_share": ad.min_share} if ad.min_share else {}
         if ad.from_tick > 0:
-            flight["starts"] = rfc3339(self.start_of(min(ad.from_tick, self.ticks + 1)))
+            flight["starts"] = rfc3339(self.start_of(ad.from_tick))
         if ad.life_ticks and (until_tick := ad.from_tick + ad.life_ticks) < self.ticks:
             flight["ends"] = rfc3339(self.start_of(until_tick))
         return flight
@@ -114,9 +120,35 @@ class Scenario(Strict):
         return (ages >= 0) & (ages < [ad.life_ticks or math.inf for ad in self.ads])
 
     @model_validator(mode="after")
-    def _ads_are_consistent(self) -> Self:
-        if sum(arm.count or 1 for arm in self.arms) > MAX_ARMS:
+    def _is_small_enough(self) -> Self:
+        """It comes first, since the other checks build tables of these sizes."""
+        if (ads := sum(arm.count or 1 for arm in self.arms)) > MAX_ARMS:
             raise ValueError(f"arms: must be at most {MAX_ARMS} ads in all")
+        if self.ticks * self.tick_seconds > _MOST_YEARS * _YEAR_SECONDS:
+            raise ValueError(f"ticks × tick_seconds must be at most {_MOST_YEARS} years")
+        bots = Counter[int]()
+        for bot in self.bots:
+            bots[bot.at_tick] += bot.impressions
+        busiest = self.impressions_per_tick + max(bots.values(), default=0)
+        per_tick = "impressions_per_tick" + " (with bots)" * bool(bots)
+        for what, size, most in (
+            ("ticks × ads", self.ticks * ads, _MOST_CELLS),
+            ("segments × ads", len(self.segments) * ads, _MOST_CELLS),
+            (f"{per_tick} × slots", busiest * len(self.slots), _MOST_SHOWS_PER_TICK),
+            (f"{per_tick} × ads", busiest * ads, _MOST_CELLS),
+            (f"{per_tick} × attributes", busiest * len(self.context), _MOST_CELLS),
+            (
+                "ticks × impressions_per_tick",
+                self.ticks * self.impressions_per_tick,
+                _MOST_IMPRESSIONS,
+            ),
+        ):
+            if size > most:
+                raise ValueError(f"{what} must be at most {most:,}")
+        return self
+
+    @model_validator(mode="after")
+    def _ads_are_consistent(self) -> Self:
         names, running = self.names, self.running()
         _require_distinct("arms", names)
         if len(empty := np.flatnonzero(~running.any(axis=1))):
@@ -157,8 +189,8 @@ class Scenario(Strict):
     def _slots_and_users_are_consistent(self) -> Self:
         if any(earlier < later for earlier, later in pairwise(self.slots)):
             raise ValueError("slots: must list each position's worth, from the highest down")
-        if self.users and self.users.tastes and self.users.count * len(self.ads) > _MOST_TASTES:
-            raise ValueError(f"users: ads × users with tastes must be at most {_MOST_TASTES:,}")
+        if self.users and self.users.tastes and self.users.count * len(self.ads) > _MOST_CELLS:
+            raise ValueError(f"users: ads × users with tastes must be at most {_MOST_CELLS:,}")
         return self
 
     @model_validator(mode="after")
@@ -178,8 +210,8 @@ class Scenario(Strict):
             if strangers := [name for name in crossed.attributes if not sizes.get(name)]:
                 raise ValueError(f"crossed: {strangers[0]!r} is not a category of the context")
             values += math.prod(sizes[name] for name in crossed.attributes)
-        if values * len(self.ads) > _MOST_TASTES:
-            raise ValueError(f"context: ads × values with tastes must be at most {_MOST_TASTES:,}")
+        if values * len(self.ads) > _MOST_CELLS:
+            raise ValueError(f"context: ads × values with tastes must be at most {_MOST_CELLS:,}")
         return self
 
 
@@ -194,9 +226,18 @@ def _require_arms(key: str, named: Iterable[str], arms: Iterable[str]) -> None:
 
 
 def load_scenario(path: Path) -> Scenario:
+    with path.open("rb") as file:
+        content = file.read(_MOST_BYTES + 1)
+    if len(content) > _MOST_BYTES:
+        raise UserError(f"{path}: a scenario must have at most {_MOST_BYTES:,} bytes")
+    too_deep = UserError(f"{path}: its lists or tables are nested too deeply to be a scenario")
     try:
-        return Scenario.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise UserError(f"{path}: {error}") from None
+        if _DEEP_KEY.search(text := content.decode("utf-8-sig")):
+            raise too_deep
+        return Scenario.model_validate(tomllib.loads(text))
+    except RecursionError:
+        raise too_deep from None
     except ValidationError as error:
         raise UserError(f"{path}: {explain(error)}") from None
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None

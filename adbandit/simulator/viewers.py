@@ -2,9 +2,9 @@
 
 from typing import Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
-from adbandit.simulator.keys import Factor, Share, Spread, Strict, TickNumber
+from adbandit.simulator.keys import Factor, Share, Size, Spread, Strict, TickNumber
 from schemas.values import Name
 
 
@@ -16,7 +16,7 @@ class Bot(Strict):
 
 class Segment(Strict):
     name: Name
-    share: PositiveFloat = 1.0
+    share: Size = 1.0
     factor: Factor = 1.0
     factors: dict[str, Factor] = Field({})
     eligible_arms: list[Name] | None = Field(None, min_length=1)
@@ -31,7 +31,7 @@ class Follows(Strict):
 class Attribute(Strict):
     """A category, given by `shares` or `values`, or a standard normal number with `edges`."""
 
-    shares: list[PositiveFloat] | None = Field(None, min_length=1)
+    shares: list[Size] | None = Field(None, min_length=1)
     values: int | None = Field(None, ge=1, le=1_000_000)
     zipf: float = Field(0, ge=0, le=10)
     edges: list[float] | None = None

@@ -314,3 +314,41 @@ def test_flights_and_minimum_shares_go_through_the_campaign():
     run = play_scenario(scenario(arms=[late, {"name": "b", "rate": 0.5}]), "thompson", 0)
     assert run.campaign.flights["a"] == Flight(starts=20, ends=70, min_share=0.3)
     assert run.tally.totals["shown"]["a"] == pytest.approx(1500, abs=250)
+
+
+HUGE = 10**30
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"ticks": 10**10}, "ticks: must be at most 10000000"),
+        ({"ticks": "9" * 5000}, "digits"),
+        ({"ticks": 10**6, "arms": '[{name = "a", rate = 0, count = 999}]'}, "ticks × ads"),
+        ({"tick_seconds": 1e300}, "at most 100 years"),
+        ({"tick_seconds": 1e-320}, "tick_seconds: must be at least"),
+        ({"impressions_per_tick": HUGE}, "impressions_per_tick × slots"),
+        ({"impressions_per_tick": 10**6, "ticks": 10**6}, "ticks × impressions_per_tick"),
+        ({"bots": f'[{{arm = "a", at_tick = 1, impressions = {HUGE}}}]'}, "with bots"),
+        ({"arms": f'[{{name = "a", rate = 0, from_tick = -{HUGE}}}]'}, "from_tick: must be at"),
+        ({"stall": f"{{from_tick = 1, until_tick = {HUGE}}}"}, "until_tick: must be at most"),
+        ({"segments": '[{name = "x", share = 1e308}]'}, "share: must be at most"),
+        ({"slots": "[" * 2000 + "]" * 2000}, "nested too deeply"),
+        ({"tide": "{a = " * 2000 + "1" + "}" * 2000}, "nested too deeply"),
+        ({"a." * 2000 + "a": 1}, "nested too deeply"),
+        ({"goal": '"clicks"' + " " * 10**7}, "at most 10,000,000 bytes"),
+    ],
+)
+def test_a_scenario_that_is_too_large_or_too_deep_is_refused(tmp_path, keys, message):
+    keys = CLOCK | {"arms": '[{name = "a", rate = 0.1}]'} | keys
+    (file := tmp_path / "s.toml").write_text("".join(f"{k} = {v}\n" for k, v in keys.items()))
+    with pytest.raises(UserError, match=message):
+        load_scenario(file)
+
+
+def test_a_stall_may_last_far_beyond_the_longest_run(tmp_path):
+    clock = f"ticks = 3\ntick_seconds = {10**9}\nimpressions_per_tick = 10\n"
+    rest = f'arms = [{{name = "a", rate = 1}}]\nstall = {{from_tick = 0, until_tick = {10**15}}}'
+    (file := tmp_path / "s.toml").write_text(clock + rest)
+    run = play_scenario(load_scenario(file), "adaptive", seed=0)
+    assert (run.clicks, run.tally.shown_and_clicks()[1].tolist()) == (30, [0])

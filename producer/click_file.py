@@ -2,70 +2,57 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
+from typing import cast
 
-from producer.layout import EXPECTED, Layout
-from producer.sheet import Sheet, trimmed, yes_or_no
+from producer.header import yes_or_no
+from producer.layout import Layout
 from schemas.errors import UserError
+from schemas.tables.table import Row, Table
 
 Viewer = tuple[bool, ...]
 
 _SUMMARY = re.compile(r"\W*((grand )?totals?|sum|mean|average|avg|rates?|ctr)\W*", re.IGNORECASE)
+_answer = lru_cache(yes_or_no)
 
 
 class ClickFile:
     """Opening one reads it through, so that every fault is found before anything is sent."""
 
-    def __init__(self, path: Path, max_rows: int | None = None) -> None:
-        self.path = path
+    def __init__(self, file: Path | Table, max_rows: int | None = None) -> None:
+        self._table = file if isinstance(file, Table) else Table(file)
+        self.path = self._table.path
         self._max_rows = max_rows
-        self._sheet = Sheet(path)
-        self._layout = Layout(self._sheet)
+        self._layout = Layout(self._table)
         self.arms = list(self._layout.ads.values())
+        self._under_ads = itemgetter(*self._layout.ads)
         self.notes = self._layout.notes
         """What was left out, for the command to tell its user."""
         self.rows = sum(1 for _ in self)
         if not self.rows:
-            raise UserError(f"{path}: there are no rows under the header")
+            raise UserError(f"{self.path}: there are no rows under the header")
 
     def __iter__(self) -> Iterator[Viewer]:
-        return islice(self._viewers(), self._max_rows)
+        rows = (row for row in self._table if row.line > self._layout.header.line)
+        return islice(map(self._viewer, rows), self._max_rows)
 
-    def _viewers(self) -> Iterator[Viewer]:
-        header_line, names = self._layout.header
-        under_ads = itemgetter(*self._layout.ads)
-        meaning = {"0": False, "1": True}.__getitem__
-        for line, cells in self._sheet:
-            if line <= header_line:
-                continue
-            self._refuse_summary(line, cells)
-            try:
-                viewer = tuple(map(meaning, under_ads(cells)))
-            except (KeyError, IndexError):
-                viewer = ()
-            yield viewer if viewer and len(cells) == len(names) else self._read_closely(line, cells)
-
-    def _refuse_summary(self, line: int, cells: list[str]) -> None:
-        """Totals that happen to be 0 and 1 show only by the label that stands in for an id."""
-        for column in self._layout.skipped:
-            if column < len(cells) and _SUMMARY.fullmatch(cells[column]):
-                problem = f"the row {cells[column].strip()!r} is not a viewer: delete it"
-                raise self._sheet.fault(line, column + 1, problem)
-
-    def _read_closely(self, line: int, cells: list[str]) -> Viewer:
-        width, filled = len(self._layout.header.cells), len(trimmed(cells))
-        if filled > width or len(cells) < width:
-            problem = f"the row has {filled} cells, but the header has {width}"
-            raise self._sheet.fault(line, min(filled, width) + 1, problem)
-        viewer = []
-        for column, arm in self._layout.ads.items():
-            answer = yes_or_no(cells[column])
-            if answer is None:
-                problem = f"{cells[column][:40]!r} under {arm!r} is not a yes or no, such as 1 or 0"
-                if self._layout.holds_labels(column):
-                    problem += f". {EXPECTED}"
-                raise self._sheet.fault(line, column + 1, problem)
-            viewer.append(answer)
-        return tuple(viewer)
+    def _viewer(self, row: Row) -> Viewer:
+        layout = self._layout
+        # Totals that happen to be 0 and 1 show only by the label that stands in for an id.
+        for column in layout.skipped:
+            if _SUMMARY.fullmatch(label := row.cell(column)):
+                problem = f"the row {label!r} is not a viewer: delete it"
+                raise self._table.fault(row.line, column, problem)
+        if not layout.last_ad < len(row.cells) <= len(layout.header.cells):
+            raise self._table.misfit(row, layout.header)
+        answers = tuple(map(_answer, self._under_ads(row.cells)))
+        if None in answers:
+            column, arm = list(layout.ads.items())[answers.index(None)]
+            problem = f"{row.cell(column)[:40]!r} under {arm!r} is not a yes or no, such as 1 or 0"
+            if layout.labels:
+                problem += f". {layout.advice()}"
+            raise self._table.fault(row.line, column, problem)
+        return cast(Viewer, answers)

@@ -1,60 +1,69 @@
 """What each column of a click file holds: an ad, or ids to skip. A log of impressions has none."""
 
 import re
+import shlex
 from itertools import takewhile
 
-from producer.header import find_header, require_data_under
-from producer.sheet import Sheet, count_answers
+from producer.header import count_answers, find_header, require_viewer_under
 from schemas.errors import UserError
 from schemas.limits import MAX_ARMS, MAX_NAME_LENGTH
+from schemas.tables.headings import AD, listed, word_of
+from schemas.tables.table import Table
+from schemas.vocabulary import CLICKED_NAMES, REWARD_NAMES
 
-EXPECTED = (
-    "The expected layout is one column per ad and one row per viewer, "
+_EXPECTED = (
+    "A click file has one column per ad and one row per viewer, "
     "with 1 or 0 for whether that viewer would click that ad"
 )
 
 # pandas and R write the row numbers first, under no name.
 _ROW_NUMBERS = re.compile(r"|Unnamed: 0(\.\d+)?")
 
-# These match a heading in lower case, without its spaces and punctuation. Each kind has a sure
-# form, and a loose one that could also be an ad's name, as in "Control,Variant" or "Click,Tap".
+# These match the `word_of` a heading. Each kind has a sure form, and a loose one that could also be
+# an ad's name, as in "Control,Variant" or "Click,Tap".
 _KEY = "(id|uuid|key|name|no|nr|num|number|index|idx|code)"
 _VIEWER = (
     "(viewer|user|visitor|customer|client|person|member|respondent|participant|subject"
     "|session|cookie|device|impression|request|row)"
 )
-_AD = (
-    "(ad|arm|advert|advertisement|creative|banner|variant|variation|version|treatment|group"
-    "|item|action|option|offer|headline|bucket|condition|anzeige|annonce|anuncio)"
-)
+_AD = f"({AD}|advertisement|version|group|option|bucket|condition|anzeige|annonce|anuncio)"
 _SHOWN = "(shown|served|chosen|selected|displayed)"
 _SURE_VIEWER = re.compile(f"{_VIEWER}{_KEY}")
 _LOOSE_VIEWER = re.compile(f"{_VIEWER}s?|{_KEY}|uid|guid|email")
 _SURE_AD = re.compile(f"ad|arm|(ad)?{_AD}({_KEY}|{_SHOWN})|{_SHOWN}{_AD}{_KEY}?")
-_LOOSE_AD = re.compile(f"(ad|test|ab)?{_AD}s?")
+_LOOSE_AD = re.compile(f"(ad|test|ab)?{_AD}s?|experiment|cohort")
 _SURE_OUTCOME = re.compile(
     "(ad|user)?(is|was|has|did)?(clicked|converted)(ad|onad)?|(is|was|has|did)click|clickflag"
 )
 _LOOSE_OUTCOME = re.compile(
-    "(ad)?clicks?|rewards?|conversions?|outcome|result|response|success|label|target|y"
-    "|purchased?|bought|klicks?|geklickt|clics?"
+    "|".join(map(word_of, CLICKED_NAMES + REWARD_NAMES))
+    + "|adclicks?|conversions?|result|response|success|label|target|y|yes"
+    + "|purchased?|bought|klicks?|geklickt|clics?"
 )
 
 
 class Layout:
     """Judged from the first rows alone."""
 
-    def __init__(self, sheet: Sheet) -> None:
-        self._sheet = sheet
-        self.header = find_header(sheet)
-        names = self.header.cells
-        self._words = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-        body = [row for row in sheet.head if row.line > self.header.line]
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.header = find_header(table)
+        self._names = names = [cell.strip() for cell in self.header.cells]
+        self._words = list(map(word_of, names))
+        body = [row for row in table.head if row.line > self.header.line]
         self._values = [[row.cell(column) for row in body] for column in range(len(names))]
+        self.labels = [
+            name
+            for column, name in enumerate(names)
+            if self._holds_labels(column)
+            and not (self._holds_ids(column) or _ROW_NUMBERS.fullmatch(name))
+        ]
+        """The headings of the columns that hold neither answers nor ids."""
 
         if self._is_headed_like_a_log():
             raise self._log_fault()
-        require_data_under(sheet, self.header)
+        if not self.labels:
+            require_viewer_under(self.header, table)
         first = len(list(takewhile(_ROW_NUMBERS.fullmatch, names)))
         named = range(first, len(names))
         if self._is_filled_like_a_log(named):
@@ -65,13 +74,23 @@ class Layout:
         self.ads = {column: names[column] for column in named if column not in ids}
         """The name of the ad in each column that has one, counting from zero."""
         self.notes = [
-            f"{sheet.path}: column {column + 1}, {names[column]!r}, is skipped, "
+            f"{table.path}: column {column + 1}, {names[column]!r}, is skipped, "
             "since it holds ids and not clicks"
             for column in ids
         ]
         self._check_names()
+        self.last_ad = max(self.ads)
 
-    def holds_labels(self, column: int) -> bool:
+    def advice(self) -> str:
+        """For a file that may be a log."""
+        arm = shlex.quote(self.labels[0]) if len(self.labels) == 1 else "NAME"
+        return (
+            "`adbandit simulate` and `adbandit evaluate` read a log with one row per impression, "
+            f"with --column arm={arm} --column reward=NAME. "
+            f"The columns are {listed(self._names)}. {_EXPECTED}"
+        )
+
+    def _holds_labels(self, column: int) -> bool:
         """Whether most of the column is something other than a yes, a no or a blank."""
         values = self._values[column]
         return 2 * (len(values) - values.count("") - count_answers(values)) > len(values)
@@ -82,10 +101,10 @@ class Layout:
         if _SURE_VIEWER.fullmatch(word):
             return True
         if _LOOSE_VIEWER.fullmatch(word):
-            return self.holds_labels(column) or (all_differ and len(values) > 1)
+            return self._holds_labels(column) or (all_differ and len(values) > 1)
         # Under any other heading the values must show it, and rates differ from row to row too.
         has_fractions = any(re.fullmatch(r"\d*[.,]\d*[1-9]\d*|.*%", value) for value in values)
-        return self.holds_labels(column) and all_differ and len(values) > 2 and not has_fractions
+        return self._holds_labels(column) and all_differ and len(values) > 2 and not has_fractions
 
     def _is_headed_like_a_log(self) -> bool:
         """Only its headings give away a log of two ads that are numbered 0 and 1."""
@@ -97,16 +116,11 @@ class Layout:
         words = set(self._words)
         if has(_SURE_AD) or has(_SURE_OUTCOME):
             return True
-        has_labels = any(
-            self.holds_labels(column) and not self._holds_ids(column)
-            for column, name in enumerate(self.header.cells)
-            if not _ROW_NUMBERS.fullmatch(name)
-        )
-        return has(_LOOSE_OUTCOME) and (has(_LOOSE_AD) or has_labels)
+        return has(_LOOSE_OUTCOME) and (has(_LOOSE_AD) or bool(self.labels))
 
     def _is_filled_like_a_log(self, columns: range) -> bool:
         """One column of answers, beside one that could say which ad was shown."""
-        labels = [column for column in columns if self.holds_labels(column)]
+        labels = [column for column in columns if self._holds_labels(column)]
         could_be_ads = any(
             not _SURE_VIEWER.fullmatch(word) and not _LOOSE_VIEWER.fullmatch(word)
             for word in (self._words[column] for column in labels)
@@ -115,21 +129,18 @@ class Layout:
 
     def _log_fault(self) -> UserError:
         return UserError(
-            f"{self._sheet.path}: line {self.header.line}: this looks like a log with one row per "
-            "impression (ad, clicked). `adbandit simulate` and `adbandit evaluate` read such logs, "
-            "with --column arm=NAME --column reward=NAME, but this needs a click file. "
-            f"{EXPECTED}. "
-            "If each column is an ad already, give the columns other names"
+            f"{self._table.path}: this looks like a log, and not like a click file. "
+            f"{self.advice()}. If each column is an ad already, give the columns other names"
         )
 
     def _check_names(self) -> None:
-        line, fault = self.header.line, self._sheet.fault
+        line, fault = self.header.line, self._table.fault
         if not 2 <= len(self.ads) <= MAX_ARMS:
-            raise fault(line, 1, f"the header must name 2 to {MAX_ARMS} ads. {EXPECTED}")
+            raise fault(line, 0, f"the header must name 2 to {MAX_ARMS} ads. {self.advice()}")
         columns: dict[str, int] = {}
         for column, arm in self.ads.items():
             if not 0 < len(arm) <= MAX_NAME_LENGTH:
                 problem = f"an ad needs a name of 1 to {MAX_NAME_LENGTH} characters"
-                raise fault(line, column + 1, problem)
+                raise fault(line, column, problem)
             if columns.setdefault(arm, column) != column:
-                raise fault(line, column + 1, f"{arm!r} already names column {columns[arm] + 1}")
+                raise fault(line, column, f"{arm!r} already names column {columns[arm] + 1}")

@@ -14,3 +14,6 @@ NO = frozenset({"false", "f", "no", "n", "off"})
 
 MISSING = frozenset({"", "null", "none", "nil", "undefined", "nan", "nat", "<na>", "#n/a", "\\n"})
 """What languages, databases and spreadsheets write where they have no value."""
+
+NO_NUMBER = MISSING | {"na", "n/a", "-"}
+"""Where a number or an id belongs, these are missing too. As a name, NA may be North America."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from adbandit import terminal
-from adbandit.cli.evaluate import IncludeOpen, Mappings, Reward
+from adbandit.cli.evaluate import Decimal, IncludeOpen, Mappings, Reward, Split
 from adbandit.cli.options import AsJson, Plot, end_like_ctrl_c
 from schemas.campaign import POLICY_NAMES
 
@@ -27,7 +27,12 @@ def simulate(
     ] = None,
     runs: Annotated[
         int | None,
-        typer.Option(min=1, help="Runs per policy.", show_default="20, or fewer for a long log"),
+        typer.Option(
+            min=1,
+            max=1_000_000,
+            help="Runs per policy.",
+            show_default="20, or fewer for a long log",
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
     batch: Annotated[
@@ -43,11 +48,14 @@ def simulate(
     ] = True,
     mappings: Mappings = None,
     reward: Reward = None,
+    split: Split = None,
+    decimal: Decimal = None,
     include_open: IncludeOpen = False,
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
     """Run policies side by side, with no servers."""
+    from adbandit.evaluate.reader import LogOptions
     from adbandit.simulator import compare, loading, render, replay
 
     if plot:
@@ -55,8 +63,10 @@ def simulate(
 
         plots.require_writable(plot)
     end_like_ctrl_c()
-    of_log = loading.LogOptions(mappings or (), reward, include_open)
-    loaded = loading.load(file, batch, segments, of_log, lambda note: terminal.note(note, "yellow"))
+    of_log = LogOptions(mappings or (), reward, split or (), decimal)
+    loaded = loading.load(
+        file, batch, segments, of_log, lambda note: terminal.note(note, "yellow"), include_open
+    )
     runs = runs or loaded.usual_runs
     goal, seeds = loaded.goal, [seed << 32 | n for n in range(runs)]
     policies = compare.policies_for(goal, policy or ())

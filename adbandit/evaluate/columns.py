@@ -1,31 +1,53 @@
 """Which column of a log holds what: as `--column` says, or else as its heading suggests."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from schemas.campaign import GOALS, SEGMENT, Goal
+from schemas.campaign import SEGMENT, Goal
 from schemas.errors import UserError
+from schemas.tables.headings import AD, listed, word_of
+from schemas.tables.table import Row, Table, usual_width
+from schemas.vocabulary import CLICKED_NAMES, REWARD_NAMES
 
-_CONTEXT = "context"
-_AD = "(ad|arm|advert|creative|banner|variant|variation|item|action|treatment|offer|headline)"
-# These match a heading in lower case, without its spaces and punctuation. Of the patterns for one
-# of our names, the first that matches any heading decides.
+_CONTEXT, _CATEGORY = "context", "category"
+# These match the `word_of` a heading. Of the patterns for one of our names, the first that matches
+# any heading decides.
 _HEADINGS = {
-    "arm": ("arm", f"(shown|chosen)?{_AD}(id|shown|chosen)?", f"{_AD}name", "group|version"),
+    "arm": (
+        *("arm", f"(shown|chosen)?{AD}(id|shown|chosen)?", f"{AD}name", "group|version"),
+        "(test|ab|experiment|treatment)(group|variant|arm)",
+    ),
     "probability": ("probability", "(action|logging)?(prob(ability)?|propensity(score)?)|pscore|p"),
-    "reward": ("reward", "rewards|outcome"),
-    "clicked": ("clicked", "(is|was|has|did)?click(s|ed)?"),
+    "reward": ("reward", "|".join(REWARD_NAMES)),
+    "clicked": ("clicked", "|".join(map(word_of, CLICKED_NAMES))),
     "conversions": ("conversions", "conversion|(is|has)?converted|orders|purchased?"),
     "revenue": ("revenue",),
-    "time": ("time", "timestamp|datetime|ts|(event|impression)time|(shown|decided)at", "date"),
+    "cost": (),
+    "clicked_at": ("click(ed)?(at|time|timestamp|ts|date)",),
+    "time": ("time", "timestamp|datetime|ts|(event|impression)time|(shown|decided)at"),
+    "date": ("date",),
     "slot": ("slot", "position"),
     "eligible_arms": ("eligiblearms", "eligible(ads|set)?"),
     "impression_id": ("impressionid",),
     "holdout": ("holdout", "isholdout"),
     "policy": ("policy",),
     "window_open": ("windowopen",),
+}
+SHOWS = (
+    "(n|num|numberof|total|sum|ad)?(impressions|impressioncount|imprs?|imps|impressionen|impresiones"
+    "|einblendungen|shows|timesshown|sends|recipients|trials|exposures|visitors)(count|total|sum)?"
+)
+# Columns that are not used, but can show that the rows are not what they seem.
+_SIGNS = {
+    "impressions": f"{SHOWS}|(n|num|total|page|ad|unique|emails?)?"
+    "(views|visits|sessions|users|shown|served|sent|delivered|reach|count|cnt|freq|frequency|n)",
+    "currency": "(order|revenue|transaction)?(currency(code)?|ccy|cur|währung|devise|moneda)",
+    "event": "event(type|name)?|(record|row)?type|action",
+    "impression_id": "(request|req|auction|bid|decision|imp|show|view|event|session|user|visitor)?"
+    "(uu)?id|impression|request|visitor|user",
 }
 _ATTRIBUTE = re.compile(
     r"(user|viewer|context)feature.*|(user|viewer)?(segment|audience|device(type)?|platform|browser"
@@ -37,8 +59,8 @@ _OF_GOAL: dict[Goal, str] = {
     "conversions": "conversions",
     "revenue": "revenue",
 }
+_REWARDS = ("cost", "reward", *_OF_GOAL.values(), "clicked_at")
 _OF_EXPORTS = {"impression_id", "arm", "probability", "eligible_arms", "window_open"}
-_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -47,10 +69,28 @@ class Columns:
 
     ours: dict[str, int]
     context: dict[str, int]
+    categories: set[str]
+    """The attributes that are never numbers."""
+    signs: dict[str, list[int]]
+    """It lacks each kind that the user says the log does not have."""
+    reward_as: str
+    """Which of our names the reward was found under."""
     goal: Goal | None
     """None if only the rewards themselves can tell."""
     is_export: bool
     notes: list[str]
+
+    @property
+    def numbers(self) -> set[int]:
+        return {*self.ours.values(), *self.context.values()}.union(*self.signs.values())
+
+
+def find_header(table: Table, mappings: Sequence[str]) -> Row:
+    """Titles may stand above it. If no row names a log's columns, an error will list these."""
+    if not table.separator:
+        return table.head[0]
+    named = [row for row in table.head if names_a_log(row.cells, mappings)]
+    return [*named, *(row for row in table.head if len(row.cells) >= usual_width(table.head))][0]
 
 
 def names_a_log(headings: Sequence[str], mappings: Sequence[str] = ()) -> bool:
@@ -58,9 +98,11 @@ def names_a_log(headings: Sequence[str], mappings: Sequence[str] = ()) -> bool:
     given = dict(map(_split, mappings))
 
     def has(name: str) -> bool:
-        return bool(_named(headings, given[name]) if name in given else _guesses(headings, name))
+        if name in given:
+            return bool(_named(headings, given[name]))
+        return bool(_matching(headings, *_HEADINGS[name]))
 
-    return has("arm") and any(map(has, ("reward", *_OF_GOAL.values())))
+    return has("arm") and any(map(has, _REWARDS))
 
 
 def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | None) -> Columns:
@@ -69,73 +111,83 @@ def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | 
     given = {
         ours: _one(headings, ours, theirs) if theirs else None
         for ours, theirs in pairs
-        if ours in _HEADINGS
+        if ours in _HEADINGS or ours in _SIGNS
     }
-    ours = {name: column for name, column in given.items() if column is not None}
-    context = _given_context(headings, pairs)
-    taken = {*ours.values(), *context.values()}
+    stated = {name: column for name, column in given.items() if column is not None}
+    ours = {name: column for name, column in stated.items() if name in _HEADINGS}
+    context, categories = _given_context(headings, pairs)
+    taken = {*stated.values(), *context.values()}
     free = ["" if column in taken else heading for column, heading in enumerate(headings)]
-    guesses = {name: _guesses(free, name) for name in _HEADINGS if name not in given}
+    guesses = {name: _matching(free, *_HEADINGS[name]) for name in _HEADINGS if name not in given}
+    signs = {name: _matching(free, _SIGNS[name]) for name in _SIGNS if name not in given}
+    signs |= {name: [column] for name, column in stated.items() if name in _SIGNS}
 
     reward = _reward(ours, guesses, goal)
-    unused = {"reward", "conversions", "revenue"} - {reward}
+    unused = {*_REWARDS} - {reward, "clicked"}
     for name, columns in guesses.items():
         if len(columns) > 1 and name not in unused:
             raise UserError(
-                f"either of {_listed([headings[column] for column in columns])} could be the "
-                f"{name}. Say which, as in --column {name}={headings[columns[0]]}"
+                f"either of {listed([headings[column] for column in columns])} could be the "
+                f"{name}. Say which, as in --column {name}={shlex.quote(headings[columns[0]])}"
             )
         if columns and name not in unused:
             ours[name] = columns[0]
-    for name, what in (("arm", "which ad was shown"), (reward, f"the {goal or 'reward'}")):
-        if name not in ours:
-            raise missing(headings, "arm" if name == "arm" else "reward", what)
+    _require_arm_and_reward(headings, "arm" in ours, reward in ours, goal)
     ours["reward"] = ours.pop(reward)
+    if "date" in ours and "time" not in ours:
+        day = ours.pop("date")
+        ours |= {} if "time" in given else {"time": day}
+    if "impression_id" in ours:
+        signs.pop("impression_id", None)
 
-    if not any(name == _CONTEXT for name, _ in pairs):
-        context = _guessed_context(free) | context
     is_export = {*headings} >= _OF_EXPORTS
+    if not any(name == _CONTEXT for name, _ in pairs):
+        context = _guessed_context(free, is_export) | context
     if goal is None:
         heading = [headings[ours["reward"]]]
-        goal = next(
-            (g for g in GOALS if reward == _OF_GOAL[g] or _guesses(heading, _OF_GOAL[g])), None
-        )
+        goals = (g for g, n in _OF_GOAL.items() if reward == n or _matching(heading, *_HEADINGS[n]))
+        goal = next(goals, None)
     notes = [] if is_export else _notes(headings, ours, context, taken)
-    return Columns(ours, context, goal, is_export, notes)
+    return Columns(ours, context, categories, signs, reward, goal, is_export, notes)
 
 
-def missing(headings: Sequence[str], ours: str, what: str) -> UserError:
-    return UserError(
-        f"no column is known to hold {what}. Name it with --column {ours}=NAME. "
-        f"The columns are {_listed(headings)}"
-    )
+def _require_arm_and_reward(
+    headings: Sequence[str], has_arm: bool, has_reward: bool, goal: Goal | None
+) -> None:
+    lacking = {} if has_arm else {"which ad was shown": "--column arm=NAME"}
+    if not has_reward:
+        lacking[f"the {goal or 'reward'}"] = "--column reward=NAME"
+    if lacking:
+        of_costs = "" if has_reward else " A cost, of which less is better, is --column cost=NAME."
+        raise UserError(
+            f"no column is known to hold {' or '.join(lacking)}. Give {' '.join(lacking.values())}."
+            f"{of_costs} The columns are {listed(headings)}"
+        )
 
 
 def _split(mapping: str) -> tuple[str, str]:
     ours, sign, theirs = (part.strip() for part in mapping.partition("="))
     ours = _OTHER_WORDS.get(ours, ours)
-    if not sign or not (ours in (*_HEADINGS, SEGMENT, _CONTEXT) or _attribute_in(ours)):
+    names = dict.fromkeys([*_HEADINGS, *_SIGNS, SEGMENT, _CATEGORY, _CONTEXT])
+    if not sign or not (ours in names or ours.startswith(f"{_CONTEXT}.")):
         raise UserError(
             f"--column {mapping}: write OURS=THEIRS, such as arm=item_id. OURS is one of "
-            f"{', '.join(_HEADINGS)}, segment, context and context.NAME"
+            f"{', '.join(names)} and context.NAME"
         )
     return ours, theirs
 
 
 def _reward(ours: dict[str, int], guesses: dict[str, list[int]], goal: Goal | None) -> str:
     """Our name for the column that is to be the reward."""
-    wanted = ["reward", *_OF_GOAL.values()] if goal is None else [_OF_GOAL[goal], "reward"]
+    wanted = list(_REWARDS) if goal is None else [_OF_GOAL[goal], "cost", "reward"]
+    wanted += ["clicked_at"] * (goal == "clicks")
     found = [name for name in wanted if name in ours] + [n for n in wanted if guesses.get(n)]
     return found[0] if found else "reward"
 
 
-def _word(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
-
-
-def _guesses(headings: Sequence[str], ours: str) -> list[int]:
-    words = list(enumerate(map(_word, headings)))
-    for pattern in _HEADINGS[ours]:
+def _matching(headings: Sequence[str], *patterns: str) -> list[int]:
+    words = list(enumerate(map(word_of, headings)))
+    for pattern in patterns:
         if columns := [column for column, word in words if re.fullmatch(pattern, word)]:
             return columns
     return []
@@ -143,41 +195,53 @@ def _guesses(headings: Sequence[str], ours: str) -> list[int]:
 
 def _named(headings: Sequence[str], theirs: str) -> list[int]:
     exact = [column for column, heading in enumerate(headings) if heading == theirs]
-    return exact or [n for n, each in enumerate(headings) if _word(each) == _word(theirs) != ""]
+    return exact or [n for n, each in enumerate(headings) if word_of(each) == word_of(theirs) != ""]
 
 
 def _one(headings: Sequence[str], ours: str, theirs: str) -> int:
     if len(columns := _named(headings, theirs)) != 1:
         raise UserError(
             f"--column {ours}={theirs}: {'several columns have' if columns else 'no column has'} "
-            f"this name. The columns are {_listed(headings)}"
+            f"this name. The columns are {listed(headings)}"
         )
     return columns[0]
 
 
-def _attribute_in(name: str) -> str:
-    """What follows `context.`, if the name starts with that."""
-    return name.removeprefix(f"{_CONTEXT}.") if name.startswith(f"{_CONTEXT}.") else ""
+def _attribute_in(heading: str) -> str:
+    """What follows `context.` or `context_`, if the heading starts with that."""
+    return heading[len(_CONTEXT) + 1 :] if re.match(f"{_CONTEXT}[._]", heading) else ""
 
 
-def _given_context(headings: Sequence[str], pairs: list[tuple[str, str]]) -> dict[str, int]:
-    context = {}
+def _given_context(
+    headings: Sequence[str], pairs: list[tuple[str, str]]
+) -> tuple[dict[str, int], set[str]]:
+    """And which of them are given as categories."""
+    context, categories = {}, set()
     for ours, theirs in pairs:
-        if ours == _CONTEXT:
+        if ours in (_CONTEXT, _CATEGORY):
             for pattern in filter(None, map(str.strip, theirs.split(","))):
                 columns = [n for n, each in enumerate(headings) if fnmatchcase(each, pattern)]
                 for column in columns or [_one(headings, ours, pattern)]:
-                    context[_attribute_in(headings[column]) or headings[column]] = column
-        elif ours not in _HEADINGS:
+                    context[name := _attribute_name(headings[column])] = column
+                    categories |= {name} if ours == _CATEGORY else set()
+        elif ours == SEGMENT or _attribute_in(ours):
             context[_attribute_in(ours) or ours] = _one(headings, ours, theirs)
-    return context
+    return context, categories
 
 
-def _guessed_context(headings: Sequence[str]) -> dict[str, int]:
+def _attribute_name(heading: str) -> str:
+    """`context_feature_0` is a name of its own, like `user_feature_0`."""
+    return heading if heading.startswith("context_feature") else _attribute_in(heading) or heading
+
+
+def _guessed_context(headings: Sequence[str], is_export: bool) -> dict[str, int]:
+    # An export may have each attribute twice, since BigQuery takes no dot in a column's name.
+    has_dots = is_export and any(each.startswith(f"{_CONTEXT}.") for each in headings)
     return {
-        _attribute_in(heading) or (SEGMENT if _word(heading) == SEGMENT else heading): column
+        SEGMENT if word_of(heading) == SEGMENT else _attribute_name(heading): column
         for column, heading in enumerate(headings)
-        if _attribute_in(heading) or _ATTRIBUTE.fullmatch(_word(heading))
+        if _attribute_in(heading) or _ATTRIBUTE.fullmatch(word_of(heading))
+        if not (has_dots and heading.startswith(f"{_CONTEXT}_"))
     }
 
 
@@ -188,19 +252,14 @@ def _notes(
     guessed = [
         f"{headings[column]!r} as the {name}"
         for name, column in ours.items()
-        if column not in given and _word(headings[column]) != _word(name)
+        if column not in given and word_of(headings[column]) != word_of(name)
     ]
     if attributes := [headings[column] for column in context.values() if column not in given]:
-        guessed.append(f"{_listed(attributes)} as context")
+        guessed.append(f"{listed(attributes)} as context")
     notes = [f"Reading {', '.join(guessed)}. --column changes that."] if guessed else []
     used = {*ours.values(), *context.values()}
     if unused := [each for column, each in enumerate(headings) if each and column not in used]:
         notes.append(
-            f"Not used: {_listed(unused)}. If one describes the viewer, add --column context=NAME."
+            f"Not used: {listed(unused)}. If one describes the viewer, add --column context=NAME."
         )
     return notes
-
-
-def _listed(headings: Sequence[str]) -> str:
-    more = f" and {len(headings) - _MOST_LISTED:,} more" if len(headings) > _MOST_LISTED else ""
-    return ", ".join(repr(heading[:60]) for heading in headings[:_MOST_LISTED]) + more

@@ -1,30 +1,44 @@
 """From a file with a row per ad shown, to a `Log`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.evaluate.columns import Columns, find_columns, missing
-from adbandit.evaluate.impressions import by_impression
-from adbandit.evaluate.labels import read_ads, read_attribute, read_slots
+from adbandit.evaluate import one_per_show
+from adbandit.evaluate.columns import Columns, find_columns, find_header
+from adbandit.evaluate.earnings import read_rewards, require_one_currency
+from adbandit.evaluate.false_ads import refuse_false_ads
+from adbandit.evaluate.impressions import Ids, by_impression
+from adbandit.evaluate.labels import Ads, read_ads, read_attribute, read_slots
 from adbandit.evaluate.log import Log
-from adbandit.evaluate.numbers import read_flags, read_numbers
-from adbandit.evaluate.source import Cells, is_parquet, open_source
-from adbandit.evaluate.times import read_times
+from adbandit.evaluate.split import example_split, with_split
 from schemas.campaign import Goal
 from schemas.errors import UserError
-from worker.core.table import Floats, Mask
+from schemas.tables.headings import listed
+from schemas.tables.numbers import read_numbers
+from schemas.tables.table import Column, Table
+from schemas.tables.times import read_times
+from worker.core.table import Floats, Ints, Mask
 
 Note = Callable[[str], None]
 
 # 0.03 may stand for one in 34.
 _ROUNDING = 0.035
-# Sums of squares must not overflow.
-_LARGEST_REWARD = 1e15
 # With this many rows of each kind, their standing together is no chance.
 _PLAINLY_SORTED = 10
+
+
+class LogOptions(NamedTuple):
+    """What the user says of a log, with --column, --reward, --split and --decimal."""
+
+    mappings: Sequence[str] = ()
+    goal: Goal | None = None
+    split: Sequence[str] = ()
+    decimal: str | None = None
 
 
 def read_log(
@@ -32,44 +46,86 @@ def read_log(
     mappings: Sequence[str] = (),
     goal: Goal | None = None,
     on_note: Note = lambda _: None,
+    split: Sequence[str] = (),
+    decimal: str | None = None,
     needs_probabilities: bool = False,
 ) -> Log:
-    """`mappings` are those of `--column`. `on_note` is told what was guessed or left out."""
-    source = open_source(path, mappings)
+    """`on_note` is told what was guessed or left out."""
+    with closing(Table(path)) as table:
+        log = log_of(table, LogOptions(mappings, goal, split, decimal), on_note)
+        if needs_probabilities and not log.has_probabilities:
+            raise UserError(
+                f"{path}: no column is known to hold the chance that the ad had. Name it with "
+                "--column probability=NAME, or state the test's fixed split, as in --split even or "
+                f"{example_split(log)}. The columns are "
+                f"{listed(find_header(table, mappings).cells)}"
+            )
+    return log
+
+
+def log_of(table: Table, options: LogOptions, on_note: Note) -> Log:
+    header = find_header(table, options.mappings)
     try:
-        columns = find_columns(source.headings, mappings, goal)
-        if needs_probabilities and "probability" not in columns.ours:
-            problem = missing(source.headings, "probability", "the chance that the ad had")
-            raise UserError(f"{problem}. Without one, `adbandit simulate` can replay an even split")
+        headings = [cell.strip() for cell in header.cells]
+        columns = find_columns(headings, options.mappings, options.goal)
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{table.path}: {error}") from None
+    read = table.columns(header, columns.numbers)
+    ours = {name: read[number] for name, number in columns.ours.items()}
+    signs = {name: [read[n] for n in numbers] for name, numbers in columns.signs.items()}
+    one_per_show.refuse_counts(signs.get("impressions", []), ours["reward"])
     for note in columns.notes:
         on_note(note)
-    varied = {column for name, column in columns.ours.items() if name in ("time", "impression_id")}
-    read = source.read({*columns.ours.values(), *columns.context.values()}, varied)
-    cells = {name: read[column] for name, column in columns.ours.items()}
-    if not len(cells["arm"].codes):
-        raise UserError(f"{path}: it has headings, but no rows")
-    context = {name: read[column] for name, column in columns.context.items()}
-    return _log(cells, context, columns, columns.is_export and not is_parquet(path), on_note)
+
+    context = {name: read[number] for name, number in columns.context.items()}
+    ads = read_ads(ours["arm"], ours.get("eligible_arms"), columns.is_export)
+    log = _as_written(ads, ours, context, columns, options.decimal, on_note)
+    require_one_currency(signs.get("currency", []), log)
+    has_times = "time" in ours
+    has_events = one_per_show.has_events(signs.get("event", []), "impression_id" in ours)
+    if "impression_id" in ours:
+        ids = Ids(ours["impression_id"], columns.is_export, has_events)
+        log = by_impression(log, ids, ads.is_known, has_times, on_note)
+    else:
+        one_per_show.refuse_click_rows(signs.get("impression_id", []), log)
+        if has_times and "impressions" in signs:
+            one_per_show.refuse_periods(ours["time"], log)
+        if (np.diff(log.times) < 0).any():
+            log = log.where(log.times.argsort(kind="stable"))
+    if options.split:
+        log = with_split(log, options.split, has_times)
+    if not columns.is_export:
+        refuse_false_ads(log, ours["arm"], ads.arms, on_note)
+    if not has_times and (key := _sorted_by(log)):
+        on_note(f"The rows have no time and are sorted by {key}, so they are shuffled.")
+        shuffled = np.random.default_rng(0).permutation(len(log))
+        log = replace(log.where(shuffled), times=np.arange(len(log)))
+    return log if options.split else _unrounded(log)
 
 
-def _log(
-    cells: dict[str, Cells],
-    context: dict[str, Cells],
+def _as_written(
+    ads: Ads,
+    ours: dict[str, Column],
+    context: dict[str, Column],
     columns: Columns,
-    is_protected: bool,
+    decimal: str | None,
     on_note: Note,
 ) -> Log:
-    ads = read_ads(cells["arm"], cells.get("eligible_arms"), is_protected)
+    """The rows in the file's order."""
     rows = len(ads.arms)
-    goal, rewards = _rewards(cells["reward"], columns.goal, on_note)
-    attributes = {name: read_attribute(each, is_protected) for name, each in context.items()}
+    goal, rewards = read_rewards(ours, columns, decimal, on_note)
+    attributes = {
+        name: read_attribute(each, columns.is_export, name in columns.categories, on_note)
+        for name, each in context.items()
+    }
 
     def flags(name: str) -> Mask:
-        return read_flags(cells[name]) if name in cells else np.zeros(rows, bool)
+        if name not in ours:
+            return np.zeros(rows, bool)
+        return (read_numbers(ours[name]) > 0)[ours[name].codes]
 
-    log = Log(
+    times: Ints = read_times(ours["time"], ours.get("date")) if "time" in ours else np.arange(rows)
+    return Log(
         goal=goal,
         names=ads.names,
         sets=ads.sets,
@@ -77,23 +133,14 @@ def _log(
         arms=ads.arms,
         rewards=rewards,
         clicked=(rewards > 0) | (flags("clicked") & (goal != "clicks")),
-        probabilities=_probabilities(cells.get("probability"), rows),
-        times=read_times(cells["time"]) if "time" in cells else np.arange(rows),
-        slots=read_slots(cells["slot"]) if "slot" in cells else np.zeros(rows, np.int64),
+        probabilities=_probabilities(ours.get("probability"), rows),
+        times=times,
+        slots=read_slots(ours["slot"]) if "slot" in ours else np.zeros(rows, np.int64),
         earlier_slots=np.zeros(rows, np.int64),
-        holdout=flags("holdout") | _is_uniform(cells.get("policy"), rows),
+        holdout=flags("holdout") | _is_uniform(ours.get("policy"), rows),
         window_open=flags("window_open"),
         context={name: each for name, each in attributes.items() if np.ptp(each.values)},
     )
-    if "impression_id" in cells:
-        log = by_impression(log, cells["impression_id"], ads.is_known, "time" in cells, on_note)
-    elif (np.diff(log.times) < 0).any():
-        log = log.where(log.times.argsort(kind="stable"))
-    if "time" not in cells and (key := _sorted_by(log)):
-        on_note(f"The rows have no time and are sorted by {key}, so they are shuffled.")
-        shuffled = np.random.default_rng(0).permutation(len(log))
-        log = replace(log.where(shuffled), times=np.arange(len(log)))
-    return _unrounded(log)
 
 
 def _sorted_by(log: Log) -> str | None:
@@ -109,36 +156,19 @@ def _sorted_by(log: Log) -> str | None:
     return "ad" if is_grouped and shown.min() >= _PLAINLY_SORTED and log.has_probabilities else None
 
 
-def _rewards(cells: Cells, goal: Goal | None, on_note: Note) -> tuple[Goal, Floats]:
-    numbers = read_numbers(cells)
-    blank = np.isnan(numbers)
-    goal = goal or ("clicks" if np.isin(numbers[~blank], (0, 1)).all() else "revenue")
-    if len(bad := np.flatnonzero(np.abs(numbers) > _LARGEST_REWARD)):
-        raise cells.refuse(bad[0], "is too large to be a reward")
-    if goal == "clicks" and len(bad := np.flatnonzero(~blank & ~np.isin(numbers, (0, 1)))):
-        problem = "is not a yes or no, such as 1 or 0. For an amount, use --column revenue=NAME"
-        raise cells.refuse(bad[0], problem)
-    if blank.any():
-        # A join with a table of clicks leaves blanks and no zeros. Beside zeros, a blank is a gap.
-        if goal == "clicks" and (numbers == 0).any():
-            raise cells.refuse(int(blank.argmax()), "is not a yes or no, such as 1 or 0")
-        on_note(f"{blank[cells.codes].sum():,} rows have an empty reward, which counts as 0.")
-    return goal, np.where(blank, 0, numbers)[cells.codes]
-
-
-def _probabilities(cells: Cells | None, rows: int) -> Floats:
-    if not cells:
+def _probabilities(column: Column | None, rows: int) -> Floats:
+    if not column:
         return np.full(rows, np.nan)
-    numbers = read_numbers(cells)
+    numbers = read_numbers(column)
     if len(bad := np.flatnonzero(~((numbers > 0) & (numbers <= 1)))):
-        raise cells.refuse(bad[0], "is not a probability, which is above 0 and at most 1")
-    return numbers[cells.codes]
+        raise column.refuse(bad[0], "is not a probability, which is above 0 and at most 1")
+    return numbers[column.codes]
 
 
-def _is_uniform(policies: Cells | None, rows: int) -> Mask:
+def _is_uniform(policies: Column | None, rows: int) -> Mask:
     if not policies:
         return np.zeros(rows, bool)
-    is_uniform = [str(name).strip().lower() in ("uniform", "random") for name in policies.values]
+    is_uniform = [name.strip().lower() in ("uniform", "random") for name in policies.values]
     flags: Mask = np.array(is_uniform)[policies.codes]
     return flags
 

@@ -1,4 +1,4 @@
-"""Which rows of a log were drawn by an even split. Only those can be replayed."""
+"""Which rows of a log were drawn by an even split. Those can be replayed with no --split."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from adbandit.evaluate.log import Log
+from adbandit.evaluate.split import example_split
 from schemas.errors import UserError
 from worker.core.table import Floats, Ints
 
@@ -37,7 +38,8 @@ def evenly_drawn(log: Log) -> Log:
         advice = (
             "Its probabilities cannot be right"
             if log.has_probabilities
-            else "With each row's probability, `adbandit evaluate` could use it"
+            else f"If the split was fixed, state it, as in {example_split(log)}. With each row's "
+            "probability, `adbandit evaluate` could use it"
         )
         raise UserError(
             f"this log was not randomised evenly, so it cannot be replayed: {where}. {advice}. If "

@@ -1,4 +1,4 @@
-"""Replaying a log that was drawn by an even split, as in Li, Chu, Langford and Wang (2011).
+"""Replaying a log that was drawn by a fixed split, as in Li, Chu, Langford and Wang (2011).
 
 The policy is offered each row in turn. If it picks the ad that the log shows, the row counts, and
 the policy learns its reward. Otherwise the row is rejected, as if it had never happened.
@@ -19,7 +19,7 @@ from adbandit.simulator.worker import Worker
 from schemas.campaign import SEGMENT, Campaign, Goal, PolicyName
 from schemas.errors import UserError
 from schemas.limits import MAX_ARMS, MAX_ATTRIBUTES, MAX_ORDER_VALUE
-from worker.core.table import Ints
+from worker.core.table import Floats, Ints
 
 # Each step takes a fit, which is most of a replay's time.
 _USUAL_STEPS = 200
@@ -46,17 +46,21 @@ class Replay(NamedTuple):
         return min(max(_ROWS_IN_ALL_RUNS // len(self.log), _FEWEST_RUNS), USUAL_RUNS)
 
     @property
+    def probabilities(self) -> Floats:
+        return self.log.probabilities if self.log.has_probabilities else 1 / self.log.choices
+
+    @property
     def chance_of_use(self) -> float:
         """Of each row, whatever the policy."""
-        return float(1 / self.log.choices.max())
+        return float(self.probabilities.min())
 
     def play(self, policy: PolicyName, seed: int) -> Ints:
         """The rows that count."""
         log, rng = self.log, generator(seed, TRAFFIC)
         # Rows of one time come in a random order, in case the file lists them by their outcome.
         order = np.lexsort((rng.random(len(log)), log.times))
-        # Fewer eligible ads make a match likelier, so such rows are offered less often.
-        offered = order[rng.random(len(log)) < log.choices[order] * self.chance_of_use]
+        # An ad with a higher probability would match more often, so its rows are offered less.
+        offered = order[rng.random(len(log)) < self.chance_of_use / self.probabilities[order]]
         worker = Worker(self._campaign(policy), generator(seed, LEARNER), self.segmented)
         labels = {
             name: np.array([label or "" for label in each.labels], object)[each.values]

@@ -54,6 +54,19 @@ def test_a_log_without_probabilities_is_for_simulate(tmp_path):
     assert "<svg" in (tmp_path / "p.svg").read_text()
 
 
+def test_a_fixed_split_and_a_decimal_mark_can_be_stated(tmp_path):
+    rows = "old;0\n" * 27 + "old;500\n" * 30 + "new;0\n" * 13 + "new;2.500\n" * 30
+    (file := tmp_path / "test.csv").write_text("variant;revenue\n" + rows)
+    assert "--decimal ," in run_command("evaluate", file, status=1).stderr
+    flags = ["--decimal", ","]
+    assert "--split new=43,old=57" in run_command("evaluate", file, *flags, status=1).stderr
+    flags += ["--split", "old=57,new=43"]
+    report = json.loads(run_command("evaluate", file, *flags).stdout)
+    assert report["even_split"]["value"] == pytest.approx((30 * 500 / 57 + 30 * 2500 / 43) / 2)
+    replay = json.loads(run_command("simulate", file, *flags, "--runs", 1, "--json").stdout)
+    assert (replay["usable_rows"], replay["goal"]) == (100, "revenue")
+
+
 def test_a_log_with_headings_of_its_own_is_replayed_with_column(tmp_path):
     log = drawn([0.5, 0.5], [0.1, 0.5], 200)
     file = written(tmp_path, {"Motiv": log["arm"], "Treffer": log["clicked"]})

@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 
 import pytest
@@ -43,6 +44,12 @@ SAVED_AS = {
     "decimal commas": cells("1,0", "0,0", CLEAN.replace(",", ";")),
     "exponents": cells("1.000e+00", "0.000e+00"),
     "words": cells("TRUE", "false"),
+    "postgres": cells("t", "f"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "aligned quotes": cells('"1"', '"0"').replace(",", ",   "),
+    "json lines": "".join(
+        json.dumps(dict(zip(["Café", "Niño", "Ad 3"], row, strict=True))) + "\n" for row in ROWS
+    ),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "pandas index": ",Café,Niño,Ad 3\n0,1,0,0\n1,0,0,1\n2,0,0,0\n",
     "pandas index, saved twice": ",Unnamed: 0,Café,Niño,Ad 3\n0,0,1,0,0\n1,1,0,0,1\n2,2,0,0,0\n",
@@ -149,6 +156,7 @@ def test_two_rows_that_could_be_the_header_are_both_named(tmp_path, top):
         "User,Admin,Guest",
         "ID,MY,SG",
         "Yes,No,Maybe",
+        "On,Off,T",
         "clicked_red,clicked_blue,clicked_green",
     ],
 )
@@ -215,11 +223,14 @@ def test_skipping_ids_hides_no_fault(tmp_path, content, message):
         "Clicks\n\nitem_id,position,click\n14,3,0\n10,1,1\n",
         "colour,click,mobile\nRed,1,0\nBlue,0,0\nRed,0,1\n",
         "Motiv,Treffer\nRot,1\nBlau,0\nGelb,0\n",
+        "visit,experiment,yes,no\nv0,old,1,0\nv1,new,0,1\nv2,old,0,0\n",
+        "experiment,yes,no\n0,1,0\n1,0,1\n",
+        "Tag,Motiv,Umsatz,Neu,Mobil\nMo,Rot,5,0,1\nMo,Blau,7,1,0\nDi,Rot,5,1,1\n",
         "Zeit,Motiv,Treffer\n10:00,17,1\n10:01,23,0\n10:02,17,0\n",
     ],
 )
 def test_a_log_of_impressions_is_never_read_as_ads(tmp_path, content):
-    with pytest.raises(UserError, match=r"one row per impression.*one column per ad"):
+    with pytest.raises(UserError, match=r"one row per impression.*--column.*one column per ad"):
         read(tmp_path, content)
 
 

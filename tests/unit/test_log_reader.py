@@ -1,7 +1,6 @@
 """A log as people write it gives the clean one's rows, or a message that says why not."""
 
 import json
-import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -43,6 +42,10 @@ def sets_of(log):
         "Report for March\n\nvariant\tis_click\tpscore\nRöd\tyes\t25%\n\n\t\t\nB\tno\t75 %\n",
         ",item_id,click,prob,\n0, Röd ,1.0,2.5e-1,\n1,B,0.0,.75\n",
         "creative,p,click\nRöd,0.25,t\nB,0.75,\n",
+        "ad,p,click_time\nRöd,0.25,2027-03-01 09:00\nB,0.75,\n",
+        "ad,p,clicked_at\nRöd,0.25,1801440000\nB,0.75,0\n",
+        '{"ad": "Röd", "clicked": true, "p": 0.25}\n\n{"p": "0.75", "ad": "B", "clicked": 0}\n',
+        '[\n {"ad": "Röd", "clicked": 1, "p": 0.25},\n {"ad": "B", "p": 0.75}\n]',
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -69,11 +72,27 @@ def test_amounts(read, amounts):
         "1801440000|1801353600",
         "1801440000000000|1801353600000000",
         "46419|46418",
+        "2027-01-31 17:00:00.000 -0700|2027-01-31 00:00:00 +0000 UTC",
+        "2027-01-31 19:00:00 America/New_York|2027-01-31 00:00:00,000",
+        "20270201T000000Z|20270131T000000Z",
+        "Feb 1, 2027|Jan 31, 2027",
     ],
 )
 def test_rows_are_put_in_order_of_time(read, cells):
     log = read("time;arm;reward\n{};B;0\n{};A;1\n".format(*cells.split("|")))
     assert (log.rewards.tolist(), log.times[1] - log.times[0]) == ([1, 0], 86_400_000)
+
+
+@pytest.mark.parametrize("days", ["2027-02-01|2027-01-31", "01.02.2027|31.01.2027"])
+def test_a_date_and_a_time_of_day_are_joined(read, days):
+    log = read("date,time,arm,reward\n{},9:00,B,0\n{},10:00:00,A,1\n".format(*days.split("|")))
+    assert (log.rewards.tolist(), log.times[1] - log.times[0]) == ([1, 0], 23 * 3_600_000)
+
+
+@pytest.mark.parametrize("cell", ["[1 2]", "[1. 2.]", "[np.int64(1), np.int64(2)]", "[1.0, 2.0]"])
+def test_lists_of_numbered_ads(tmp_path, cell):
+    columns = {"arm": "13", "reward": "01", "eligible_arms": [cell, "[3]"]}
+    assert sets_of(read_log(written(tmp_path, columns))) == [["1", "2"], ["3"]]
 
 
 @pytest.mark.parametrize("cell", ['["A", "B"]', "['A', 'B']", "['A' 'B']", "{A,B}", "A|B", "B; A"])
@@ -114,9 +133,12 @@ def test_names_beyond_the_first_megabyte_keep_their_letters(read):
         ("arm;revenue\nA;0\nB;1,234\n", [], "could mean 1234 or 1.234"),
         ("arm,reward,p\nA,1,0.5\nB,0,0\n", [], "line 3, column 3: .*'0' is not a probability"),
         ("arm,reward,p\nA,1,50\n", [], "'50' is not a probability"),
-        ("arm,reward,eligible\nA,1,B|C\n", [], "line 2, .*'A', is not listed"),
+        ("arm,reward,eligible\nA,1,B|C\n", [], "line 2, .*'A', is not listed.* eligible_arms="),
         ("arm,reward,time\nA,1,1/2/2027\nB,0,2/1/2027\n", [], "the day or the month first"),
         ("arm,reward,time\nA,1,2027-01-01\nB,0,soon\n", [], "line 3, .*'soon' is not a time"),
+        ("arm,reward,time\nA,1,09:00\n", [], "line 2, .* with --column time="),
+        ("visit,won\nA,1\n", [], "Give --column arm=NAME --column reward=NAME"),
+        ("arm,click_time\nA,2027-03-01\n", [], "'click_time' has a time in every row"),
         ("arm,reward,time\nA,1,5\nB,0,\n", [], "line 3, .*an empty cell is not a time"),
     ],
 )
@@ -142,6 +164,15 @@ def test_a_number_with_many_values_is_cut_into_bins(tmp_path):
         "under 11",
         "70 or more",
     )
+
+
+def test_the_user_is_told_of_bins_and_can_say_that_numbers_are_codes(tmp_path):
+    file = written(tmp_path, {"arm": "AB" * 40, "reward": "01" * 40, "zip": range(100, 180)})
+    notes = []
+    assert len(read_log(file, ["context=zip"], on_note=notes.append).context["zip"].labels) == 9
+    assert "cut into bins. If it holds codes, give --column category=zip." in notes.pop()
+    labels = read_log(file, ["category=zip"], on_note=notes.append).context["zip"].labels
+    assert (labels, notes) == ([None, *map(str, range(100, 180))], [])
 
 
 NAMES = ["=SUM(1)", "007", "a;-b", "'tis", "1/2"]
@@ -186,6 +217,51 @@ def test_an_export_needs_no_flags_and_gives_back_the_true_names(tmp_path, export
     assert read_log(export(tmp_path), ["reward=conversions"]).goal == "conversions"
 
 
+DEVICES = ["tv", "pc", None, "tv", "pc"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"context.device": DEVICES},
+        {"context_device": DEVICES},
+        {"context": [{"device": each} for each in DEVICES]},
+        {"context.device": DEVICES, "context_device": DEVICES},
+    ],
+)
+def test_an_attribute_has_three_spellings(tmp_path, columns):
+    table = pa.table(EXPORT | {"arm": NAMES, "eligible_arms": [NAMES] * 5} | columns)
+    pq.write_table(table, parquet := tmp_path / "log.parquet")
+    lines = (json.dumps(row, default=str) for row in table.to_pylist())
+    (text := tmp_path / "log.jsonl").write_text("\n".join(lines))
+    for file in (parquet, text):
+        [(name, (labels, values))] = read_log(file).context.items()
+        assert (name, [labels[value] for value in values]) == ("device", DEVICES)
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.timestamp("s"), pa.timestamp("ns"), pa.timestamp("us", "Asia/Tokyo"), pa.date32()]
+)
+def test_the_types_of_parquet_are_taken_at_their_word(tmp_path, kind):
+    columns = {
+        "time": pa.array(TIMES[:2]).cast(kind),
+        "arm": [11.0, 12.0],
+        "revenue": [2.125, 500.0],
+        "age": [float("nan"), 30.0],
+    }
+    pq.write_table(pa.table(columns), file := tmp_path / "part-0")
+    log = read_log(file)
+    assert (log.names, log.rewards.tolist()) == (["11", "12"], [500, 2.125])
+    assert (log.times[1] - log.times[0], log.context["age"].labels) == (86_400_000, [None, "30"])
+
+
+def test_in_an_export_every_name_and_id_is_meant(tmp_path):
+    names = ["null", "1", "1.0", "Red", "red"]
+    own = {"arm": names, "eligible_arms": "     ", "impression_id": ["null"] * 5, "slot": range(5)}
+    log = read_log(written(tmp_path, EXPORT | own))
+    assert ({*log.names}, log.earlier_slots.tolist()) == ({*names}, [0, 1, 2, 3, 4])
+
+
 def test_only_an_export_has_its_quotes_taken_off(read):
     assert read("arm,reward\n'007,1\n").names == ["'007"]
 
@@ -206,16 +282,12 @@ def test_an_id_that_comes_again_later_is_another_impression(read):
     )
 
 
-def test_faults_of_a_parquet_file(tmp_path, monkeypatch):
+def test_faults_of_a_parquet_file(tmp_path):
     (path := tmp_path / "log.parquet").write_text("arm,reward\nA,1\n")
     with pytest.raises(UserError, match="cannot be read as Parquet"):
         read_log(path)
     pq.write_table(pa.table({"arm": [7, None], "reward": [1, 0]}), path)
     with pytest.raises(UserError, match="row 2, under 'arm', an empty cell"):
-        read_log(path)
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.delitem(sys.modules, "adbandit.evaluate.parquet")
-    with pytest.raises(UserError, match=r"adbandit\[parquet\]"):
         read_log(path)
 
 
@@ -228,7 +300,7 @@ def test_a_show_with_a_row_for_each_click_or_order_keeps_them_all(read):
 
 def test_an_id_at_two_times_is_noted(read):
     notes = []
-    text = "impression_id,time,arm,clicked\n1,1772366400,A,0\n1,1772366405,A,1\n"
+    text = "impression_id,time,arm,clicked\n1,1772366400,A,1\n1,1772366405,A,0\n"
     assert len(read(text, on_note=notes.append)) == 2
     assert "An id at another time counts as an ad shown again (1 of the rows)." in notes
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from adbandit.simulator.loading import LogOptions, load
+from adbandit.evaluate.reader import LogOptions
+from adbandit.simulator.loading import load
 from adbandit.simulator.replay import results
 from schemas.errors import UserError
 from tests.support.logs import drawn, shuffled, times, written
@@ -15,8 +16,9 @@ ODD = (np.arange(3000) % 2)[:, None]
 
 @pytest.fixture
 def loaded(tmp_path):
-    def run(columns, goal=None, segmented=True, batch=150):
-        return load(written(tmp_path, columns), batch, segmented, LogOptions(goal=goal), print)
+    def run(columns, goal=None, segmented=True, batch=150, split=()):
+        options = LogOptions(goal=goal, split=split)
+        return load(written(tmp_path, columns), batch, segmented, options, print)
 
     return run
 
@@ -98,6 +100,15 @@ def test_counts_must_be_even_in_all_over_time_and_across_audiences(loaded, chanc
     log = without_probabilities(drawn(chances, [0.1, 0.2], 3000))
     with pytest.raises(UserError, match=message):
         loaded(shuffled(log | {"device": ODD[:, 0], "time": times(3000)}))
+
+
+def test_under_a_stated_split_the_commoner_ad_does_not_count_more_often(loaded):
+    log = without_probabilities(drawn([0.8, 0.2], [0.1, 0.5], 6000, seed=9))
+    with pytest.raises(UserError, match=r"state it, as in --split A=[78]\d.*,B=[12]\d"):
+        loaded(log)
+    found = played(loaded(log, split=["A=80,B=20"]), "uniform", runs=3)
+    assert found["value"] == pytest.approx(0.3, abs=0.02)
+    assert list(found["shown"].values()) == pytest.approx([600, 600], abs=50)
 
 
 def test_even_probabilities_cannot_hide_counts_that_are_far_off(loaded):

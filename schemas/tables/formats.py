@@ -26,7 +26,8 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # The comma is last and so loses a tie, since it also stands inside numbers and names.
 _SEPARATORS = "\t;|,"
 _QUOTED = re.compile(r'"[^"]*"')
-_PADDING = re.compile(f'(?<=[{_SEPARATORS}] ) +(?=")')
+_PADDING = re.compile(f'(?<=[{_SEPARATORS}] ) +(?="[^"])')
+_QUOTED_START = re.compile(rf'(?<![^{_SEPARATORS}])"([^"{_SEPARATORS}]+)"(?= +\w)')
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 # DuckDB drops the rest of a file in which a quote is never closed. After such a quote this row is
 # an error, and otherwise it is blank.
@@ -84,10 +85,12 @@ def _encoding(path: Path, head: bytes) -> str:
 
 
 def _tidied(line: str) -> str:
-    """DuckDB does not count an empty line, and takes only one space before a quoted cell."""
+    """DuckDB does not count empty lines, and trips on `1,   "a"` and on `"Big" sale`."""
     if line.isspace():
         return " \n"
-    return _PADDING.sub("", line) if '  "' in line else line
+    if '  "' in line or '" ' in line:
+        return _QUOTED_START.sub(r"\1", _PADDING.sub("", line))
+    return line
 
 
 def _csv(file: str, first_lines: list[str]) -> Source:

@@ -36,6 +36,14 @@ def test_ragged_rows_are_all_kept_and_blank_lines_are_counted(read):
     ]
 
 
+def test_quotes_as_they_are_typed_and_as_programs_write_them(read):
+    rows = read('"Big" sale,   "a, b",5" disk\n"x,  ""y"" z",1,"c" \n')
+    assert [[cell.strip() for cell in cells] for _, cells in rows] == [
+        ["Big sale", "a, b", '5" disk'],
+        ['x,  "y" z', "1", "c"],
+    ]
+
+
 def test_json_keeps_its_text_and_a_key_that_comes_late(read):
     rows = read('{"day": "01-02-2027", "id": 12345678901234567890123}\n' * 30_000 + '{"x": [1]}')
     assert rows[:2] == [(0, ["day", "id", "x"]), (1, ["01-02-2027", "12345678901234567890123"])]

@@ -76,7 +76,7 @@ def test_the_most_attributes_arms_and_rivals_fit_the_largest_calls(connection):
 
 
 def test_large_pairs_are_read_in_steps_and_anew_if_a_fold_comes_between(connection, monkeypatch):
-    bench, command, folds = Bench(connection, context=attributes_of(1)), connection.command, []
+    bench, call, folds = Bench(connection, context=attributes_of(1)), connection.call, []
     tally = aged_tally(ARMS, bench.now() // 1000, segments=0, attributes=32)
     write_history(connection, [bench.campaign.name], tally)
     assert pairs_of(bench).equals(tally.pairs)
@@ -86,9 +86,9 @@ def test_large_pairs_are_read_in_steps_and_anew_if_a_fold_comes_between(connecti
         if words[-1] == "pairs:2" and not folds:
             folds.append(1)
             bench.fold()
-        return command(*words)
+        return call(*words)
 
-    monkeypatch.setattr(connection, "command", after_a_fold)
+    monkeypatch.setattr(connection, "call", after_a_fold)
     assert pairs_of(bench)["shown"].sum() == tally.pairs["shown"].sum() + 1 and folds
 
 

@@ -1,5 +1,6 @@
 import struct
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from schemas.limits import DAYS_KEPT
 from tests.store.bench import ARMS, Bench
 from tests.support.aged import aged_tally, write_history
+from worker.control import upkeep
 from worker.control.upkeep import Upkeep
 from worker.core import periods
 from worker.core.model import Watermarks
@@ -16,6 +18,7 @@ from worker.core.periods import DAY_SECONDS, by_day, by_period
 from worker.core.table import Pairs, Table
 from worker.store import layout
 from worker.store.connection import pairs
+from worker.store.slices import Slice, as_table
 from worker.store.states import read_states
 
 
@@ -50,11 +53,11 @@ def test_a_fold_stores_what_folding_every_row_would(connection, folded_ago):
 def test_a_fold_leaves_old_periods_unread_and_unwritten(connection, monkeypatch):
     bench = aged_bench(connection, folded_ago=30, segments=2)
     rows, unpacked, packed = len(bench.state().tally.timeline), [], []
-    unpack, pack = layout.unpack_table, layout.pack_table
+    unpack, pack = Slice.unpack, Slice.pack
     monkeypatch.setattr(
-        layout, "unpack_table", lambda *a: unpacked.append(unpack(*a)) or unpack(*a)
+        Slice, "unpack", lambda *a: unpacked.append(unpack(*a).records) or unpack(*a)
     )
-    monkeypatch.setattr(layout, "pack_table", lambda *a: packed.append(a[1]) or pack(*a))
+    monkeypatch.setattr(Slice, "pack", lambda each: packed.append(each.records) or pack(each))
     bench.fold()
     # At the worst of times, two periods of each length merge, out of at least six.
     assert 0 < sum(map(len, packed)) <= sum(map(len, unpacked)) + 2 < rows / 2
@@ -81,10 +84,10 @@ def test_a_fold_that_another_has_overtaken_changes_nothing(connection):
 
 def test_upkeep_keeps_nothing_for_a_deleted_campaign(connection):
     kept, deleted = (aged_bench(connection, 0, seconds=60).campaign for _ in range(2))
-    upkeep = Upkeep(connection, threading.Event())
+    keeper = Upkeep(connection, threading.Event())
     for campaigns in ([kept, deleted], [kept]):
-        upkeep.run(campaigns, {}, Watermarks(0, 0), fold=True)
-        assert set(upkeep._fold_at) == {campaign.name for campaign in campaigns}
+        keeper.run(campaigns, {}, Watermarks(0, 0), fold=True)
+        assert set(keeper._fold_at) == {campaign.name for campaign in campaigns}
 
 
 EDGES = [2**bits - less for bits in (0, 7, 8, 15, 16, 31, 32) for less in (0, 1)]
@@ -111,7 +114,10 @@ ROWS = st.lists(
 def test_any_table_is_read_as_it_was_written(rows):
     fields = layout.pack_table("days", rows.summed())
     starts = layout.unpack_starts(fields.pop("days"))
-    assert layout.unpack_table(Table, starts, list(fields.values())).rows() == rows.summed().rows()
+    assert (
+        as_table(Table, [*map(Slice.unpack, starts, fields.values())]).rows()
+        == rows.summed().rows()
+    )
 
 
 @given(ROWS, ROWS, st.integers(0, 10**8), st.integers(0, 100) | st.integers(0, 10**8))
@@ -127,7 +133,7 @@ def test_folding_only_what_changes_equals_folding_everything(old, recent, first,
 def test_a_period_from_before_a_column_was_added_reads_it_as_zero():
     packed = b"shown:u2,arm:u1\n" + struct.pack("<HB", 300, 3)
     expected = Table.of(1, second=64, arm=3, shown=300)
-    assert layout.unpack_table(Table, [64], [packed]).rows() == expected.rows()
+    assert as_table(Table, [Slice.unpack(64, packed)]).rows() == expected.rows()
 
 
 def test_only_a_newer_show_makes_old_periods_longer(connection, clock):
@@ -143,3 +149,21 @@ def test_only_a_newer_show_makes_old_periods_longer(connection, clock):
     assert bench.state().as_last_written().timeline["second"].tolist() == periods
     bench.decide(bench.impression("later"))
     assert len(bench.state().as_last_written().timeline) <= 3 < len(periods)
+
+
+def test_a_slow_fold_is_followed_by_a_rest_unless_counts_are_left(connection, monkeypatch):
+    campaign, now, left, began = aged_bench(connection, 0, seconds=60).campaign, [0], [1, 1], []
+
+    def slow_fold(*_):
+        began.append(now[0])
+        now[0] += 6
+        return bool(left and left.pop())
+
+    monkeypatch.setattr(upkeep, "_MOST_UNFOLDED", 1)
+    monkeypatch.setattr(upkeep, "compact", slow_fold)
+    monkeypatch.setattr(upkeep, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    keeper = Upkeep(connection, threading.Event())
+    while now[0] < 50:
+        keeper.run([campaign], {}, Watermarks(0, 0), fold=True)
+        now[0] += 2
+    assert began == [0, 8, 16, 40]

@@ -136,7 +136,7 @@ def test_viewers_become_the_pairs_that_a_plain_loop_finds(viewers, at_once):
         for pair in combinations_with_replacement(context, 2):
             expected.setdefault((arm, *pair), [0, 0])[measure] += amount
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table, "_PAIRS_AT_ONCE", at_once)
+        patch.setattr(table, "ROWS_AT_ONCE", at_once)
         found = Pairs.of_viewers(viewer_rows(viewers)).rows(
             "arm", "value", "other", "shown", "clicks"
         )

@@ -36,25 +36,32 @@ def day_starts(seconds: Ints) -> Ints:
     return seconds // DAY_SECONDS * DAY_SECONDS
 
 
+def in_periods(table: Table, now: int) -> Table:
+    return table.replace(second=period_starts(table["second"], now))
+
+
 def by_period(table: Table, now: int) -> Table:
     """Merge rows into the periods that they belong to at `now`."""
-    return table.without("cohort").replace(second=period_starts(table["second"], now)).summed()
+    return in_periods(table.without("cohort"), now).summed()
 
 
 def by_day(table: Table, now: int) -> Table:
     """Merge rows of one second each, or of whole days, into the UTC days per arm that are kept."""
     kept = {name: table[name] for name in ("arm", "tracked", *TOTALS) if name in table}
     days = Table(kept | {"second": day_starts(table["second"])}).summed()
-    return days.where(_is_kept(days["second"], now))
+    return days.where(is_kept(days["second"], now))
 
 
 def by_cohort(table: Table, _now: int) -> Table:
-    """Merge the rows that have a cohort into lifetime sums, whose `second` is zero."""
+    """Merge the rows that have a cohort into lifetime sums.
+
+    These have no time. Their `second` repeats the cohort, so that each is stored by itself.
+    """
     if "cohort" not in table:
         return Table.of()
     rows = table.where((table["cohort"] > 0) & (table["rival"] == 0))
     rows = rows.without("restricted", "rival", "lineup", "wins", "losses")
-    return rows.replace(second=0 * rows["second"]).summed()
+    return rows.replace(second=rows["cohort"]).summed()
 
 
 def changing_periods(starts: Ints, recent: Table, now: int) -> list[int]:
@@ -67,14 +74,15 @@ def changing_periods(starts: Ints, recent: Table, now: int) -> list[int]:
 def changing_days(starts: Ints, recent: Table, now: int) -> list[int]:
     """Of the days with these starts, those that are too old by `now` or gain one of the rows."""
     growing = np.isin(starts, day_starts(recent["second"]), kind="sort")
-    return list(starts[growing | ~_is_kept(starts, now)].tolist())
+    return list(starts[growing | ~is_kept(starts, now)].tolist())
 
 
 def changing_cohorts(starts: Ints, recent: Table, _now: int) -> list[int]:
-    return list(starts.tolist()) if "cohort" in recent else []
+    """Version 0.2.0 kept all cohorts under the start 0, whose rows may belong to any other."""
+    return list(starts.tolist()) if "cohort" in recent or 0 in starts else []
 
 
-def _is_kept(days: Ints, now: int) -> Mask:
+def is_kept(days: Ints, now: int) -> Mask:
     return days > now - DAYS_KEPT * DAY_SECONDS
 
 

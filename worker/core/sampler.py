@@ -26,6 +26,8 @@ from worker.core.users import Lottery, Users
 # From this many impressions, NumPy draws them quicker than a loop does.
 _FEWEST_FOR_NUMPY = 32
 _DRAWN_AHEAD = 64
+# A draw takes several arrays of impressions × arms, so more than this are drawn in parts.
+_MOST_CHANCES = 250_000
 
 
 class _Row(NamedTuple):
@@ -118,6 +120,12 @@ class Sampler:
         slots: Sequence[int | None] = (),
     ) -> Proposals:
         count, below = len(digests), self._holdout_below
+        if count * len(self._arms) > _MOST_CHANCES:
+            one, other = (
+                self.propose(digests[s], eligible_arms[s], viewers[s], user_ids[s], slots[s])
+                for s in (slice(count // 2), slice(count // 2, None))
+            )
+            return Proposals._make([*a, *b] for a, b in zip(one, other, strict=True))
         self.proposed += count
         # A hash decides the holdout, and not a draw, so an even split is its whole chance.
         holdouts = [int.from_bytes(d[:4]) < below for d in digests] if below else [False] * count

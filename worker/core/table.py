@@ -1,9 +1,10 @@
 """Whole-number measures by named dimensions, held by column."""
 
-import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
-from itertools import compress
-from typing import Any, ClassVar, Self, TypeVar
+from itertools import compress, pairwise
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,10 +25,21 @@ BASKET_MEASURES = ("converted", "paid", "log_revenue")
 and add up the logarithms of that revenue in LOG_UNITs, which no single huge order can swamp."""
 LOG_UNIT = 16
 
-# Viewers are expanded into about this many pairs at a time, which keeps the arrays small.
-_PAIRS_AT_ONCE = 1_000_000
+COUNTED = (*TOTALS, *BASKET_MEASURES)
+"""The measures that are also counted by a viewer's values."""
+
+ROWS_AT_ONCE = 50_000
+"""A table can have many millions of rows, so a worker unpacks only about this many at a time."""
+
+LATER_SLOTS = 3
+"""Pairs count this slot and all after it in one row."""
+DEPTHS: Ints = np.rint(
+    100 * (1 - np.maximum(np.arange(MAX_SLOTS + 1) / LATER_SLOTS, 1) ** -0.7)
+).astype(np.int64)
+"""By slot: how many percent less it is usually noticed than the first of the later slots."""
+
 # Counting in an array of every possible pair beats sorting, unless few of its places are used.
-_MOST_PLACES_PER_PAIR = 32
+_MOST_PLACES_PER_PAIR = 16
 
 
 class Columns:
@@ -76,6 +88,19 @@ class Columns:
         names = set[str]().union(*(table.columns for table in full))
         return cls({name: np.concatenate([table[name] for table in full]) for name in names})
 
+    @classmethod
+    def sum_of(cls, pieces: Iterable[Self]) -> Self:
+        """Summed. Pieces with the same dimensions are added up as they come, and not held."""
+        held, rows, most = list[Self](), 0, ROWS_AT_ONCE
+        for piece in pieces:
+            held.append(piece)
+            if (rows := rows + len(piece)) > most:
+                held = [cls.joined(*held)]
+                held = [held.pop().summed()]
+                rows = len(held[0])
+                most = 2 * rows + ROWS_AT_ONCE
+        return cls.joined(*held).summed()
+
     def __len__(self) -> int:
         return len(self.columns[self.NAMES[0]])
 
@@ -94,7 +119,7 @@ class Columns:
     def rows(self, *names: str) -> list[Any]:
         return list(np.array([self[name] for name in names or self.NAMES]).T.tolist())
 
-    def where(self, mask: Mask) -> Self:
+    def where(self, mask: Mask | slice) -> Self:
         return type(self)({name: column[mask] for name, column in self.columns.items()})
 
     def replace(self, **columns: Column) -> Self:
@@ -122,6 +147,30 @@ class Columns:
         merged = type(self)({name: column[order] for name, column in dimensions.items()} | sums)
         return merged if has_any.all() else merged.where(has_any)
 
+    def plus(self, other: Self) -> Self:
+        """Of two summed tables. A large one is sorted only a few runs of its rows at a time."""
+        parts = []
+        for span in self.spans():
+            ours, theirs = self.between(*span), other.between(*span)
+            parts.append(self.joined(ours, theirs).summed() if len(theirs) else ours)
+        return self.joined(*parts)
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        """Of a summed table: ranges of its first dimension, each with about ROWS_AT_ONCE rows."""
+        edges = np.unique(self[self.NAMES[0]][ROWS_AT_ONCE::ROWS_AT_ONCE]).tolist()
+        return pairwise([0, *edges, np.iinfo(np.int64).max])
+
+    def between(self, start: int, end: int) -> Self:
+        """Of a summed table: the rows whose first dimension is from `start` to before `end`."""
+        return self.where(slice(*self[self.NAMES[0]].searchsorted([start, end])))
+
+    def pieces(self) -> Iterator[Self]:
+        """Without a copy."""
+        if len(self) <= ROWS_AT_ONCE:
+            return iter([self])
+        starts = range(0, len(self), ROWS_AT_ONCE)
+        return (self.where(slice(at, at + ROWS_AT_ONCE)) for at in starts)
+
     def split(self) -> dict[int, Self]:
         """Of a summed table: the rows for each number in the first dimension, without a copy."""
         starts, sizes = _runs(self[self.NAMES[0]])
@@ -133,6 +182,22 @@ class Columns:
 
 
 AnyTable = TypeVar("AnyTable", bound=Columns)
+
+
+@dataclass(frozen=True)
+class Pieces(Generic[AnyTable]):
+    """Rows that are too many to hold. They are read anew each time, and are not summed."""
+
+    read: Callable[[], Iterator[AnyTable]] | None = None
+
+    def __bool__(self) -> bool:
+        return self.read is not None
+
+    def __iter__(self) -> Iterator[AnyTable]:
+        return self.read() if self.read else iter(())
+
+    def map(self, change: Callable[[AnyTable], AnyTable]) -> "Pieces[AnyTable]":
+        return Pieces(lambda: map(change, self)) if self else self
 
 
 def _sort_keys(dimensions: list[Ints]) -> Ints:
@@ -170,7 +235,7 @@ class Table(Columns):
         *("second", "arm", "holdout", "restricted", "rival", "lineup"),
         *("slot", "tracked", "cohort", "basket"),
     )
-    MEASURES = (*TOTALS, *BASKET_MEASURES, "extra_weight", "wins", "losses")
+    MEASURES = (*COUNTED, "extra_weight", "wins", "losses")
 
     def periods(self) -> tuple[Ints, Ints]:
         """Of a table that is oldest first: each `second` that it has, and how many rows have it."""
@@ -195,52 +260,85 @@ class Pairs(Columns):
     """Lifetime counts of the viewers who had both of two values, where `value` ≤ `other`.
 
     A value paired with itself gives its own counts. These are all that a regression needs.
+
+    A row for each of twenty slots would make the table too large, so LATER_SLOTS stands for all
+    from there on. `depth` adds up the DEPTHS of those shows, which tells how well they were placed.
     The other columns are those of `Table`.
     """
 
     DIMENSIONS = ("arm", "value", "other", "slot", "tracked")
-    MEASURES = (*TOTALS, *BASKET_MEASURES)
+    MEASURES = (*COUNTED, "depth")
 
-    @classmethod
-    def kind(cls, slot: int, tracked: bool) -> int:
+    @staticmethod
+    def kind(slot: int, tracked: bool) -> int:
         """Plus a measure's index, this says in one number what a viewer's row adds to."""
-        return (2 * slot + tracked) * len(cls.MEASURES)
+        return (2 * slot + tracked) * len(COUNTED)
+
+    @staticmethod
+    def per_viewer(rows: Ints) -> int:
+        """How many pairs each of these viewers' rows can make."""
+        return len(_pairings(rows.shape[1] - 3)[0])
 
     @classmethod
     def of_viewers(cls, rows: Ints) -> Self:
-        """Each row is a kind, an amount, an arm, and a show's context.
+        """Summed. Each row is a kind, an amount, an arm, and a show's context.
 
         Zeros pad the contexts to one length.
         """
-        step = _PAIRS_AT_ONCE // len(_pairings(rows.shape[1] - 3)[0])
-        if len(rows) > step:
-            parts = (cls.of_viewers(rows[at : at + step]) for at in range(0, len(rows), step))
-            return cls.joined(*parts).summed()
+        return cls.sum_of(cls.pieces_of_viewers(rows))
+
+    @classmethod
+    def pieces_of_viewers(cls, rows: Ints) -> Iterator[Self]:
+        step = max(ROWS_AT_ONCE // cls.per_viewer(rows), 1)
+        # Each piece is then about few arms, and has few rows in common with the others.
+        order = rows[:, 2].argsort(kind="stable")
+        return (cls._piece(rows[order[at : at + step]]) for at in range(0, len(rows), step))
+
+    @classmethod
+    def _piece(cls, rows: Ints) -> Self:
         columns = np.ascontiguousarray(rows.T, np.int64)
         (kind, amount, arm), values = columns[:3], columns[3:]
-        kinds = np.bincount(kind).nonzero()[0]
+        setting, measure = np.divmod(kind, len(COUNTED))
+        slot, tracked = np.divmod(setting, 2)
+        amounts = {COUNTED[n]: amount * (measure == n) for n in np.bincount(measure).nonzero()[0]}
+        if "shown" in amounts and slot.max() > LATER_SLOTS:
+            amounts["depth"] = amounts["shown"] * DEPTHS[slot]
+        # A group is the rows that differ only in their viewers.
+        shape = int(arm.max()) + 1, LATER_SLOTS + 1, 2
+        group = np.ravel_multi_index((arm, np.minimum(slot, LATER_SLOTS), tracked), shape)
+        groups, group = np.unique(group, return_inverse=True)
         size, (first, second) = int(values.max()) + 1, _pairings(len(values))
-        shape = int(arm.max()) + 1, size, size
-        keys = ((arm * size + values) * size)[first] + values[second]
-        places, distinct = math.prod(shape), None
-        if len(kinds) * places > _MOST_PLACES_PER_PAIR * keys.size:
-            distinct, index = np.unique(keys, return_inverse=True)
-            places, keys = len(distinct), index.reshape(keys.shape)
-        keys += kinds.searchsorted(kind) * places
-        sums = np.zeros((len(kinds), places), np.int64)
-        np.add.at(sums.ravel(), keys.ravel(), np.tile(amount, len(first)))
-        used = np.flatnonzero(sums.any(axis=0))
-        where = np.unravel_index(used if distinct is None else distinct[used], shape)
-        tables: dict[int, dict[str, Column]] = {}
-        for each, amounts in zip(kinds.tolist(), sums[:, used], strict=True):
-            setting, measure = divmod(each, len(cls.MEASURES))
-            table = tables.setdefault(setting, dict(zip(cls.DIMENSIONS, where, strict=False)))
-            table[cls.MEASURES[measure]] = amounts
-            for name, number in zip(("slot", "tracked"), divmod(setting, 2), strict=True):
-                if number:
-                    table[name] = np.full(len(used), number)
-        pairs = cls.joined(*map(cls, tables.values()))
-        return pairs.where(pairs["other"] > 0)
+        keys = ((group * size + values) * size)[first] + values[second]
+        places = len(groups) * size * size
+        distinct, index = _numbered(keys.ravel(), places)
+        sums = {name: np.zeros(len(distinct), np.int64) for name in amounts}
+        for name, each in amounts.items():
+            np.add.at(sums[name], index, np.tile(each, len(first)))
+        group, value, other = np.unravel_index(distinct, (len(groups), size, size))
+        arm, slot, tracked = np.unravel_index(groups, shape)
+        found = {"arm": arm[group], "value": value, "other": other} | sums
+        found |= {
+            n: each[group] for n, each in (("slot", slot), ("tracked", tracked)) if each.any()
+        }
+        return cls(found).where(other > 0)
+
+    def with_later_slots_together(self) -> Self:
+        """Version 0.2.0 stored a row for every slot. Such rows are then no longer summed."""
+        if "slot" not in self or (slot := self["slot"]).max(initial=0) <= LATER_SLOTS:
+            return self
+        depth = self["depth"] + self["shown"] * DEPTHS[slot]
+        return self.replace(slot=np.minimum(slot, LATER_SLOTS), depth=depth)
+
+
+def _numbered(keys: Ints, places: int) -> tuple[Ints, Ints]:
+    """The distinct keys, which are all below `places`, and each key's index among them."""
+    if places > _MOST_PLACES_PER_PAIR * len(keys):
+        return np.unique(keys, return_inverse=True)
+    is_used = np.zeros(places, bool)
+    is_used[keys] = True
+    distinct, index = np.flatnonzero(is_used), np.empty(places, np.int64)
+    index[distinct] = np.arange(len(distinct))
+    return distinct, index[keys]
 
 
 @cache

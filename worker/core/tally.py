@@ -3,10 +3,10 @@
 import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from itertools import zip_longest
+from functools import lru_cache, partial
+from itertools import chain, zip_longest
 from typing import Literal, Self
 
 import numpy as np
@@ -14,8 +14,19 @@ import numpy as np
 from worker.core.context import Values
 from worker.core.duels import THE_FIELD, is_kept_apart, points_for
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
-from worker.core.periods import FOLDINGS
-from worker.core.table import LOG_UNIT, TOTALS, AnyTable, Floats, Ints, Mask, Pairs, Table
+from worker.core.periods import FOLDINGS, in_periods
+from worker.core.table import (
+    COUNTED,
+    LOG_UNIT,
+    TOTALS,
+    AnyTable,
+    Floats,
+    Ints,
+    Mask,
+    Pairs,
+    Pieces,
+    Table,
+)
 
 # Delay bin i runs from edge i to edge i + 1, in seconds: 0, 1, 1.5, 2, 3, 4, 6, 8, 12, …
 DELAY_EDGES: Floats = np.array([0.0, *(m * 2.0**e for e in range(23) for m in (1, 1.5))])
@@ -34,10 +45,8 @@ SHED_TABLES = ("pairs", "cohorts")
 Delays = Literal["delay", "conversion_delay"]
 """The histograms of how long a show took to be clicked, and to get its first order."""
 
-_SHOWN, _CLICKS, _CONVERSIONS, _REVENUE, _CONVERTED, _PAID, _LOG_REVENUE = range(
-    len(Pairs.MEASURES)
-)
-_EXTRA_WEIGHT, _WINS, _LOSSES = range(len(Pairs.MEASURES), len(Table.MEASURES))
+_SHOWN, _CLICKS, _CONVERSIONS, _REVENUE, _CONVERTED, _PAID, _LOG_REVENUE = range(len(COUNTED))
+_EXTRA_WEIGHT, _WINS, _LOSSES = range(len(COUNTED), len(Table.MEASURES))
 
 
 def delay_bin(ms: int) -> int:
@@ -125,6 +134,13 @@ def _is_kept(removed: frozenset[int], arms: int) -> Mask:
     return np.isin(np.arange(arms), list(removed), invert=True)
 
 
+def _timeless(rows: Table) -> Table:
+    rows = rows.without("holdout", "restricted", "rival", "lineup", "wins", "losses")
+    if "slot" in rows:
+        rows = rows.replace(slot=rows["slot"] * (rows["basket"] == 0))
+    return rows.replace(second=0 * rows["second"])
+
+
 @dataclass
 class Tally:
     arms: list[str]
@@ -142,6 +158,9 @@ class Tally:
     """Rows of one second each, which `fold` has yet to move into those three tables."""
     pairs: Pairs = field(default_factory=Pairs.of)
     recent_pairs: list[Pairs] = field(default_factory=list)
+    timeline_pieces: Pieces[Table] = field(default_factory=Pieces)
+    pairs_pieces: Pieces[Pairs] = field(default_factory=Pieces)
+    """The rest of those two tables, in a large tally that was read for a fit."""
     folded_at: int = 0
     """In epoch seconds. It tells how long each period of the timeline is."""
     read_to: int = 0
@@ -154,7 +173,10 @@ class Tally:
         if changes.cells:
             self.add_rows(Table.from_cells(list(changes.cells), list(changes.cells.values())))
         if changes.viewers:
-            self.recent_pairs.append(Pairs.of_viewers(viewer_rows(changes.viewers)))
+            self.add_viewers(viewer_rows(changes.viewers))
+
+    def add_viewers(self, rows: Ints) -> None:
+        self.recent_pairs.append(Pairs.of_viewers(rows))
 
     def add_rows(self, table: Table) -> None:
         self.recent.append(table)
@@ -169,9 +191,10 @@ class Tally:
         recent, self.recent, self.folded_at = Table.joined(*self.recent), [], second
         for name, folding in FOLDINGS.items():
             setattr(self, name, folding.fold(getattr(self, name), recent, second))
+        self.timeline_pieces = self.timeline_pieces.map(partial(in_periods, now=second))
         if self.recent_pairs:
-            self.pairs = Pairs.joined(self.pairs, *self.recent_pairs).summed()
-            self.recent_pairs = []
+            recent_pairs, self.recent_pairs = Pairs.sum_of(self.recent_pairs), []
+            self.pairs = self.pairs.plus(recent_pairs)
         if self.removed:
             self._shed_removed()
 
@@ -216,6 +239,8 @@ class Tally:
             days=self.kept_rows(self.days),
             recent=list(map(self.kept_rows, self.recent)),
             recent_pairs=list(map(self.kept_rows, self.recent_pairs)),
+            timeline_pieces=self.timeline_pieces.map(self.kept_rows),
+            pairs_pieces=self.pairs_pieces.map(self.kept_rows),
         )
         view._shed_removed()
         return view
@@ -225,6 +250,31 @@ class Tally:
         view = replace(self)
         view.fold(second)
         return view
+
+    def converted(
+        self, timeline: Callable[[Table], Table], pairs: Callable[[Pairs], Pairs]
+    ) -> Self:
+        """A view of a folded tally, with the rows of those two tables changed and then summed."""
+        of_few_arms = (self.pairs.between(*span) for span in self.pairs.spans())
+        return replace(
+            self,
+            timeline=timeline(self.timeline).summed(),
+            pairs=Pairs.joined(*(pairs(rows).summed() for rows in of_few_arms)),
+            timeline_pieces=self.timeline_pieces.map(timeline),
+            pairs_pieces=self.pairs_pieces.map(pairs),
+        )
+
+    def whole_timeline(self) -> Iterator[Table]:
+        return chain(self.timeline.pieces(), self.timeline_pieces)
+
+    def whole_pairs(self) -> Iterator[Pairs]:
+        return chain(self.pairs.pieces(), self.pairs_pieces)
+
+    def overview(self) -> Table:
+        """Rows with the timeline's sums for each arm, by slot and by size of basket."""
+        if not self.timeline_pieces:
+            return self.timeline
+        return Table.sum_of(map(_timeless, self.whole_timeline()))
 
     def shown_and_clicks(self) -> tuple[Ints, Ints]:
         """Per arm. Operators can edit the totals in Redis, so they are made consistent here."""

@@ -124,10 +124,12 @@ class Fits:
         self._woken.set()
 
     def _fit_now(self, due: Sequence[Fitted]) -> None:
-        if due:
-            parts = list({part for each in due for part in each.policy.reads})
-            states = self._read([each.campaign for each in due], parts)
-            for each, state in zip(due, states, strict=True):
+        # Totals are small, and share a round trip. Tables are held for one campaign at a time.
+        by_totals = [each for each in due if each.policy.reads == ("totals",)]
+        others = ([each] for each in due if each.policy.reads != ("totals",))
+        for some in filter(None, (by_totals, *others)):
+            states = self._read([each.campaign for each in some], some[0].policy.reads)
+            for each, state in zip(some, states, strict=True):
                 each.policy.refit(each.sampler, state.tally, state.now)
 
     def _start_watching(self, new: Sequence[Fitted]) -> None:

@@ -1,11 +1,13 @@
 """Policies: pure functions from a campaign's tally to the chance of each ad."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from schemas.campaign import PolicyName
 from worker.core.chances import Fit, Scope, even_split
 from worker.core.sampler import Sampler
+from worker.core.table import AnyTable
 from worker.core.tally import Part, Tally
 from worker.policies import adaptive, kl_ucb, thompson, ucb
 
@@ -31,9 +33,20 @@ class Policy(NamedTuple):
             tally.fold(now_ms // 1000)
         scope = sampler.scope._replace(rest=rest) if rest else sampler.scope
         scope.rest()
-        fit = self.fit(tally.without_removed(), scope)
+        fit = self.fit(_resting(tally.without_removed(), scope.rest), scope)
         scope.rest()
         sampler.use(fit, tally.values if self.reusable else None)
+
+
+def _resting(tally: Tally, rest: Callable[[], None]) -> Tally:
+    """A view that rests before each of its pieces."""
+
+    def after_a_rest(piece: AnyTable) -> AnyTable:
+        rest()
+        return piece
+
+    timeline, pairs = tally.timeline_pieces.map(after_a_rest), tally.pairs_pieces.map(after_a_rest)
+    return replace(tally, timeline_pieces=timeline, pairs_pieces=pairs)
 
 
 POLICIES: dict[PolicyName, Policy] = {

@@ -24,7 +24,7 @@ from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.draft import ClaimLostError, Draft, read_repairs
 from worker.store.presence import redis_now
-from worker.store.states import read_states
+from worker.store.states import read_without_tables
 
 _SHORT_PASS_SECONDS = 0.5
 # Each try at the tail gets longer than the last.
@@ -77,7 +77,7 @@ class Repair:
         # A state that is added to must stand still.
         if not recounts and (draft := self._drafts.get(campaign.name)):
             draft.fence()
-        [state] = read_states(self._redis, [campaign])
+        state = read_without_tables(self._redis, campaign)
         has_state = stored and stored.generation == campaign.generation and state.exists
         if recounts or not has_state:
             plan = Plan(campaign, state if has_state else None, False, everything)

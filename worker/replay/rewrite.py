@@ -14,6 +14,7 @@ from worker.core.model import Decision
 from worker.core.outcomes import CLICK_OUTCOMES, CONVERSION_OUTCOMES
 from worker.core.rules import Early, note_early
 from worker.core.tally import Tally
+from worker.replay.draft_tally import DraftTally
 from worker.replay.forgotten import as_counted, looking_up
 from worker.replay.horizon import Horizon
 from worker.replay.join import Join, Story
@@ -23,7 +24,7 @@ from worker.store.connection import Connection
 from worker.store.decisions import recall
 from worker.store.draft import ClaimLostError, Draft
 from worker.store.scripts import MOST_IDS_PER_CALL
-from worker.store.states import StoredState, read_states
+from worker.store.states import StoredState, read_without_tables
 
 _FEEDBACK_OUTCOMES = {
     "click": CLICK_OUTCOMES,
@@ -59,13 +60,17 @@ class Rewrite:
         self._draft = draft
         self._plan = plan
         self._counted_before = plan.state.tally.outcomes if plan.state else Counter[str]()
-        self._base = plan.state if plan.adds_to_state else None
-        values = plan.state.tally.values if plan.state else Values()
-        self._state = self._base or StoredState(Tally(plan.campaign.arms, values))
-        self._forgotten_before = self._state.forgotten_through
         self._early: Early = {}
-        self._looked_up: dict[bytes, Decision | None] = {}
         self._mark = self._decisions = self._feedback = 0
+        self._start_from(plan.state if plan.adds_to_state else None)
+
+    def _start_from(self, base: StoredState | None) -> None:
+        values = self._plan.state.tally.values if self._plan.state else Values()
+        self._base, state = base, base or StoredState(Tally(self.campaign.arms, values))
+        self._tally = DraftTally(self._draft, state.tally, adds_to_tables=bool(base))
+        self._state = replace(state, tally=self._tally)
+        self._forgotten_before = state.forgotten_through
+        self._looked_up: dict[bytes, Decision | None] = {}
 
     def advance(self, join: Join, stored: Campaign | None, horizon: Horizon) -> None:
         """Take in what the join has read since the last call. `stored` is the definition now."""
@@ -86,6 +91,9 @@ class Rewrite:
             self._count_records(story, ending, 1)
             self._keep(join, story.digest, remembered, ending, horizon)
         recount.tally()
+        # Many campaigns are repaired together, so none keeps its rows until the end.
+        if self._tally.has_unstored_rows:
+            self._tally.store(horizon.now // 1000)
         self._draft.remember(join.take_kept())
         self._mark = join.mark
 
@@ -184,12 +192,13 @@ class Rewrite:
             release = draft.put_in_place("nothing")
         else:
             draft.remember_early(self._early)
+            self._tally.removed, self._tally.read_to = self.campaign.removed_numbers, horizon.now
+            self._tally.store(horizon.now // 1000)
             draft.set_state(_advanced(state, horizon, incomplete))
             release = draft.put_in_place("changed" if self._base else "everything")
         if release == "merged":
             # What is now in place is the base for another try, which has little to add.
-            self._base = self._state = read_states(self._redis, [self.campaign])[0]
-            self._forgotten_before, self._looked_up = self._state.forgotten_through, {}
+            self._start_from(read_without_tables(self._redis, self.campaign))
         if release != "lifted":
             return None
         records = self._decisions, self._feedback
@@ -213,7 +222,6 @@ def _advanced(state: StoredState, horizon: Horizon, incomplete: bool) -> StoredS
     }
     return replace(
         state,
-        tally=replace(state.tally.as_of(horizon.now // 1000), read_to=horizon.now),
         checkpoint=horizon.ends,
         applied=applied,
         incomplete=state.incomplete or incomplete,

@@ -12,8 +12,6 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any, ClassVar, Literal, TypeVar
 
-from msgpack import packb
-
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
 from worker.core.context import Values
@@ -23,7 +21,7 @@ from worker.store.connection import Call, Connection, pairs
 from worker.store.definitions import version_tag
 from worker.store.keys import KEYS_TO_DECIDE, campaign_keys
 from worker.store.packed_decisions import pack_chunk, pack_decisions, unpack_decision
-from worker.store.scripts import Argument
+from worker.store.scripts import Argument, packed
 
 Result = Literal["applied", "changed", "fenced", "held"]
 """Nothing is written if the definition has changed, or the campaign is fenced for a repair. "held"
@@ -210,8 +208,7 @@ def _calls(redis: Connection, trip: Sequence[Transaction]) -> list[Call]:
     for some in [[each] for each in trip] if redis.is_sharded else [trip]:
         keys = list(chain.from_iterable([each.handle.keys[each.script] for each in some]))
         given = [each.handle.last_write for each in some], [each.argument for each in some]
-        # Redis's MessagePack has one type for both text and bytes.
-        calls.append(Call(some[0].script, keys, [packb(given, use_bin_type=False)]))
+        calls.append(Call(some[0].script, keys, [packed(given)]))
     return calls
 
 

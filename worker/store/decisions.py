@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, Offsets
@@ -11,6 +12,7 @@ from worker.store.connection import Call, Connection
 from worker.store.definitions import version_tag
 from worker.store.keys import campaign_key, campaign_keys
 from worker.store.packed_decisions import pack_chunk, pack_decisions, unpack_decision
+from worker.store.scripts import in_calls
 
 
 class Forgotten(NamedTuple):
@@ -21,8 +23,9 @@ class Forgotten(NamedTuple):
 
 
 def recall(redis: Connection, name: str, digests: Sequence[bytes]) -> list[Decision | None]:
-    values = redis.command("HMGET", campaign_key(redis.namespace, name, "decisions"), *digests)
-    return [unpack_decision(value) if value else None for value in values]
+    key = campaign_key(redis.namespace, name, "decisions")
+    replies = redis.command_all([("HMGET", key, *some) for some in in_calls(digests)])
+    return [unpack_decision(value) if value else None for value in chain(*replies)]
 
 
 def expiry_chunk(decisions: Mapping[bytes, Decision]) -> bytes:

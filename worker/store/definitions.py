@@ -10,6 +10,7 @@ from worker.store.keys import (
     binding_key,
     campaign_key,
     campaign_keys,
+    folding_key,
     keys_with_draft,
     lock_out_key,
     names_key,
@@ -84,7 +85,8 @@ class Definitions:
 
     def remove(self, campaign: Campaign) -> None:
         name, namespace = campaign.name, self._namespace
-        keys = [*keys_with_draft(namespace, name), lock_out_key(namespace, name)]
+        keys = keys_with_draft(namespace, name)
+        keys += folding_key(namespace, name), lock_out_key(namespace, name)
         if self._redis.call("remove", keys, campaign.generation):
             self._redis.command("SREM", names_key(namespace), name)
 

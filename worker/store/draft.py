@@ -3,22 +3,26 @@
 import json
 import uuid
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError, UserError
 from worker.core.model import Decision
 from worker.core.rules import Early
-from worker.core.table import CLICK_TOTALS
+from worker.core.table import CLICK_TOTALS, Ints, Table
+from worker.core.tally import Tally
 from worker.store import layout
 from worker.store.connection import Connection
 from worker.store.decisions import expiry_chunk
 from worker.store.definitions import version_tag
 from worker.store.keys import CAMPAIGN_KEYS, PLACE, campaign_key, keys_with_draft
+from worker.store.merging import Merger
 from worker.store.packed_decisions import pack_decisions
-from worker.store.scripts import MOST_IDS_PER_CALL, Argument, command
+from worker.store.scripts import MOST_IDS_PER_CALL, Argument, commands, packed
 from worker.store.states import StoredState
+from worker.store.tables import Field, OvertakenError, in_writes, read_slices
 
 _DRAFT = {name: place + len(CAMPAIGN_KEYS) for name, place in PLACE.items()}
 
@@ -84,24 +88,47 @@ class Draft:
         """They must come in the order in which they can be forgotten."""
         decisions = iter(decisions)
         while some := dict(islice(decisions, MOST_IDS_PER_CALL)):
-            self._call(
-                "draft",
-                *command("HSET", _DRAFT["decisions"], pack_decisions(some)),
-                *command("RPUSH", _DRAFT["expiry"], [expiry_chunk(some)]),
-            )
+            flat = pack_decisions(some)
+            writes = commands("HSET", _DRAFT["decisions"], zip(flat[::2], flat[1::2], strict=True))
+            writes += commands("RPUSH", _DRAFT["expiry"], [[expiry_chunk(some)]])
+            self._call("draft", packed(writes))
 
     def remember_early(self, early: Early) -> None:
         """This needs no draft: it changes no count, and is true whether or not the repair ends."""
         self._write("ZADD", PLACE["early"], layout.pack_early(early), "GT")
 
+    def copy_tables(self) -> None:
+        """Begin with the campaign's own, which must be fenced. Its recent counts stay with it."""
+        key = self._keys[PLACE["tables"] - 1]
+        for name, starts in self._starts(key).items():
+            slices = read_slices(self._redis, key, name, starts)
+            self._write_tables((layout.slice_field(name, s.start), s.pack()) for s in slices)
+            self._write_tables([(name, layout.pack_starts(starts))])
+
+    def fold(self, tally: Tally, viewers: Sequence[Ints]) -> None:
+        """Add the tally's recent rows and these viewers to the draft's tables."""
+        key = self._keys[_DRAFT["tables"] - 1]
+        merger = Merger(partial(read_slices, self._redis, key), self._starts(key), tally)
+        self._write_tables(merger.fields(Table.joined(*tally.recent), viewers, tally.folded_at))
+        self._write("HDEL", _DRAFT["tables"], zip(merger.emptied))
+
+    def _starts(self, key: str) -> dict[str, list[int]]:
+        found = self._redis.command("HMGET", key, *layout.TABLES)
+        return dict(zip(layout.TABLES, map(layout.unpack_starts, found), strict=True))
+
+    def _write_tables(self, fields: Iterable[Field]) -> None:
+        try:
+            for some, _ in in_writes(fields):
+                self._write("HSET", _DRAFT["tables"], some)
+        except OvertakenError:
+            raise ClaimLostError(self._name) from None
+
     def set_state(self, state: StoredState) -> None:
-        """Its tally must be folded."""
+        """All but the tables of its tally."""
         tally = state.tally
         for measure, totals in tally.totals.items():
-            if measure in CLICK_TOTALS or tally.timeline["tracked"].any():
-                rows = [(arm, str(totals[arm])) for arm in tally.arms]
-                self._write("HSET", _DRAFT[measure], rows)
-        self._write("HSET", _DRAFT["tables"], list(layout.pack_tables(tally).items()))
+            if measure in CLICK_TOTALS or totals:
+                self._write("HSET", _DRAFT[measure], [(arm, totals[arm]) for arm in tally.arms])
         ledger: dict[str, Argument] = {
             **layout.pack_values(tally.values),
             "folded_at": tally.folded_at,
@@ -115,7 +142,7 @@ class Draft:
         ledger |= {layout.count_field(*count): n for count, n in tally.counts.items()}
         for topic_id, offsets in state.applied.items():
             ledger |= {layout.offset_field(topic_id, p): n for p, n in offsets.items()}
-        self._write("HSET", _DRAFT["ledger"], list(ledger.items()))
+        self._write("HSET", _DRAFT["ledger"], ledger.items())
 
     def put_in_place(self, holds: Literal["nothing", "changed", "everything"]) -> Release:
         """`holds` says which of the remembered decisions the draft has."""
@@ -130,11 +157,10 @@ class Draft:
             pass
 
     def _write(
-        self, name: str, place: int, rows: Sequence[tuple[Argument, ...]], *options: str
+        self, name: str, place: int, rows: Iterable[tuple[Argument, ...]], *options: str
     ) -> None:
-        for first in range(0, len(rows), MOST_IDS_PER_CALL):
-            values = [*options, *chain(*rows[first : first + MOST_IDS_PER_CALL])]
-            self._call("draft", *command(name, place, values))
+        for command in commands(name, place, rows, *options):
+            self._call("draft", packed([command]))
 
     def _call(self, script: str, *arguments: Argument) -> object:
         if not (reply := self._redis.call(script, self._keys, self._repairer, *arguments)):

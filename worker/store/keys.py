@@ -43,6 +43,11 @@ def keys_with_draft(namespace: str, name: str) -> list[str]:
     return campaign_keys(namespace, name) + drafts
 
 
+def folding_key(namespace: str, name: str) -> str:
+    """Where a large fold keeps its slices until it has them all."""
+    return campaign_key(namespace, name, "folding")
+
+
 def lock_out_key(namespace: str, name: str) -> str:
     """Where version 0.1.0 looks for the definition. It finds a set, and stops with WRONGTYPE."""
     return campaign_key(namespace, name, "campaign", "v1")

@@ -5,17 +5,16 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import groupby
-from operator import itemgetter
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from worker.core.context import Values
 from worker.core.rules import Early
-from worker.core.table import CLICK_TOTALS, TOTALS, AnyTable, Columns, Pairs, Table
+from worker.core.table import CLICK_TOTALS, TOTALS, Columns, Ints, Table
 from worker.core.tally import Changes, Tally, viewer_rows
 from worker.store.keys import PLACE
+from worker.store.slices import Slice
 
 TABLES = ("timeline", "days", "cohorts", "pairs")
 """Those of a tally, as the tables hash has them: in a slice per period, or for pairs per arm."""
@@ -40,6 +39,7 @@ _VIEWER_TYPES: dict[int, np.dtype[np.integer]] = {
 }
 UNFOLDED_VIEWERS = b"rows"
 """The field of the recent hash that counts their rows after the first, for an early fold."""
+_MOST_CACHED_BYTES = 8000
 _RECENT, _LEDGER = PLACE["recent"], PLACE["ledger"]
 
 
@@ -101,7 +101,8 @@ def unpack_cells(recent: Mapping[bytes, bytes]) -> Table:
     return Table.from_cells(cells, [int(recent[field]) for field in fields])
 
 
-def unpack_viewers(recent: Mapping[bytes, bytes]) -> list[Pairs]:
+def unpack_viewers(recent: Mapping[bytes, bytes]) -> list[Ints]:
+    """Rows for `Pairs.of_viewers`, in an array for each length."""
     by_heading: dict[bytes, list[bytes]] = {}
     for field in recent:
         if field[0] in _VIEWER_TYPES:
@@ -112,7 +113,7 @@ def unpack_viewers(recent: Mapping[bytes, bytes]) -> list[Pairs]:
         rows = np.frombuffer(packed, number).reshape(-1, length).astype(np.int64)
         sizes = [(len(field) - 2) // (number.itemsize * length) for field in fields]
         rows[:, 1] *= np.repeat([int(recent[field]) for field in fields], sizes)
-        found.append(Pairs.of_viewers(rows))
+        found.append(rows)
     return found
 
 
@@ -133,58 +134,21 @@ def pack_tables(tally: Tally) -> dict[str, bytes]:
     }
 
 
-def pack_table(name: str, table: Columns, other_starts: Iterable[int] = ()) -> dict[str, bytes]:
-    """The fields for these slices, and the list of starts, which has the others too."""
-    slices = table.split()
-    fields = {slice_field(name, start): _pack_slice(rows) for start, rows in slices.items()}
-    starts = sorted({*slices, *other_starts})
-    return fields | {name: json.dumps(starts, separators=(",", ":")).encode()}
+def pack_table(name: str, table: Columns) -> dict[str, bytes]:
+    """The fields for its slices, and the list of starts."""
+    parts = table.split()
+    fields = {
+        slice_field(name, start): Slice.of(start, rows).pack() for start, rows in parts.items()
+    }
+    return fields | {name: pack_starts(parts)}
 
 
-def _pack_slice(rows: Columns) -> bytes:
-    """A line of column names and types goes first, so that adding a column needs no migration."""
-    held = [name for name in rows.NAMES[1:] if name in rows]
-    ranges = ((name, int(rows[name].min()), int(rows[name].max())) for name in held)
-    heading = ",".join(
-        f"{name}:{_narrowest_type(low, high)}" for name, low, high in ranges if low or high
-    ).encode()
-    records = np.empty(len(rows), _record_type(heading))
-    for name in records.dtype.names or ():
-        records[name] = rows[name]
-    return heading + b"\n" + records.tobytes()
+def pack_starts(starts: Iterable[int]) -> bytes:
+    return json.dumps(sorted(starts), separators=(",", ":")).encode()
 
 
-def _narrowest_type(low: int, high: int) -> str:
-    kind, bits = ("i", max(~low, high).bit_length() + 1) if low < 0 else ("u", high.bit_length())
-    return f"{kind}{next(size for size in (1, 2, 4, 8) if bits <= 8 * size)}"
-
-
-@lru_cache(maxsize=1024)
-def _record_type(heading: bytes) -> np.dtype[np.void]:
-    columns = (column.split(":") for column in heading.decode().split(","))
-    return np.dtype([(name, f"<{kind}") for name, kind in columns])
-
-
-def unpack_starts(packed: bytes) -> list[int]:
+def unpack_starts(packed: bytes | None) -> list[int]:
     return list(json.loads(packed or b"[]"))
-
-
-def unpack_table(kind: type[AnyTable], starts: Sequence[int], slices: Sequence[bytes]) -> AnyTable:
-    """A column that a slice does not name is zero."""
-    if not slices:
-        return kind.of()
-    parts = [each.split(b"\n", 1) for each in slices]
-    sizes = [len(rows) // _record_type(heading).itemsize for heading, rows in parts]
-    table, first = kind({kind.NAMES[0]: np.repeat(starts, sizes)}), 0
-    # Neighbours mostly have the same types, and are quicker to read together.
-    for heading, alike in groupby(parts, itemgetter(0)):
-        records = np.frombuffer(b"".join(map(itemgetter(1), alike)), _record_type(heading))
-        for name in records.dtype.names or ():
-            table.columns.setdefault(name, table[name])[first : first + len(records)] = records[
-                name
-            ]
-        first += len(records)
-    return table
 
 
 def pack_values(values: Values) -> dict[str, bytes]:
@@ -193,9 +157,16 @@ def pack_values(values: Values) -> dict[str, bytes]:
     return {"values": packed, "values_tag": blake2b(packed, digest_size=8).hexdigest().encode()}
 
 
-@lru_cache(maxsize=256)
 def unpack_values(packed: bytes) -> Values:
+    """Many campaigns' values are read again and again. Long lists would make the cache large."""
+    return (_cached_values if len(packed) <= _MOST_CACHED_BYTES else _values)(packed)
+
+
+def _values(packed: bytes) -> Values:
     return Values(map(tuple, json.loads(packed or b"[]")))
+
+
+_cached_values = lru_cache(maxsize=256)(_values)
 
 
 def count_field(histogram: str, label: str) -> str:

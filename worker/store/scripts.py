@@ -1,11 +1,14 @@
 """The Lua scripts, each with the constants and the files that it includes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+from msgpack import packb
 
 from schemas.limits import (
     CLOCK_SKEW_MS,
@@ -16,14 +19,24 @@ from schemas.limits import (
 )
 from worker.core.model import DIGEST_BYTES
 from worker.core.rules import ANY_FEEDBACK, NOT_SHOWN
-from worker.core.table import TOTALS
+from worker.core.table import TOTALS, Table
 from worker.store import layout, packed_decisions
 from worker.store.keys import CAMPAIGN_KEYS
 
 Argument = bytes | str | int
 
+Command = tuple[str, int, list[bytes | str]]
+"""For include/commands.lua, which takes a list of them, `packed`."""
+Item = TypeVar("Item")
+
 MOST_IDS_PER_CALL = 1000
-"""That keeps Redis free for others, and each list far under the 8,000 values that Lua unpacks."""
+"""That keeps Redis free for others, and each list far under the 8,000 values that Lua unpacks.
+
+ElastiCache Serverless takes 3,999 arguments in a request, so longer lists are sent `packed`.
+"""
+
+MOST_BYTES_PER_CALL = 1_000_000
+"""A call that reads or writes slices takes no further one once it has this many."""
 
 _KEY_NAMES = ", ".join(name.upper() for name in CAMPAIGN_KEYS)
 _CONSTANTS = {
@@ -31,6 +44,8 @@ _CONSTANTS = {
     "use_keys": f"function(at) {_KEY_NAMES} = unpack(KEYS, at, at + {len(CAMPAIGN_KEYS)}) end",
     "TOTALS": "{" + ", ".join(measure.upper() for measure in TOTALS) + "}",
     "CAMPAIGN_KEYS": len(CAMPAIGN_KEYS),
+    "MEASURES": len(Table.MEASURES),
+    "MOST_BYTES_PER_CALL": MOST_BYTES_PER_CALL,
     "DIGEST_BYTES": DIGEST_BYTES,
     "TIME": f"'<I{packed_decisions.TIME_BYTES}'",
     "DECIDED_AT_PLACE": packed_decisions.place_in_decision("decided_at"),
@@ -64,6 +79,27 @@ def script(name: str) -> Script:
     return Script(sha1(source.encode()).hexdigest(), source)
 
 
-def command(name: str, place: int, values: Sequence[Argument]) -> tuple[Argument, ...]:
-    """As include/commands.lua reads it. `place` is that of its key among the script's keys."""
-    return (len(values), name, place, *values) if values else ()
+def in_calls(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    """As many at a time as one command may take."""
+    return (items[at : at + MOST_IDS_PER_CALL] for at in range(0, len(items), MOST_IDS_PER_CALL))
+
+
+def packed(items: Sequence[object]) -> bytes:
+    """A list of any length as one argument, which a script reads with `cmsgpack.unpack`."""
+    # Redis's MessagePack has one type for both text and bytes.
+    argument: bytes = packb(items, use_bin_type=False)
+    return argument
+
+
+def commands(
+    name: str, place: int, rows: Iterable[Iterable[Argument]], *options: str
+) -> list[Command]:
+    """The same command for each row, such as a field and its value, with many rows in each.
+
+    `place` is that of its key among the script's keys.
+    """
+    # Numbers go as text, since Lua would round large ones.
+    return [
+        (name, place, [*options, *(str(v) if isinstance(v, int) else v for v in chain(*some))])
+        for some in in_calls(list(rows))
+    ]

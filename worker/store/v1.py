@@ -18,7 +18,7 @@ from worker.store import layout
 from worker.store.connection import Connection, pairs
 from worker.store.keys import PLACE, campaign_key, campaign_keys, names_key, workers_key
 from worker.store.presence import Presence
-from worker.store.scripts import Argument, command
+from worker.store.scripts import Argument, Command, commands, packed
 
 _RECENT_FIELD = np.dtype(
     [("second", "<u4"), ("arm", "<u2"), ("segment", "u1"), ("holdout", "u1"), ("is_click", "u1")]
@@ -70,7 +70,7 @@ def move(redis: Connection, name: str) -> bool:
         redis.call("register", [names_key(redis.namespace)], name)
     keys = campaign_keys(redis.namespace, name)
     keys += old("frozen", *_RENAMED, "ledger", "recent", *_DRAFTS)
-    moved = redis.call("v1_move", keys, *_converted(pairs(campaign), pairs(ledger), recent))
+    moved = redis.call("v1_move", keys, packed(_converted(pairs(campaign), pairs(ledger), recent)))
     redis.command("HDEL", names_key(redis.namespace, "v1"), name)
     return bool(moved)
 
@@ -81,7 +81,7 @@ def remove_workers(redis: Connection) -> None:
 
 def _converted(
     campaign: dict[bytes, bytes], ledger: dict[bytes, bytes], recent: list[bytes]
-) -> list[Argument]:
+) -> list[Command]:
     timeline, days = (_table(ledger.pop(name, b"")) for name in (b"timeline", b"days"))
     seconds, segments = _recent(recent), json.loads(ledger.pop(b"segments", b"") or b"[]")
     tally = Tally(
@@ -101,10 +101,9 @@ def _converted(
     hashes["ledger"]["folded_at"] = tally.folded_at
     hashes["ledger"].update(layout.pack_values(tally.values).items())
     return [
-        argument
+        command
         for key, fields in hashes.items()
-        for pair in fields.items()
-        for argument in command("HSET", PLACE[key], pair)
+        for command in commands("HSET", PLACE[key], fields.items())
     ]
 
 

@@ -14,6 +14,7 @@ from worker.core.tally import Tally
 from worker.policies import thompson
 from worker.policies.adaptive.audiences import Audiences
 from worker.policies.adaptive.by_viewer import ByViewer
+from worker.policies.adaptive.condensing import condensed
 from worker.policies.adaptive.exploration import Exploration
 from worker.policies.adaptive.goal import as_clicks
 from worker.policies.adaptive.levels import Levels
@@ -25,12 +26,9 @@ _EVEN_SHARE = 0.001
 
 
 def fit(tally: Tally, scope: Scope) -> Fit:
-    view = as_clicks(tally, scope.goal)
-    tally = in_one_position(view.tally, position_worth(tally.timeline))
-    qualities = Qualities(tally, scope.active)
-    arms, is_unpriced = qualities.modelled, view.is_unpriced[scope.active]
-    scope.rest()
-    if len(tally.pairs) and (levels := Levels(tally, arms, scope.attributes)).factors:
+    qualities, levels, is_unpriced = _read(tally, scope)
+    arms = qualities.modelled
+    if levels and levels.factors:
         # The evidence seeds the draws, so that each new fit has others, and a seeded run repeats.
         rng = np.random.default_rng(int(levels.arm_shows @ (arms + 1) + levels.arm_clicks.sum()))
         audiences, columns = Audiences(levels, scope), arms.searchsorted(scope.active)
@@ -40,6 +38,18 @@ def fit(tally: Tally, scope: Scope) -> Fit:
         )
     beliefs = Exploration(qualities, is_unpriced).beliefs()
     return _with_even_share(lambda eligible, _viewers: Chances(beliefs.chance_of_best(eligible)))
+
+
+def _read(tally: Tally, scope: Scope) -> tuple[Qualities, Levels | None, Mask]:
+    """All that the rest of a fit needs. The tables that are made on the way can then be freed."""
+    view = as_clicks(tally, scope.goal)
+    worth = position_worth(tally.timeline, tally.timeline_pieces)
+    tally = condensed(in_one_position(view.tally, worth))
+    qualities = Qualities(tally, scope.active)
+    scope.rest()
+    has_pairs = len(tally.pairs) or tally.pairs_pieces
+    levels = Levels(tally, qualities.modelled, scope.attributes) if has_pairs else None
+    return qualities, levels, view.is_unpriced[scope.active]
 
 
 def stand_in(tally: Tally, scope: Scope) -> Fit:

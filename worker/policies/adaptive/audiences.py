@@ -7,14 +7,15 @@ the ad's own taste. The ad's rate for that viewer is its quality times that weig
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from worker.core.chances import Scope
 from worker.core.context import Attributes, Viewer
 from worker.core.table import Floats, Ints
-from worker.policies.adaptive.crosses import Cross, find_crosses, with_cells
+from worker.policies.adaptive.crosses import Cross, find_crosses, that_fit, with_cells
 from worker.policies.adaptive.levels import Factor, Levels
-from worker.policies.adaptive.regression import Posterior, first_variances, regress
+from worker.policies.adaptive.regression import Posterior, few_arms, first_variances, regress
 
 # Crosses are sought anew, and variances given several rounds, once the shows have grown so much.
 _GROWTH, _ROUNDS = 1.25, 5
@@ -39,7 +40,7 @@ class Audiences:
         scope.rest()
         named = {factor.name: factor for factor in levels.factors}
         self._levels = levels
-        self._crosses = [(named[a], named[b]) for a, b in hints["crosses"] if {a, b} <= {*named}]
+        self._crosses = [(named[a], named[b]) for a, b in that_fit(hints["crosses"], levels)]
         shows, clicks = levels.shows, np.einsum("aii->ai", levels.clicks)
         for cross in self._crosses:
             shows, clicks = with_cells(shows, clicks, levels, cross)
@@ -50,11 +51,14 @@ class Audiences:
         self._everyone = np.append(levels.shares, each.sum(axis=0)[levels.count :] / total)
         self._own = (each + 1e-6 * self._everyone) / (levels.arm_shows + 1e-6)[:, None]
         # Effects count from each ad's own viewers, since its quality is known from elsewhere.
-        shows = shows - each[:, :, None] * self._own[:, None, :]
-        clicks = clicks - self._own * levels.arm_clicks[:, None]
-
-        groups, self._coding = _coding(levels, self._crosses, scope.attributes)
-        posterior = self._regress(shows, clicks, groups, scope, _ROUNDS if has_grown else 1)
+        groups, coding = _coding(levels, self._crosses, scope.attributes)
+        self._coding, coded = coding, np.empty((len(shows), coding.shape[1], coding.shape[1]))
+        for some in few_arms(shows):
+            centred = shows[some] - each[some, :, None] * self._own[some, None, :]
+            coded[some] = coding.T @ centred @ coding
+        del shows, each
+        clicks = (clicks - self._own * levels.arm_clicks[:, None]) @ coding
+        posterior = self._regress(coded, clicks, groups, scope, _ROUNDS if has_grown else 1)
         self._roots, self._effects = posterior.roots, posterior.effects @ self._coding.T
         self._tastes = self._effects - self._effects.mean(axis=0)
 
@@ -66,29 +70,34 @@ class Audiences:
         scope: Scope,
         rounds: int,
     ) -> Posterior:
-        """Of clicks over the ad's rate, so that one shared effect fits good and poor ads alike."""
-        levels, coding, hints = self._levels, self._coding, scope.hints
+        """Of clicks over the ad's rate, so that one shared effect fits good and poor ads alike.
+
+        `shows` and `clicks` are by effect. The first is overwritten, since it is large.
+        """
+        levels, hints = self._levels, scope.hints
         shows_per_click = (levels.arm_shows.sum() + 2) / (levels.arm_clicks.sum() + 1)
         rates = levels.arm_clicks + _CLICKS_MADE_UP
         rates /= levels.arm_shows + _CLICKS_MADE_UP * shows_per_click
         scale, noise = rates / levels.mean_weights, rates * np.maximum(1 - rates, _FEWEST_MISSES)
-        information = coding.T @ shows @ coding * (scale**2 / noise)[:, None, None]
-        scores = clicks @ coding * (scale / noise)[:, None]
+        information = np.multiply(shows, (scale**2 / noise)[:, None, None], out=shows)
+        scores = clicks * (scale / noise)[:, None]
 
         known, first = hints.get("variances", {}), first_variances(len(groups))
         variances = np.array([known.get(group, first) for group in groups]).T
         members = np.arange(len(groups)).repeat(list(groups.values()))
-        for _ in range(rounds):
+        for _ in range(rounds - 1):
             scope.rest()
-            posterior = regress(information, scores, members, variances, sparse=True)
-            variances = posterior.variances
+            variances = regress(information, scores, members, variances, sparse=True).variances
         scope.rest()
-        hints["variances"] = dict(zip(groups, variances.T, strict=True))
+        posterior = regress(information, scores, members, variances, sparse=True)
+        scope.rest()
+        hints["variances"] = dict(zip(groups, posterior.variances.T, strict=True))
         return posterior
 
     def weights(self) -> Floats:
         """Arms × levels. The sum over a viewer's levels is the weight, which averages 1."""
-        return self._as_weights(self._effects, np.zeros_like(self._effects[:, None]))[:, 0]
+        no_noise = np.zeros_like(self._effects[:, None])
+        return self._as_weights(self._effects, no_noise, self._own)[:, 0]
 
     def hindsight(self) -> Floats:
         """Per arm, the weight that its viewers have by today's effects, over the one logged.
@@ -105,19 +114,24 @@ class Audiences:
         ratios: Floats = np.clip(today / self._levels.mean_weights, *limits)
         return ratios
 
-    def draw(self, rng: np.random.Generator, count: int, sharpness: float) -> Floats:
+    def draw(self, rng: np.random.Generator, count: int, sharpness: float) -> NDArray[np.float32]:
         """Arms × draws × levels, of weights. Opposite pairs of draws even out their luck.
 
         What all ads share is left out. It would not change which ad is best if it multiplied, but
         in a sum it lets slight tastes decide for the viewers who seldom click.
         """
-        noise = rng.standard_normal((len(self._roots), count // 2, self._roots.shape[1]))
-        noise = noise @ self._roots @ self._coding.T / np.sqrt(sharpness)
-        return self._as_weights(self._tastes, np.concatenate([noise, -noise], axis=1))
+        weights = np.empty((len(self._roots), count, len(self._coding)), np.float32)
+        for some in few_arms(weights):
+            roots = self._roots[some]
+            noise = rng.standard_normal((len(roots), count // 2, roots.shape[1]))
+            noise = noise @ roots @ self._coding.T / np.sqrt(sharpness)
+            noise = np.concatenate([noise, -noise], axis=1)
+            weights[some] = self._as_weights(self._tastes[some], noise, self._own[some])
+        return weights
 
-    def _as_weights(self, effects: Floats, noise: Floats) -> Floats:
+    def _as_weights(self, effects: Floats, noise: Floats, own: Floats) -> Floats:
         # An ad is best known among its own viewers, so the noise averages zero over those.
-        shift = 1 - (effects @ self._everyone)[:, None, None] - noise @ self._own[:, :, None]
+        shift = 1 - (effects @ self._everyone)[:, None, None] - noise @ own[:, :, None]
         terms = len(self._levels.factors) + len(self._crosses)
         weights: Floats = effects[:, None] + noise + shift / terms
         return weights

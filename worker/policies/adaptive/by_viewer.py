@@ -7,7 +7,7 @@ import numpy as np
 from worker.core.chances import Chances
 from worker.core.context import Viewer
 from worker.core.model import UNIT_WEIGHT
-from worker.core.table import Ints, Mask
+from worker.core.table import Column, Ints, Mask
 from worker.policies.adaptive.audiences import LOWEST_WEIGHT, Audiences
 from worker.policies.adaptive.exploration import Exploration
 
@@ -33,7 +33,7 @@ class ByViewer:
         self._levels_of = audiences.finder()
         rates = audiences.draw(rng, _DRAWS, _SHARPNESS)[columns]
         rates *= exploration.draw(rng, _DRAWS)[:, :, None]
-        self._rates = np.ascontiguousarray(rates.transpose(2, 0, 1), np.float32)
+        self._rates = np.ascontiguousarray(rates.transpose(2, 0, 1))
         self._weights = np.ascontiguousarray(UNIT_WEIGHT * audiences.weights()[columns].T)
 
     def __call__(self, eligible: Mask, viewers: Sequence[Viewer]) -> Chances:
@@ -42,10 +42,19 @@ class ByViewer:
         wins = np.empty((len(viewers), self._rates.shape[1]))
         for first in range(0, len(viewers), step):
             some = slice(first, first + step)
-            rates = self._rates.take(levels[:, some], axis=0).sum(axis=0)
+            rates = _summed(self._rates, levels[:, some])
             if eligible.ndim == 2:
                 rates[~eligible[some]] = -np.inf
             wins[some] = (rates == rates.max(axis=1, keepdims=True)).sum(axis=2, dtype=np.uint8)
-        weights = self._weights.take(levels, axis=0).sum(axis=0)
+        weights = _summed(self._weights, levels)
         weights = np.minimum(np.maximum(weights, _LOWEST_WEIGHT), _HIGHEST_WEIGHT).astype(np.int64)
         return Chances(wins / wins.sum(axis=1, keepdims=True), weights)
+
+
+def _summed(terms: Column, levels: Ints) -> Column:
+    """Each viewer's sum over its levels. With many ads, the terms are not gathered all at once."""
+    step = max(2 * _SCORES_AT_ONCE // (terms[0].size * levels.shape[1]), 1)
+    sums: Column = terms.take(levels[:step], axis=0).sum(axis=0)
+    for first in range(step, len(levels), step):
+        sums += terms.take(levels[first : first + step], axis=0).sum(axis=0)
+    return sums

@@ -28,7 +28,18 @@ def find_crosses(levels: Levels) -> list[tuple[str, str]]:
         if one.size * other.size <= _MOST_CELLS
     }
     proven = [pair for pair, score in scores.items() if score > _PROOF]
-    return sorted(proven, key=scores.__getitem__, reverse=True)[:_MOST_CROSSES]
+    return that_fit(sorted(proven, key=scores.__getitem__, reverse=True), levels)[:_MOST_CROSSES]
+
+
+def that_fit(crosses: list[tuple[str, str]], levels: Levels) -> list[tuple[str, str]]:
+    """Those whose attributes have levels, as far as there is room for their cells."""
+    sizes = {factor.name: factor.size for factor in levels.factors}
+    found, room = [], levels.room - levels.count
+    for one, other in crosses:
+        if 0 < (cells := sizes.get(one, 0) * sizes.get(other, 0)) <= room:
+            found.append((one, other))
+            room -= cells
+    return found
 
 
 def _score(shows: Floats, clicks: Floats) -> float:

@@ -11,12 +11,14 @@ import numpy as np
 from worker.core.duels import THE_FIELD, UNIT_POINTS
 from worker.core.model import UNIT_WEIGHT
 from worker.core.periods import period_lengths
-from worker.core.table import Floats, Ints, Mask, Table
+from worker.core.table import Column, Floats, Ints, Mask, Table
 from worker.core.tally import Tally
 from worker.policies.adaptive.delay import share_arrived
 
 # Neighbouring periods are merged until they expect about this many clicks.
 _CLICKS_PER_PERIOD = 12
+# With a thousand ads or more they are merged further, to keep periods × arms near this.
+_MOST_CELLS = 140_000
 # Even instant clicks on a one-second period keep arriving until this long after it starts.
 _SETTLING_SECONDS = 2
 # Paused ads still tell of the tide, of audiences and of the typical rate. This many tell enough.
@@ -86,7 +88,7 @@ class Evidence:
 
         due = np.bincount(period, exposure) * (clicks.sum() + 1) / (exposure.sum() + 1)
         is_settled = since_start >= _SETTLING_SECONDS
-        is_first = _first_of_merged(due, is_settled)
+        is_first = _first_of_merged(due, is_settled, most=max(_MOST_CELLS // len(arms), 1))
         merged, count = (is_first.cumsum() - 1)[period], int(is_first.sum())
         is_open, (stratum, strata, _) = rows["restricted"] == 0, rows.strata(merged)
         return cls(
@@ -140,10 +142,17 @@ def _about(rows: Table, is_modelled: Mask) -> Table:
     return rows.where(is_modelled[rows["arm"]] & np.append(True, is_modelled)[rows["rival"]])
 
 
-def _first_of_merged(due: Floats, is_settled: Mask) -> Mask:
+def _first_of_merged(due: Floats, is_settled: Mask, most: int) -> Mask:
     """Which periods begin a merged one. Those that are not settled stay apart from the rest."""
     group = (due[::-1].cumsum()[::-1] - due) // _CLICKS_PER_PERIOD + is_settled
-    is_first = np.ones(len(due), bool)
+    is_first = _firsts(group)
+    if (count := int(is_first.sum())) > most:
+        is_first = _firsts(2 * (is_first.cumsum() * most // count) - is_settled)
+    return is_first
+
+
+def _firsts(group: Column) -> Mask:
+    is_first = np.ones(len(group), bool)
     is_first[1:] = group[1:] != group[:-1]
     return is_first
 

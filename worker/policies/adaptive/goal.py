@@ -6,7 +6,7 @@ second model.
 """
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,18 +34,15 @@ class AsClicks(NamedTuple):
 
 def as_clicks(tally: Tally, goal: Goal) -> AsClicks:
     """The tally must be folded."""
-    arms = len(tally.arms)
+    arms, overview = len(tally.arms), tally.overview()
     if goal == "clicks":
-        if "tracked" in tally.timeline:
-            timeline, cohorts = (t.where(t["basket"] == 0) for t in (tally.timeline, tally.cohorts))
-            tally = _with_tables(tally, timeline, cohorts, tally.pairs)
+        if "tracked" in overview:
+            tally = _converted(tally, lambda rows: rows.where(rows["basket"] == 0), lambda p: p)
         return AsClicks(tally, 1, np.ones(arms), np.zeros(arms, bool))
 
-    timeline, cohorts = (t.where(t["tracked"] == 1) for t in (tally.timeline, tally.cohorts))
-    worth = _Worth(timeline, goal, arms)
-    timeline, cohorts = worth.applied_to(timeline), worth.applied_to(cohorts)
-    pairs = _pairs(tally.pairs.where(tally.pairs["tracked"] == 1), timeline, goal, arms)
-    view = _with_tables(tally, timeline, cohorts, pairs)
+    worth = _Worth(_tracked(overview), goal, arms)
+    timeline = worth.applied_to(overview)
+    view = _converted(tally, worth.applied_to, _shares(timeline, goal, arms))
     view.counts = Counter(
         {
             ("delay", label): n
@@ -77,6 +74,7 @@ class _Worth:
         self.unit = float(counts @ sizes**2 / (counts @ sizes)) if sizes.any() else 1.0
 
     def applied_to(self, rows: Table) -> Table:
+        rows = _tracked(rows)
         # A duel's row has no revenue of its own, so it takes the mean of its ad's like baskets, or
         # failing that, of all the ads'.
         amounts, counts, basket = rows[self._goal], rows["converted"], rows["basket"]
@@ -99,29 +97,40 @@ def _caps(sizes: Floats, counts: Ints, group: Ints, groups: int) -> Floats:
     return np.where(totals > capped, np.append(sizes[order], 0)[places], 0)
 
 
-def _pairs(pairs: Pairs, timeline: Table, goal: Goal, arms: int) -> Pairs:
+def _shares(timeline: Table, goal: Goal, arms: int) -> Callable[[Pairs], Pairs]:
     """Each ad's clicks are shared out among its baskets.
 
     Pairs cannot be capped, so a basket's share goes by its logarithm: one that is a tenth above the
     ad's usual size gets a tenth more.
     """
-    if not len(pairs):
-        return pairs
-    baskets, arm = "paid" if goal == "revenue" else "converted", pairs["arm"]
+    baskets = "paid" if goal == "revenue" else "converted"
     counts = np.maximum(_per_arm(timeline, baskets, arms), 1)
-    shares = pairs[baskets]
-    if goal == "revenue":
-        usual = _per_arm(timeline, "log_revenue", arms) / counts
-        shares = shares + (pairs["log_revenue"] - usual[arm] * shares) / LOG_UNIT
-    return pairs.replace(clicks=shares * (_per_arm(timeline, "clicks", arms) / counts)[arm])
+    usual, clicks = (_per_arm(timeline, each, arms) / counts for each in ("log_revenue", "clicks"))
+
+    def shared_out(pairs: Pairs) -> Pairs:
+        pairs = _tracked(pairs)
+        arm, shares = pairs["arm"], pairs[baskets]
+        if goal == "revenue":
+            shares = shares + (pairs["log_revenue"] - usual[arm] * shares) / LOG_UNIT
+        return pairs.replace(clicks=shares * clicks[arm])
+
+    return shared_out
+
+
+def _tracked(rows: AnyTable) -> AnyTable:
+    return rows.where(rows["tracked"] == 1)
 
 
 def _per_arm(rows: Table, measure: str, arms: int) -> Floats:
     return np.bincount(rows["arm"], rows[measure], arms).astype(float)
 
 
-def _with_tables(tally: Tally, timeline: Table, cohorts: Table, pairs: Pairs) -> Tally:
-    def merged(table: AnyTable) -> AnyTable:
-        return table.without(*_ABOUT_ORDERS).summed()
-
-    return replace(tally, timeline=merged(timeline), cohorts=merged(cohorts), pairs=merged(pairs))
+def _converted(
+    tally: Tally, rows: Callable[[Table], Table], pairs: Callable[[Pairs], Pairs]
+) -> Tally:
+    view = tally.converted(
+        lambda each: rows(each).without(*_ABOUT_ORDERS),
+        lambda each: pairs(each).without(*_ABOUT_ORDERS),
+    )
+    view.cohorts = rows(tally.cohorts).without(*_ABOUT_ORDERS).summed()
+    return view

@@ -11,14 +11,16 @@ import numpy as np
 
 from worker.core.context import Attributes
 from worker.core.model import UNIT_WEIGHT
-from worker.core.table import Floats, Ints
+from worker.core.table import Floats, Ints, Mask, Pairs
 from worker.core.tally import Tally
 
 # A value is told apart once it should have had this many clicks. A fit's time goes by the cube of
 # the levels, so only the busiest are.
 _FEWEST_CLICKS, _MOST_VALUES = 2, 160
-# With hundreds of ads there are fewer, so that arms × levels × levels stays near this.
-_MOST_SUMS = 4_000_000
+# With hundreds of ads there are fewer, so that arms × levels × levels stays under this.
+_MOST_SUMS = 2_500_000
+# A fit in use keeps 256 bytes for each arm and level, and a worker has one for every campaign.
+_MOST_EFFECTS = 40_000
 
 
 class Factor(NamedTuple):
@@ -56,33 +58,39 @@ class Levels:
             for measure in ("shown", "clicks", "extra_weight")
         )
         self.mean_weights = 1 + extra_weights / UNIT_WEIGHT / np.maximum(self.arm_shows, 1)
-        room = min(_MOST_VALUES, math.isqrt(_MOST_SUMS // len(arms)))
-        self.factors = _factors(tally, attributes, room)
+        self.room = min(math.isqrt(_MOST_SUMS // len(arms)), _MOST_EFFECTS // len(arms))
+        """The most levels that there may be, together with the cells of crosses."""
+        everywhere, traffic = _traffic(tally, column >= 0)
+        self.factors = _factors(tally, attributes, everywhere, self.room)
         self.count = sum(factor.size for factor in self.factors)
         level = np.full(len(tally.values.names) + 1, -1)
         for factor in self.factors:
             numbers = [tally.values.numbers[factor.name, label] for label in factor.labels]
             level[numbers] = range(factor.first, factor.first + len(numbers))
-        pairs = tally.pairs
-        places = np.array([column[pairs["arm"]], level[pairs["value"]], level[pairs["other"]]])
-        kept = (places >= 0).all(axis=0)
-        self.shows = self._both(places[:, kept], pairs["shown"][kept], self.arm_shows)
-        self.clicks = self._both(places[:, kept], pairs["clicks"][kept], self.arm_clicks)
+        self.shows: Floats = np.zeros((len(arms), self.count, self.count))
+        self.clicks: Floats = np.zeros_like(self.shows)
+        for pairs in tally.whole_pairs():
+            self._add(pairs, column[pairs["arm"]], level[pairs["value"]], level[pairs["other"]])
+        self._fill_rests(self.shows, self.arm_shows)
+        self._fill_rests(self.clicks, self.arm_clicks)
         self.shares: Floats = np.einsum("aii->ai", self.shows).sum(axis=0)
         """Each level's share of the viewers that are still to come."""
         # Shows in bins that are no longer declared lie in the rest, but no viewer will join them.
-        own = pairs.where((pairs["value"] == pairs["other"]) & (places[0] >= 0))
-        traffic = np.bincount(own["value"], own["shown"], len(level))
         for factor in self.factors:
             retired = traffic[_retired_bins(tally, attributes, factor.name)].sum()
             self.shares[factor.span.stop - 1] -= retired
             self.shares[factor.span] /= self.arm_shows.sum() - retired
 
-    def _both(self, places: Ints, counts: Ints, totals: Floats) -> Floats:
-        both = np.zeros((len(totals), self.count, self.count))
-        arm, one, other = places
-        both[arm, one, other] = both[arm, other, one] = counts
-        # The rest of an attribute has whatever its other levels leave.
+    def _add(self, pairs: Pairs, arm: Ints, one: Ints, other: Ints) -> None:
+        """The arrays give each row's column and levels, or -1 where it has none."""
+        kept = (arm >= 0) & (one >= 0) & (other >= 0)
+        for rows, row, column in ((kept, one, other), (kept & (one != other), other, one)):
+            cells = ((arm * self.count + row) * self.count + column)[rows]
+            np.add.at(self.shows.ravel(), cells, pairs["shown"][rows].astype(float))
+            np.add.at(self.clicks.ravel(), cells, pairs["clicks"][rows].astype(float))
+
+    def _fill_rests(self, both: Floats, totals: Floats) -> None:
+        """The rest of an attribute has whatever its other levels leave."""
         each = np.einsum("aii->ai", both).copy()
         rests = [factor.span.stop - 1 for factor in self.factors]
         firsts = [factor.first for factor in self.factors]
@@ -90,7 +98,16 @@ class Levels:
             both[:, rests] = each[:, None] - np.add.reduceat(both, firsts, axis=1)
             each[:, rests] = totals[:, None] - np.add.reduceat(each, firsts, axis=1)
             both[:, :, rests] = each[:, :, None] - np.add.reduceat(both, firsts, axis=2)
-        return both
+
+
+def _traffic(tally: Tally, is_modelled: Mask) -> Floats:
+    """Each value's shows: of all arms, and of those that are modelled."""
+    traffic = np.zeros((2, len(tally.values.names) + 1))
+    for pairs in tally.whole_pairs():
+        own = pairs.where(pairs["value"] == pairs["other"])
+        for sums, shown in zip(traffic, (own["shown"], own["shown"] * is_modelled[own["arm"]])):  # noqa: B905
+            sums += np.bincount(own["value"], shown, len(sums))
+    return traffic
 
 
 def _retired_bins(tally: Tally, attributes: Attributes, name: str) -> list[int]:
@@ -100,17 +117,19 @@ def _retired_bins(tally: Tally, attributes: Attributes, name: str) -> list[int]:
     return [number for label, number in tally.values.of(name).items() if label not in bins]
 
 
-def _factors(tally: Tally, attributes: Attributes, room: int) -> list[Factor]:
+def _factors(tally: Tally, attributes: Attributes, traffic: Floats, room: int) -> list[Factor]:
     shows, clicks = (float(tally.timeline[measure].sum()) for measure in ("shown", "clicks"))
-    own = tally.pairs.where(tally.pairs["value"] == tally.pairs["other"])
-    traffic = np.bincount(own["value"], own["shown"])
     enough = np.flatnonzero((traffic * clicks > _FEWEST_CLICKS * shows) & (traffic < shows))
     labels: dict[str, list[str]] = {name: [] for name in attributes.names}
+    values = 0
     for number in enough[np.argsort(-traffic[enough], kind="stable")].tolist():
         name, label = tally.values.names[number - 1]
-        if room and name in labels and label in attributes.bins.get(name, [label]):
-            labels[name].append(label)
-            room -= 1
+        if name in labels and label in attributes.bins.get(name, [label]):
+            # An attribute's first value brings the level for the rest along.
+            needed = 1 if labels[name] else 2
+            if needed <= room and values < _MOST_VALUES:
+                labels[name].append(label)
+                room, values = room - needed, values + 1
     factors, first = [], 0
     for position, (name, found) in enumerate(labels.items()):
         if found:

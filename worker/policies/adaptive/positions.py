@@ -4,36 +4,41 @@ Better ads get the better slots, so raw rates by slot would overstate it. The wo
 comes only from one ad standing in different slots within one period, which the draws see to.
 """
 
-from dataclasses import replace
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
+from schemas.limits import MAX_SLOTS
 from worker.core.model import UNIT_WEIGHT
-from worker.core.table import AnyTable, Floats, Table
+from worker.core.table import DEPTHS, LATER_SLOTS, Floats, Pairs, Table
 from worker.core.tally import Tally
 
 # Before there is evidence, slot n is worth n to this power, with this variance in the logarithm.
 _USUAL_POWER, _VARIANCE = -0.7, 0.4
 _STEPS = 5
+# Twenty numbers are known well enough from this many groups, if they are those with most events.
+_MOST_GROUPS = 10_000
+_LEAST_SPREAD, _NEAR_ZERO = 1e-3, 1e-9
 
 
-def position_worth(timeline: Table) -> Floats:
-    """By a table's `slot`, where 0 is a lone ad. The best position that was used is worth 1."""
-    if "slot" not in timeline or not len(timeline):
+def position_worth(timeline: Table, more: Iterable[Table] = ()) -> Floats:
+    """By a table's `slot`, where 0 is a lone ad. The best position that was used is worth 1.
+
+    `more` has the rest of a timeline that is in pieces.
+    """
+    groups, is_used = np.zeros((2, 0, MAX_SLOTS + 1)), np.zeros(MAX_SLOTS + 1, bool)
+    slots = 1
+    for rows in filter(len, chain(timeline.pieces(), more)):
+        is_used[rows["slot"][rows["shown"] != 0]] = True
+        if "slot" in rows:
+            slots = max(slots, int(rows["slot"].max()) + 1)
+            groups = np.concatenate([groups, _telling_groups(rows)], axis=1)
+            if groups.shape[1] > _MOST_GROUPS:
+                groups = groups[:, groups[1].sum(axis=1).argsort(kind="stable")[-_MOST_GROUPS:]]
+    if slots == 1:
         return np.ones(1)
-    slot, slots = timeline["slot"], int(timeline["slot"].max()) + 1
-    alike = (timeline["second"] * (timeline["arm"].max() + 1) + timeline["arm"]) * 2
-    group = np.unique(alike + timeline["restricted"], return_inverse=True)[1]
-    exposure, events = (
-        np.bincount(group * slots + slot, each, (group.max() + 1) * slots).reshape(-1, slots)
-        for each in (
-            timeline["shown"] + timeline["extra_weight"] / UNIT_WEIGHT,
-            timeline["clicks"] + timeline["converted"],
-        )
-    )
-    is_used = exposure.any(axis=0)
-    tells = (np.count_nonzero(exposure, axis=1) > 1) & events.any(axis=1)
-    exposure, events = exposure[tells], events[tells]
+    (exposure, events), is_used = groups[:, :, :slots], is_used[:slots]
     # Newton's method on the conditional likelihood, in which each group's own rate drops out.
     logs = usual = _USUAL_POWER * np.log(np.maximum(np.arange(slots), 1))
     for _ in range(_STEPS):
@@ -47,7 +52,23 @@ def position_worth(timeline: Table) -> Floats:
     return worth
 
 
-def by_worth(table: AnyTable, worth: Floats) -> AnyTable:
+def _telling_groups(rows: Table) -> Floats:
+    """Exposure and events × groups × slots. A group is one ad on like traffic in one period."""
+    alike = (rows["second"] * (rows["arm"].max() + 1) + rows["arm"]) * 2 + rows["restricted"]
+    group, events = np.unique(alike, return_inverse=True)[1], rows["clicks"] + rows["converted"]
+    has_events = np.bincount(group, events != 0) > 0
+    kept, slots = has_events[group], MAX_SLOTS + 1
+    cell = ((has_events.cumsum() - 1)[group] * slots + rows["slot"])[kept]
+    found: Floats = np.array(
+        [
+            np.bincount(cell, each[kept], has_events.sum() * slots).reshape(-1, slots)
+            for each in (rows["shown"] + rows["extra_weight"] / UNIT_WEIGHT, events)
+        ]
+    )
+    return found[:, np.count_nonzero(found[0], axis=1) > 1]
+
+
+def by_worth(table: Table, worth: Floats) -> Table:
     """With each show counted by its position's worth. The slots stay apart."""
     factor = worth[np.minimum(table["slot"], len(worth) - 1)]
     return table.scaled(factor, "shown", "extra_weight")
@@ -55,10 +76,34 @@ def by_worth(table: AnyTable, worth: Floats) -> AnyTable:
 
 def in_one_position(tally: Tally, worth: Floats) -> Tally:
     """The folded tally with no slots, in which a show counts as much as its position is worth."""
-    if "slot" not in tally.timeline:
+    if "slot" not in (overview := tally.overview()):
         return tally
+    at_top, slopes = _worth_by_depth(overview, worth, len(tally.arms))
 
-    def weighed(table: AnyTable) -> AnyTable:
-        return by_worth(table, worth).without("slot").summed()
+    def weighed(pairs: Pairs) -> Pairs:
+        arm, slot = pairs["arm"], pairs["slot"]
+        each = np.where(slot < LATER_SLOTS, worth.take(slot, mode="clip"), at_top[arm])
+        shown = each * pairs["shown"] + slopes[arm] * pairs["depth"]
+        return pairs.replace(shown=shown).without("slot", "depth")
 
-    return replace(tally, timeline=weighed(tally.timeline), pairs=weighed(tally.pairs))
+    return tally.converted(lambda rows: by_worth(rows, worth).without("slot"), weighed)
+
+
+def _worth_by_depth(rows: Table, worth: Floats, arms: int) -> tuple[Floats, Floats]:
+    """Per arm, a line through the worth of its later slots: the worth at depth 0, and the slope.
+
+    It is fitted to the arm's own shows, so that its pairs add up to what its timeline has.
+    """
+    rows = rows.where(rows["slot"] >= LATER_SLOTS)
+    depth, each = DEPTHS[rows["slot"]], worth.take(rows["slot"], mode="clip")
+    shows = np.bincount(rows["arm"], rows["shown"], arms)
+    mean_depth, mean_worth, square, product = (
+        np.bincount(rows["arm"], rows["shown"] * x, arms) / np.where(shows > 0, shows, 1)
+        for x in (depth, each, depth**2, depth * each)
+    )
+    # An ad that has stood in only one of these slots gets a level line.
+    slopes = (product - mean_depth * mean_worth) / np.maximum(square - mean_depth**2, _LEAST_SPREAD)
+    # No slot is worth less than nothing.
+    room_below, room_above = DEPTHS[-1] - mean_depth + _NEAR_ZERO, mean_depth + _NEAR_ZERO
+    slopes = slopes.clip(-mean_worth / room_below, mean_worth / room_above)
+    return mean_worth - slopes * mean_depth, slopes

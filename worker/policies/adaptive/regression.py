@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from worker.core.table import Floats, Ints
+from worker.core.table import Column, Floats, Ints
 from worker.policies.adaptive.relevance import taste_variances
 
 # Before there is evidence, in units of an ad's rate: the variance of a shared effect, and that of
@@ -17,6 +17,7 @@ from worker.policies.adaptive.relevance import taste_variances
 _SHARED_VARIANCE, _VARIANCE_OF_ALL_TASTES = 0.05, 0.05
 # Those first variances count as this many effects that were measured exactly.
 _EFFECTS_MADE_UP = 0.4
+_NUMBERS_AT_ONCE = 250_000
 
 
 class Posterior(NamedTuple):
@@ -33,6 +34,12 @@ def first_variances(groups: int) -> Floats:
     return np.array([_SHARED_VARIANCE, _VARIANCE_OF_ALL_TASTES / groups])
 
 
+def few_arms(array: Column) -> list[slice]:
+    """Parts of an array that goes by arm, each small enough to make several more of its size."""
+    step = max(_NUMBERS_AT_ONCE // array[0].size, 1)
+    return [slice(first, first + step) for first in range(0, len(array), step)]
+
+
 def regress(
     information: Floats, scores: Floats, groups: Ints, variances: Floats, sparse: bool = False
 ) -> Posterior:
@@ -41,22 +48,30 @@ def regress(
     With `sparse`, most groups are expected to have no tastes at all.
     """
     shared_precision, precision = 1 / variances[:, groups]
-    roots = np.array([inverse_root(each) for each in information + np.diag(precision)])
-    covariances = roots.swapaxes(1, 2) @ roots
-    alone = (covariances @ scores[:, :, None])[:, :, 0]
+    roots, alone, unsure = np.empty_like(information), np.empty_like(scores), np.empty_like(scores)
+    summed, prior = np.zeros(information.shape[1:]), np.diag(precision)
+    for some in (parts := few_arms(information)):
+        roots[some] = [inverse_root(each) for each in information[some] + prior]
+        covariances = roots[some].swapaxes(1, 2) @ roots[some]
+        alone[some] = (covariances @ scores[some, :, None])[:, :, 0]
+        summed += covariances.sum(axis=0)
     # With the tastes integrated out, what is left is a regression for the shared effects.
-    pull = covariances * precision
-    left = np.diag(shared_precision + len(scores) * precision) - precision[:, None] * pull.sum(
-        axis=0
-    )
-    shared_covariance = np.linalg.inv(left)
+    left = np.diag(shared_precision + len(scores) * precision)
+    shared_covariance = np.linalg.inv(left - precision[:, None] * summed * precision)
     shared = shared_covariance @ (precision * alone.sum(axis=0))
-    effects = alone + pull @ shared
+    effects = np.empty_like(scores)
+    for some in reversed(parts):
+        # The last part's covariances are still at hand, and for most campaigns it is the only one.
+        if some != parts[-1]:
+            covariances = roots[some].swapaxes(1, 2) @ roots[some]
+        pull = covariances * precision
+        effects[some] = alone[some] + pull @ shared
+        pull -= np.eye(len(groups))
+        unsure[some] = np.einsum("aii->ai", covariances)
+        unsure[some] += ((pull @ shared_covariance) * pull).sum(axis=2)
     tastes = effects - shared
 
     # MacKay's update: a group's squared effects, over how many of them the data have pinned down.
-    pull -= np.eye(len(groups))
-    unsure = np.einsum("aii->ai", covariances) + ((pull @ shared_covariance) * pull).sum(axis=2)
     pinned = 1 - np.diag(shared_covariance) * shared_precision, (1 - unsure * precision).sum(axis=0)
     squares = shared**2, (tastes**2).sum(axis=0)
     squared, counted = (

@@ -6,5 +6,5 @@
 -- Result:    1, or 0 if the claim is lost
 
 if not is_repairer() then return 0 end
-run_commands(2)
+run_commands(ARGV[2])
 return 1

@@ -10,11 +10,7 @@
 if not is_repairer() then return 0 end
 
 local now = now_ms()
-if now >= tonumber(redis.call('HGET', CAMPAIGN, 'hold_until') or 0) then
-  -- By the next try, some of these periods will have merged.
-  redis.call('UNLINK', draft[TABLES])
-  return 'late'
-end
+if now >= tonumber(redis.call('HGET', CAMPAIGN, 'hold_until') or 0) then return 'late' end
 
 local function replace(...)
   for _, key in ipairs({...}) do
@@ -23,8 +19,9 @@ local function replace(...)
   end
 end
 
-if ARGV[2] ~= 'nothing' then replace(LEDGER, RECENT, TABLES, unpack(TOTALS)) end
-if ARGV[2] == 'everything' then replace(DECISIONS, EXPIRY, LINGERING) end
+if ARGV[2] ~= 'nothing' then replace(LEDGER, TABLES, unpack(TOTALS)) end
+-- A draft that adds to the campaign's tally began with its tables, and not with its recent counts.
+if ARGV[2] == 'everything' then replace(RECENT, DECISIONS, EXPIRY, LINGERING) end
 redis.call('HSET', LEDGER, 'server', server_id(), 'written_at', whole(now))
 -- A failover changes few decisions among millions, so those are merged and the rest not touched.
 if ARGV[2] == 'changed' and not merge_some() then return 'merging' end

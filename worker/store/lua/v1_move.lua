@@ -8,7 +8,7 @@
 local FROZEN = CAMPAIGN_KEYS + 1
 local is_ours = redis.call('EXISTS', KEYS[FROZEN]) == 1 and redis.call('EXISTS', CAMPAIGN) == 0
 if is_ours then
-  run_commands(1)
+  run_commands(ARGV[1])
   redis.call('HSET', CAMPAIGN, 'defined_at', whole(now_ms()))
   -- Format v1 knew a server by its replication id. If that is unchanged, nothing has been lost.
   if redis.call('HGET', LEDGER, 'server') == id_in_info('replication', 'master_replid:') then

@@ -1,9 +1,7 @@
--- Runs the commands in the arguments from `at` on. Each is the number of its values, its name,
--- the place of its key in KEYS, and its values.
-local function run_commands(at)
-  while ARGV[at] do
-    local last = at + 2 + ARGV[at]
-    redis.call(ARGV[at + 1], KEYS[tonumber(ARGV[at + 2])], unpack(ARGV, at + 3, last))
-    at = last + 1
+-- Runs a list of commands in MessagePack. Each is its name, the place of its key in KEYS, and a
+-- list of its values.
+local function run_commands(packed)
+  for _, command in ipairs((cmsgpack.unpack(packed))) do
+    redis.call(command[1], KEYS[command[2]], unpack(command[3]))
   end
 end

@@ -13,11 +13,13 @@ from schemas.errors import UnavailableError
 from schemas.settings import Settings
 from worker.kafka import types
 from worker.kafka.confluent_support import (
+    PREFETCH,
     REQUEST_TIMEOUT_SECONDS,
     USER_MUST_FIX,
     classify,
     open_client,
     records_and_events,
+    waiting_messages,
 )
 from worker.kafka.types import Outgoing, Record
 
@@ -50,9 +52,7 @@ class ConfluentConsumer:
                 # A transaction ends with a marker that takes up an offset but is never polled.
                 # Only the end-of-partition event gives the offset past it.
                 "enable.partition.eof": True,
-                "max.partition.fetch.bytes": types.PARTITION_FETCH_BYTES,
-                "queued.min.messages": 2 * types.MAX_BATCH,
-                "fetch.queue.backoff.ms": 5,
+                **PREFETCH,
                 "fetch.wait.max.ms": 250,
                 "session.timeout.ms": types.SESSION_TIMEOUT_MS,
                 "heartbeat.interval.ms": types.HEARTBEAT_MS,
@@ -90,7 +90,7 @@ class ConfluentConsumer:
             if first is None:
                 return []
             self._rebalanced = False
-            messages = [first, *self._consumer.consume(types.MAX_BATCH - 1, 0)]
+            messages = [first, *waiting_messages(self._consumer)]
         except KafkaException as error:
             raise classify(error.args[0], self._settings) from None
         if self._rebalanced:

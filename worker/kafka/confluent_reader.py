@@ -10,7 +10,13 @@ from confluent_kafka import KafkaError, TopicPartition
 from schemas.errors import UnavailableError
 from schemas.settings import Settings
 from worker.kafka import types
-from worker.kafka.confluent_support import classify, open_client, records_and_events
+from worker.kafka.confluent_support import (
+    PREFETCH,
+    classify,
+    next_messages,
+    open_client,
+    records_and_events,
+)
 from worker.kafka.types import Record
 
 _RANGE_POLL_SECONDS = 0.02
@@ -27,8 +33,7 @@ def read_ranges(
         "auto.offset.reset": "earliest",
         "isolation.level": "read_committed",
         "enable.partition.eof": True,
-        "queued.min.messages": 2 * types.MAX_BATCH,
-        "fetch.queue.backoff.ms": 5,
+        **PREFETCH,
         "fetch.wait.max.ms": 20,
     }
     unfinished = {partition: end for partition, (_, end) in ranges.items()}
@@ -36,8 +41,7 @@ def read_ranges(
         consumer.assign([TopicPartition(topic, p, start) for p, (start, _) in ranges.items()])
         deadline = time.monotonic() + types.READ_PATIENCE_SECONDS
         while unfinished:
-            messages = consumer.consume(types.MAX_BATCH, _RANGE_POLL_SECONDS)
-            records, events = records_and_events(messages)
+            records, events = records_and_events(next_messages(consumer, _RANGE_POLL_SECONDS))
             yield from [r for r in records if r.offset < unfinished.get(r.partition, 0)]
             reached = {record.partition: record.offset + 1 for record in records}
             for event in events:

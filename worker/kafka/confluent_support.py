@@ -26,6 +26,19 @@ USER_MUST_FIX = {
     KafkaError.RECORD_LIST_TOO_LARGE,
     KafkaError.TOPIC_EXCEPTION,
 }
+# librdkafka decompresses all that it fetches at once, and long lists of eligible ads shrink to a
+# thousandth. A broker still sends one whole batch of a producer's, if that is larger than this.
+_FETCH_BYTES = 32 * 1024
+PREFETCH = {
+    "fetch.max.bytes": _FETCH_BYTES,
+    # Only so that librdkafka accepts the line above. It does not limit what a consumer reads.
+    "message.max.bytes": _FETCH_BYTES,
+    "queued.min.messages": types.MAX_BATCH,
+    "queued.max.messages.kbytes": 2 * types.MAX_BATCH_BYTES // 1000,
+    "fetch.queue.backoff.ms": 5,
+}
+"""The options that limit how much a consumer holds before it is polled."""
+_MESSAGES_PER_CHECK = 100
 
 
 def open_client(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
@@ -77,6 +90,23 @@ def classify(error: Any, settings: Settings) -> Exception:
     if error.code() in USER_MUST_FIX:
         return UserError(f"{where}: {error.str()}")
     return UnavailableError(f"{where} is unavailable: {error.str()}")
+
+
+def next_messages(consumer: Any, seconds: float) -> list[Any]:
+    """The first one, and those that are there already. consume() alone would wait for more."""
+    first = consumer.poll(seconds)
+    return [] if first is None else [first, *waiting_messages(consumer)]
+
+
+def waiting_messages(consumer: Any) -> list[Any]:
+    """Up to about one batch of those that the consumer has fetched."""
+    messages, size = list[Any](), 0
+    while len(messages) < types.MAX_BATCH - _MESSAGES_PER_CHECK and size < types.MAX_BATCH_BYTES:
+        messages += (some := consumer.consume(_MESSAGES_PER_CHECK, 0))
+        if len(some) < _MESSAGES_PER_CHECK:
+            break
+        size += sum(map(len, some)) + sum(map(len, filter(None, map(Message.key, some))))
+    return messages
 
 
 def records_and_events(messages: list[Any]) -> tuple[list[Record], list[Any]]:

@@ -7,12 +7,14 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from schemas.settings import Settings
 from worker.kafka.confluent_support import (
+    PREFETCH,
     REQUEST_TIMEOUT_SECONDS,
     classify,
+    next_messages,
     open_client,
     records_and_events,
 )
-from worker.kafka.types import MAX_BATCH, Record
+from worker.kafka.types import Record
 
 
 class ConfluentTail:
@@ -22,7 +24,7 @@ class ConfluentTail:
             # librdkafka demands a group, but this consumer neither joins it nor commits.
             "group.id": settings.group,
             "enable.auto.commit": False,
-            "fetch.queue.backoff.ms": 5,
+            **PREFETCH,
             "fetch.error.backoff.ms": 50,
         }
         self._consumer = open_client(confluent_kafka.Consumer, settings, options)
@@ -32,10 +34,7 @@ class ConfluentTail:
         self._consumer.assign([TopicPartition(topic, partition, offset)])
 
     def poll(self, seconds: float) -> list[Record]:
-        # consume() alone would wait its whole timeout for a full batch.
-        if (first := self._consumer.poll(seconds)) is None:
-            return []
-        records, events = records_and_events([first, *self._consumer.consume(MAX_BATCH, 0)])
+        records, events = records_and_events(next_messages(self._consumer, seconds))
         for problem in (event.error() for event in events):
             if problem.fatal() or problem.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise classify(problem, self._settings)

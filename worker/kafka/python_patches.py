@@ -1,7 +1,7 @@
 """Fixes for faults in kafka-python that no option avoids.
 
-Importing this module applies three patches to the whole process. Each has a test in
-tests/loop/test_kafka_patches.py that fails once kafka-python no longer needs it.
+Importing this module applies four patches to the whole process. Each has a test in tests/loop
+that fails once kafka-python no longer needs it.
 """
 
 import random
@@ -12,17 +12,23 @@ from functools import partial, wraps
 from typing import Any
 
 from kafka.cluster import ClusterMetadata
+from kafka.consumer.fetcher import Fetcher
 from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.future import Future
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.record.default_records import DefaultRecordBatch
 
+from worker.kafka.types import MAX_BATCH_BYTES
+
 # How long one broker has to answer before the next is tried beside it.
 _HEAD_START_MS = 250
 # Longer than a broker holds an idle worker's fetch.
 _SILENT_SECONDS = 2
+# A poll's size is checked after every so many records.
+_RECORDS_PER_CHECK = 32
 
+_take_records = Fetcher._append
 _read_strictly = DefaultRecordBatch._read_msg
 _bootstrap_from_one = KafkaConnectionManager._do_bootstrap
 _all_bootstrap_brokers = ClusterMetadata.bootstrap_brokers
@@ -50,6 +56,28 @@ def _read_leniently(batch: Any) -> Any:
     except UnicodeDecodeError:
         batch._buffer = _LenientBuffer(batch._buffer)
         return _read_strictly(batch)
+
+
+def _take_records_within_bytes(
+    fetcher: Any, taken: dict[Any, list[Any]], fetched: Any, wanted: int, update_offsets: bool
+) -> int:
+    """End a poll once its records have MAX_BATCH_BYTES. The rest stay compressed until the next.
+
+    Unpatched, a poll is limited only in records, and a few fetched megabytes can hold gigabytes.
+    The fetcher calls this until the results add up to the records that it wants.
+    """
+    if not taken:
+        fetcher.bytes_taken = 0
+    count: int = _take_records(
+        fetcher, taken, fetched, min(wanted, _RECORDS_PER_CHECK), update_offsets
+    )
+    for record in taken[fetched.topic_partition][-count:] if count else ():
+        fetcher.bytes_taken += (
+            record.serialized_key_size
+            + record.serialized_value_size
+            + record.serialized_header_size
+        )
+    return wanted if fetcher.bytes_taken >= MAX_BATCH_BYTES else count
 
 
 def _keeping_the_last_reply(receive: Any) -> Any:
@@ -134,6 +162,7 @@ KafkaConnectionManager._do_bootstrap = _bootstrap_past_a_frozen_broker
 KafkaConnectionManager.least_loaded_node = _least_loaded_broker_that_answers
 ClusterMetadata.bootstrap_brokers = _bootstrap_brokers_not_in_use
 DefaultRecordBatch._read_msg = _read_leniently
+Fetcher._append = _take_records_within_bytes
 for _transport in (KafkaTCPTransport, KafkaSSLTransport):
     _transport._sock_recv = _keeping_the_last_reply(_transport._sock_recv)
 

@@ -13,7 +13,7 @@ from schemas.errors import UnavailableError, UserError
 from schemas.kafka_options import kafka_python_options
 from schemas.settings import Settings
 from worker.kafka import python_patches  # noqa: F401
-from worker.kafka.types import Record, new_record
+from worker.kafka.types import MAX_BATCH_BYTES, Record, new_record
 
 _LOGIN_REFUSED = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 _CAUSES = (errors.KafkaConnectionError, *_LOGIN_REFUSED)
@@ -117,6 +117,8 @@ def open_client(kind: Any, settings: Settings, **own: Any) -> Any:
         networks[-1].cluster.config["allow_auto_create_topics"] = False
         return networks[-1]
 
+    if kind is KafkaConsumer:
+        own["fetch_max_bytes"] = MAX_BATCH_BYTES
     options = kafka_python_options(settings, kind.DEFAULT_CONFIG, kafka_client=open_network, **own)
     _connection_failures.cause = None
     with classify_errors(settings):

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 # Only a backlog fills a batch. The larger it is, the more records share each campaign's overhead.
 MAX_BATCH = 16_000
+# Parsed, a record can take twenty times its size.
+MAX_BATCH_BYTES = 2_000_000
 # The worker handles all that it has fetched before it fetches again. With larger fetches, a
 # backlog of impressions would keep feedback waiting.
 PARTITION_FETCH_BYTES = 256 * 1024
@@ -14,6 +17,8 @@ HEARTBEAT_MS = 1_000
 SEND_BATCH_BYTES = 128 * 1024
 FLUSH_SECONDS = 15
 READ_PATIENCE_SECONDS = 30
+
+_KEY, _VALUE = attrgetter("key"), attrgetter("value")
 
 
 class Record(NamedTuple):
@@ -72,6 +77,19 @@ class Publisher(Protocol):
         """Return only if Kafka has acknowledged every record sent so far."""
 
     def close(self) -> None: ...
+
+
+def size_of(records: Sequence[Record]) -> int:
+    """The bytes of their keys and values."""
+    return sum(sum(map(len, filter(None, map(part, records)))) for part in (_KEY, _VALUE))
+
+
+def in_batches(records: list[Record]) -> list[list[Record]]:
+    """In their order. Each batch has at most MAX_BATCH_BYTES, or else one record."""
+    if len(records) < 2 or size_of(records) <= MAX_BATCH_BYTES:
+        return [records]
+    half = len(records) // 2
+    return in_batches(records[:half]) + in_batches(records[half:])
 
 
 def first_offsets(records: Sequence[Record]) -> dict[tuple[str, int], int]:

@@ -23,6 +23,7 @@ from worker.store.counting import Transaction
 from worker.store.decisions import recall
 from worker.store.draft import end_hold
 from worker.store.presence import redis_now
+from worker.store.scripts import in_calls
 from worker.store.states import read_states
 
 Row = tuple[Any, ...]
@@ -34,7 +35,7 @@ class ImpressionTransaction(Transaction):
 
     script = "decide"
 
-    def __init__(self, entry: Entry, topic_id: str, group: list[Row]) -> None:
+    def __init__(self, entry: Entry, topic_id: str, group: Sequence[Row]) -> None:
         columns = zip(*group)  # noqa: B905
         next(columns)
         self.entry = entry
@@ -78,8 +79,9 @@ class ImpressionTransaction(Transaction):
                 outbox.in_repair += answers.count(None)
             else:
                 outbox.stale += answers.count(None)
-        outbox.decisions += zip(map(str.encode, ids), records, reply_partitions)  # noqa: B905
         outbox.latencies_ms += map(now.__sub__, appended)
+        decisions = zip(map(str.encode, ids), records, reply_partitions)  # noqa: B905
+        outbox.answer(decisions, sum(map(len, records)))
 
 
 class Answerer(Step[Row, ImpressionTransaction]):
@@ -130,7 +132,7 @@ class Answerer(Step[Row, ImpressionTransaction]):
     def _prepare(self, entries: Sequence[Entry]) -> None:
         self._fits.refresh([entry.fitted for entry in entries])
 
-    def _transaction(self, entry: Entry, group: list[Row]) -> ImpressionTransaction:
+    def _transaction(self, entry: Entry, group: Sequence[Row]) -> ImpressionTransaction:
         return ImpressionTransaction(entry, self._layout.impressions.id, group)
 
     def _report(self, applied: ImpressionTransaction, outbox: Outbox) -> None:
@@ -147,6 +149,10 @@ class Answerer(Step[Row, ImpressionTransaction]):
 
         Its decision may never have been published, and it is counted, so it has to go out.
         """
+        for part in in_calls(group):
+            self._answer_fenced(entry, part, outbox)
+
+    def _answer_fenced(self, entry: Entry, group: Sequence[Row], outbox: Outbox) -> None:
         name, transaction = entry.campaign.name, self._transaction(entry, group)
 
         def own_decisions() -> list[Decision | None]:
@@ -189,11 +195,12 @@ class Answerer(Step[Row, ImpressionTransaction]):
 
         groups = self._parse([record for record in records if not is_held(record)], outbox)
         for name, entry in self._existing(groups, outbox).items():
-            transaction = self._transaction(entry, groups[name])
-            known = recall(self._redis, name, transaction.digests)
-            if any(known):
-                # As in `_pass_over`, since the campaign may be fenced too.
-                end_hold(self._redis, name)
+            for part in in_calls(groups[name]):
+                transaction = self._transaction(entry, part)
                 known = recall(self._redis, name, transaction.digests)
-            transaction.reply(known, self._values(entry), "redis_full", now, outbox)
+                if any(known):
+                    # As in `_pass_over`, since the campaign may be fenced too.
+                    end_hold(self._redis, name)
+                    known = recall(self._redis, name, transaction.digests)
+                transaction.reply(known, self._values(entry), "redis_full", now, outbox)
         return [record for record in records if is_held(record)]

@@ -1,10 +1,11 @@
 """What a batch has to publish, including the dead letters for records that it could not use."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from schemas.events import DeadLetter, Origin, Reason
-from worker.kafka.types import Outgoing, Record
+from worker.kafka.types import MAX_BATCH_BYTES, Outgoing, Record
 
 _MAX_KEY_BYTES = 1024
 # Room in a dead letter for all but the value.
@@ -15,7 +16,10 @@ _ENVELOPE_BYTES = 4096
 class Outbox:
     max_letter_bytes: int
     ignores_unknown: bool = False
+    send: Callable[[Sequence[Outgoing]], None] | None = None
+    """Publishes decisions. Without it, they stay in `decisions`."""
     decisions: list[Outgoing] = field(default_factory=list)
+    decision_bytes: int = 0
     dead_letters: list[Outgoing] = field(default_factory=list)
     held: list[Record] = field(default_factory=list)
     """Feedback to be counted once its campaign's repair has ended."""
@@ -26,6 +30,19 @@ class Outbox:
     rejected: Counter[str] = field(default_factory=Counter)
     ignored: int = 0
     latencies_ms: list[int] = field(default_factory=list)
+    """One for each impression that was answered."""
+
+    def answer(self, decisions: Iterable[Outgoing], size: int) -> None:
+        """A decision can be a hundred times as large as its impression, so many do not wait."""
+        self.decisions += decisions
+        self.decision_bytes += size
+        if self.decision_bytes > MAX_BATCH_BYTES:
+            self.send_decisions()
+
+    def send_decisions(self) -> None:
+        if self.send and self.decisions:
+            self.send(self.decisions)
+            self.decisions, self.decision_bytes = [], 0
 
     def turn_away(self, records: list[Record], detail: str) -> None:
         """Records of a campaign that is not known."""

@@ -3,9 +3,11 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from schemas.errors import UnavailableError
@@ -14,7 +16,7 @@ from worker.kafka import open_consumer, open_publisher
 from worker.kafka.admin import Admin
 from worker.kafka.group import expired_unread, set_first_offsets
 from worker.kafka.topics import Layout, find_layout
-from worker.kafka.types import Record
+from worker.kafka.types import Outgoing, Record, in_batches, size_of
 from worker.pipeline.feedback import FeedbackCounter
 from worker.pipeline.fits import Fits
 from worker.pipeline.impressions import Answerer
@@ -28,6 +30,10 @@ from worker.telemetry import metrics
 log = logging.getLogger(__name__)
 
 _LARGEST_LETTER_BYTES = 1_000_000
+# With more feedback held for a repair, the rest waits in Kafka until that has ended.
+_MOST_HELD_BYTES = 8_000_000
+# Once this much is sent, the worker waits for Kafka to take it, even if no commit is due.
+_MOST_UNCONFIRMED_BYTES = 8_000_000
 # While a partition waits for its schema, no poll is longer, so that it goes on soon after.
 _GATED_POLL_SECONDS = 0.05
 
@@ -65,6 +71,8 @@ class Pipeline:
         self._held: list[Record] = []
         self._gate = SchemaGate(parser.schemas) if parser.schemas else None
         self._paused_topics: Collection[str] = ()
+        self._feedback_waits = False
+        self._unconfirmed_bytes = 0
 
         # No request is to wait while its campaign is loaded.
         entries = roster.find_all().values()
@@ -85,19 +93,31 @@ class Pipeline:
             self._report_expired()
         if not (records or self._held):
             return
+        batches = in_batches(records)
+        while batches:
+            self._work_on(batches.pop(0), later=batches)
+            # A rebalance resumes all partitions, so this is repeated for as long as it is needed.
+            if self._feedback_waits or self._holds_too_much():
+                self.pause(self._paused_topics)
+
+    def _work_on(self, records: list[Record], later: list[list[Record]]) -> None:
+        """`later` has the other batches that were polled with this one."""
         began = time.monotonic()
         feedback = [record for record in records if record.topic == self.layout.feedback.name]
         impressions = [record for record in records if record.topic != self.layout.feedback.name]
         # After a rebalance, records that are held may be polled again.
         all_feedback = sorted({*self._held, *feedback}) if self._held else feedback
         # Feedback goes first, so that a policy that is fitted for each batch already has it.
-        self._held = self._apply(self._feedback, all_feedback, unapplied=records)
-        self._apply(self._answerer, impressions, unapplied=impressions)
+        self._held = self._apply(self._feedback, all_feedback, records, later)
+        self._apply(self._answerer, impressions, impressions, later)
         metrics.BATCH_SECONDS.observe(time.monotonic() - began)
+
+    def _holds_too_much(self) -> bool:
+        return size_of(self._held) > _MOST_HELD_BYTES
 
     def commit(self) -> None:
         """Redis has all that was polled. Once Kafka has all that was sent, offsets may move."""
-        self._publisher.flush()
+        self._flush()
         impressions, feedback = self.layout.impressions.name, self.layout.feedback.name
         self.consumer.commit([impressions] if self._held else [impressions, feedback])
 
@@ -107,7 +127,9 @@ class Pipeline:
 
     def pause(self, topics: Collection[str]) -> None:
         """Read nothing from these topics, nor from the partitions that wait for a schema."""
-        self._paused_topics = topics
+        self._paused_topics, self._feedback_waits = topics, self._holds_too_much()
+        if self._feedback_waits:
+            topics = {*topics, self.layout.feedback.name}
         self.consumer.pause(topics, self._gate.waiting if self._gate else ())
 
     @property
@@ -130,9 +152,13 @@ class Pipeline:
         return ready
 
     def _apply(
-        self, step: Step[Any, Any], records: list[Record], unapplied: list[Record]
+        self,
+        step: Step[Any, Any],
+        records: list[Record],
+        unapplied: list[Record],
+        later: list[list[Record]],
     ) -> list[Record]:
-        """Returns the records to hold. After an error, `unapplied` will be polled again."""
+        """Returns the records to hold. After an error, `unapplied` and `later` are polled again."""
         if not records:
             return []
         outbox = self._new_outbox()
@@ -147,27 +173,41 @@ class Pipeline:
                 outbox = self._new_outbox()
                 unapplied = self._answerer.answer_stale(records, outbox)
                 self._publish(outbox)
-            self.consumer.rewind(sorted(unapplied))
+            self.consumer.rewind(sorted(chain(unapplied, *later)))
             raise MustWaitError(cause) from None
         self._publish(outbox)
         self.fenced |= outbox.fenced
         return outbox.held
 
     def _new_outbox(self) -> Outbox:
-        return Outbox(self._letter_bytes, self._admin.settings.unknown_campaigns == "ignore")
+        return Outbox(
+            self._letter_bytes,
+            self._admin.settings.unknown_campaigns == "ignore",
+            partial(self._send, self.layout.decisions.name),
+        )
+
+    def _send(self, topic: str, records: Sequence[Outgoing]) -> None:
+        self._publisher.send(topic, records)
+        self._unconfirmed_bytes += sum([len(value or b"") for _, value, _ in records])
+        if self._unconfirmed_bytes > _MOST_UNCONFIRMED_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._publisher.flush()
+        self._unconfirmed_bytes = 0
 
     def _publish(self, outbox: Outbox) -> None:
-        if outbox.decisions:
-            self._publisher.send(self.layout.decisions.name, outbox.decisions)
+        if outbox.latencies_ms:
+            outbox.send_decisions()
             metrics.DECISION_SECONDS.observe_ms(outbox.latencies_ms)
-            in_time = len(outbox.decisions) - outbox.stale - outbox.in_repair
+            in_time = len(outbox.latencies_ms) - outbox.stale - outbox.in_repair
             metrics.IMPRESSIONS.labels("in_time").inc(in_time)
         if outbox.in_repair:
             metrics.IMPRESSIONS.labels("in_repair").inc(outbox.in_repair)
         if outbox.stale:
             metrics.IMPRESSIONS.labels("stale").inc(outbox.stale)
         if outbox.dead_letters:
-            self._publisher.send(self.layout.dead_letters.name, outbox.dead_letters)
+            self._send(self.layout.dead_letters.name, outbox.dead_letters)
         for reason, amount in outbox.rejected.items():
             metrics.DEAD_LETTERS.labels(reason).inc(amount)
         for outcome, amount in outbox.feedback.items():

@@ -20,7 +20,8 @@ from worker.replay.revival import reviving
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 
-_FLUSH_EVERY = 1000
+# A letter may have a megabyte, and is held in memory until Kafka has taken it.
+_FLUSH_EVERY = 100
 
 
 class Retried(NamedTuple):

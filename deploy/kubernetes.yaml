@@ -55,7 +55,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: { cpu: "1", memory: 384Mi }
+            # A campaign at every limit takes up to 500 MB. The rest is room for more of them.
+            requests: { cpu: "1", memory: 512Mi }
             limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
@@ -63,7 +64,7 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: secrets, mountPath: /run/secrets/adbandit, readOnly: true }
-            # A catch-up after a Redis failover sorts the topics' tail here.
+            # A catch-up sorts the topics' tail here, and a fit keeps a large campaign's tables here.
             - { name: scratch, mountPath: /tmp }
       volumes:
         - name: secrets

@@ -21,7 +21,8 @@ OnProgress = Callable[[int, int], None]
 """Called with the records read and the records to read."""
 
 RECORDS_PER_REPORT = 5000
-_CACHE_MB = 64
+# A worker joins beside its other work, and SQLite takes as much again while it sorts.
+_CACHE_MB = 16
 
 
 def temporary_database(cache_mb: int) -> sqlite3.Connection:

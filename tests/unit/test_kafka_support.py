@@ -2,6 +2,7 @@ import threading
 
 import psutil
 import pytest
+from confluent_kafka import Consumer
 from hypothesis import given
 from hypothesis import strategies as st
 from kafka.partitioner import murmur2
@@ -12,6 +13,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from worker.kafka import open_publisher
 from worker.kafka.admin import Admin
+from worker.kafka.confluent_support import PREFETCH, open_client
 from worker.kafka.partitions import partitions_of
 
 
@@ -44,3 +46,13 @@ def test_a_closed_confluent_publisher_leaves_no_thread_behind():
     publisher.close()
     assert own
     eventually(lambda: own & {thread.id for thread in process.threads()}, 10, equals=set())
+
+
+def test_a_large_message_size_for_the_producer_leaves_a_consumer_its_small_fetches():
+    settings = Settings(
+        kafka_bootstrap_servers=f"127.0.0.1:{free_port()}",
+        confluent_options={"message.max.bytes": 5_000_000},
+    )
+    consumer = open_client(Consumer, settings, {"group.id": "a", **PREFETCH})
+    assert consumer.assignment() == []
+    consumer.close()

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 import confluent_kafka
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
@@ -31,8 +31,6 @@ USER_MUST_FIX = {
 _FETCH_BYTES = 32 * 1024
 PREFETCH = {
     "fetch.max.bytes": _FETCH_BYTES,
-    # Only so that librdkafka accepts the line above. It does not limit what a consumer reads.
-    "message.max.bytes": _FETCH_BYTES,
     "queued.min.messages": types.MAX_BATCH,
     "queued.max.messages.kbytes": 2 * types.MAX_BATCH_BYTES // 1000,
     "fetch.queue.backoff.ms": 5,
@@ -64,6 +62,9 @@ def open_client(kind: Any, settings: Settings, own: dict[str, Any]) -> Any:
         **own,
         **settings.confluent_options,
     }
+    if kind is Consumer:
+        # It does not limit what a consumer reads, but librdkafka refuses a smaller fetch size.
+        options["message.max.bytes"] = _FETCH_BYTES
     try:
         return kind({name: value for name, value in options.items() if value is not None})
     except KafkaException as error:

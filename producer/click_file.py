@@ -1,12 +1,15 @@
 """Reading a click file: one column per ad, one row per viewer, a yes where that viewer clicks."""
 
 import re
+import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
-from typing import cast
+
+import numpy as np
 
 from producer.header import yes_or_no
 from producer.layout import Layout
@@ -23,36 +26,62 @@ class ClickFile:
     """Opening one reads it through, so that every fault is found before anything is sent."""
 
     def __init__(self, file: Path | Table, max_rows: int | None = None) -> None:
-        self._table = file if isinstance(file, Table) else Table(file)
-        self.path = self._table.path
-        self._max_rows = max_rows
-        self._layout = Layout(self._table)
-        self.arms = list(self._layout.ads.values())
-        self._under_ads = itemgetter(*self._layout.ads)
-        self.notes = self._layout.notes
-        """What was left out, for the command to tell its user."""
-        self.rows = sum(1 for _ in self)
-        if not self.rows:
-            raise UserError(f"{self.path}: there are no rows under the header")
+        if isinstance(file, Table):
+            self._read(file, max_rows)
+        else:
+            with closing(Table(file)) as table:
+                self._read(table, max_rows)
 
     def __iter__(self) -> Iterator[Viewer]:
-        rows = (row for row in self._table if row.line > self._layout.header.line)
-        return islice(map(self._viewer, rows), self._max_rows)
+        return (tuple(row.tolist()) for row in self.answers)
 
-    def _viewer(self, row: Row) -> Viewer:
-        layout = self._layout
+    def _read(self, table: Table, max_rows: int | None) -> None:
+        layout = Layout(table)
+        self.path = table.path
+        self.arms = list(layout.ads.values())
+        self.notes = layout.notes
+        """What was left out, for the command to tell its user."""
+        # The answers are kept on disk, so that memory does not grow with the file.
+        with tempfile.TemporaryFile() as kept:
+            kept.writelines(islice(_viewers(table, layout), max_rows))
+            kept.flush()
+            self.rows = kept.tell() // len(self.arms)
+            if not self.rows:
+                raise UserError(f"{self.path}: there are no rows under the header")
+            self.answers = np.asarray(np.memmap(kept, bool, "r", shape=(self.rows, len(self.arms))))
+            """Viewers × ads."""
+
+
+def _viewers(table: Table, layout: Layout) -> Iterator[bytes]:
+    """A byte for each ad."""
+    under_ads = itemgetter(*layout.ads)
+    widths = range(max(layout.ads) + 1, len(layout.header.cells) + 1)
+    for row in table:
+        if row.line <= layout.header.line:
+            continue
         # Totals that happen to be 0 and 1 show only by the label that stands in for an id.
         for column in layout.skipped:
             if _SUMMARY.fullmatch(label := row.cell(column)):
-                problem = f"the row {label!r} is not a viewer: delete it"
-                raise self._table.fault(row.line, column, problem)
-        if not layout.last_ad < len(row.cells) <= len(layout.header.cells):
-            raise self._table.misfit(row, layout.header)
-        answers = tuple(map(_answer, self._under_ads(row.cells)))
-        if None in answers:
-            column, arm = list(layout.ads.items())[answers.index(None)]
-            problem = f"{row.cell(column)[:40]!r} under {arm!r} is not a yes or no, such as 1 or 0"
-            if layout.labels:
-                problem += f". {layout.advice()}"
-            raise self._table.fault(row.line, column, problem)
-        return cast(Viewer, answers)
+                raise table.fault(row.line, column, f"the row {label!r} is not a viewer: delete it")
+        if len(row.cells) not in widths:
+            raise table.misfit(row, layout.header)
+        answers = _as_bytes(under_ads(row.cells))
+        if answers is None:
+            raise _no_answer(table, layout, row)
+        yield answers
+
+
+# Most viewers click few ads, so the same rows come again and again.
+@lru_cache(maxsize=256)
+def _as_bytes(cells: tuple[str, ...]) -> bytes | None:
+    answers = list(map(_answer, cells))
+    return None if None in answers else bytes(map(bool, answers))
+
+
+def _no_answer(table: Table, layout: Layout, row: Row) -> UserError:
+    column = next(each for each in layout.ads if _answer(row.cells[each]) is None)
+    cell, arm = row.cell(column)[:40], layout.ads[column]
+    problem = f"{cell!r} under {arm!r} is not a yes or no, such as 1 or 0"
+    if layout.labels:
+        problem += f". {layout.advice()}"
+    return table.fault(row.line, column, problem)

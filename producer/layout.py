@@ -79,7 +79,6 @@ class Layout:
             for column in ids
         ]
         self._check_names()
-        self.last_ad = max(self.ads)
 
     def advice(self) -> str:
         """For a file that may be a log."""

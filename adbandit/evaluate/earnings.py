@@ -2,16 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Callable
 
 import numpy as np
 
 from adbandit.evaluate.columns import Columns
-from adbandit.evaluate.log import Log
+from adbandit.evaluate.log import Log, Note
 from schemas.campaign import Goal
+from schemas.tables.column import Column
 from schemas.tables.headings import word_of
 from schemas.tables.numbers import is_blank, plain_number, read_amounts
-from schemas.tables.table import Column
 from schemas.vocabulary import REWARD_NAMES
 from worker.core.table import Floats
 
@@ -22,7 +21,7 @@ _COST = re.compile(r"cost|loss|regret|penalt|expense|adspend|latency|kosten")
 
 
 def read_rewards(
-    ours: dict[str, Column], columns: Columns, decimal: str | None, on_note: Callable[[str], None]
+    ours: dict[str, Column], columns: Columns, decimal: str | None, on_note: Note
 ) -> tuple[Goal, Floats]:
     column = ours["reward"]
     if columns.goal != "revenue" and (columns.reward_as == "clicked_at" or _holds_dates(column)):

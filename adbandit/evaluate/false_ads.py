@@ -1,12 +1,10 @@
 """Refusing a name that stands for no ad, or for another spelling of an ad."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from adbandit.evaluate.log import Log
+from adbandit.evaluate.log import Log, Note
 from schemas.errors import UserError
-from schemas.tables.table import Column
+from schemas.tables.column import Column
 from schemas.values import as_number
 from schemas.vocabulary import MISSING, NO_NUMBER
 from worker.core.table import Ints
@@ -16,9 +14,7 @@ _LEAST_WEIGHT = 0.8
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014_", "''\"\"-- ")
 
 
-def refuse_false_ads(
-    log: Log, shown: Column, arms_as_written: Ints, on_note: Callable[[str], None]
-) -> None:
+def refuse_false_ads(log: Log, shown: Column, arms_as_written: Ints, on_note: Note) -> None:
     """A control may be called None, and a test may be of capitals, so the weights decide."""
     weights = np.bincount(log.arms, 1 / np.maximum(log.probabilities, 1e-30), len(log.names))
     is_rare = weights < _LEAST_WEIGHT * log.sums_where_eligible()

@@ -1,14 +1,13 @@
-"""Which rows of a log are the slots of one impression."""
+"""Which rows of a log are one show, and which shows are the slots of one impression."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.evaluate.log import Log
+from adbandit.evaluate.log import Log, Note
+from schemas.tables.column import Column
 from schemas.tables.numbers import is_blank
-from schemas.tables.table import Column
 from worker.core.table import Floats, Ints, Mask
 
 # Exports that overlap repeat a row once or twice. An id that does so more often is a placeholder.
@@ -24,53 +23,87 @@ class Ids(NamedTuple):
     """Whether the log is known to give rewards rows of their own."""
 
 
-def by_impression(
-    log: Log, ids: Ids, is_known: Mask, has_times: bool, on_note: Callable[[str], None]
-) -> Log:
+def by_impression(log: Log, ids: Ids, is_known: Mask, has_times: bool, on_note: Note) -> Log:
     """In order of time, with the slots of each impression together, and no show twice."""
-    values, codes = ids.column.values, ids.column.codes
-    has_id = np.array([bool(each) if ids.are_sure else not is_blank(each) for each in values])
-    # A row without an id stands alone.
-    keys = np.where(has_id[codes], codes, -1 - np.arange(len(log)))
-    written_times = log.times * has_times
-    if has_times and not ids.are_sure:
+    keys = id_keys(ids.column, ids.are_sure)
+    if (keys < 0).all():
+        return log.by_time()
+    if not has_times:
+        log = replace(log, times=np.zeros(len(log), np.int64))
+    written_times = log.times
+    if not ids.are_sure:
         log = _rewards_at_their_shows(log, keys, ids)
-    impressions = _first_rows(keys, log.times * has_times)
-    if has_times and (again := (impressions != _first_rows(keys)).sum()):
+    impressions = first_rows(keys, log.times)
+    if again := (log.times != log.times[first_rows(keys)]).sum():
         on_note(f"An id at another time counts as an ad shown again ({again:,} of the rows).")
-    order = np.lexsort(
-        (written_times, log.rewards, log.arms, log.slots, impressions, log.times * has_times)
-    )
-    log, impressions, is_known = log.where(order), impressions[order], is_known[order]
+    order = np.lexsort((written_times, log.rewards, log.arms, log.slots, impressions, log.times))
+    log = log.where(order)
 
-    def as_above(column: Ints | Floats) -> Mask:
-        return np.append(False, column[1:] == column[:-1])
-
-    is_same = as_above(impressions) & as_above(log.slots) & as_above(log.arms)
-    if is_same.any():
-        # A join with a table of clicks or orders gives a show one row for each of them.
-        is_copy, firsts = is_same & as_above(log.rewards), np.flatnonzero(~is_same)
+    is_same_show = _as_above(impressions[order]) & _as_above(log.slots) & _as_above(log.arms)
+    if is_same_show.any():
+        is_copy = is_same_show & _as_above(log.rewards)
         if log.goal != "clicks":
-            is_copy &= as_above(written_times[order])
-        unrewarded = np.add.reduceat(is_copy & ~log.clicked, firsts, dtype=np.int64)
-        if not (ids.are_sure or ids.join_events) and unrewarded.max() > _MOST_COPIES:
-            raise ids.column.refuse(
-                codes[order[firsts[unrewarded.argmax()]]],
-                "is in too many rows to be one impression's id. Leave such cells empty, or give "
-                "--column impression_id= to count every row",
-            )
-        if copies := is_copy.sum():
-            on_note(f"{copies:,} rows are copies of others, and are left out.")
-        if more := is_same.sum() - copies:
-            on_note(f"Another reward for the same show is added to it ({more:,} of the rows).")
-        rewards = np.add.reduceat(log.rewards * ~is_copy, firsts)
-        clicked = np.logical_or.reduceat(log.clicked, firsts)
-        log = replace(log.where(firsts), rewards=rewards, clicked=clicked)
-        impressions, is_known = impressions[firsts], is_known[firsts]
-    follows, rows = as_above(impressions) & ~as_above(log.slots), np.arange(len(log))
-    earlier_slots = rows - np.maximum.accumulate(np.where(follows, 0, rows))
-    log = replace(log, earlier_slots=earlier_slots, times=log.times if has_times else impressions)
-    return _without_earlier_ads(log, ~is_known)
+            # Two orders may have one amount.
+            is_copy &= _as_above(written_times[order])
+        _refuse_placeholders(ids, is_same_show, is_copy & ~log.clicked, order)
+        log = _one_row_per_show(log, is_same_show, is_copy, on_note)
+        order = order[~is_same_show]
+
+    rows = np.arange(len(log))
+    follows = _as_above(impressions[order]) & ~_as_above(log.slots)
+    log = replace(
+        log,
+        earlier_slots=rows - np.maximum.accumulate(np.where(follows, 0, rows)),
+        times=log.times if has_times else impressions[order],
+    )
+    return _without_earlier_ads(log, ~is_known[order])
+
+
+def id_keys(ids: Column, are_sure: bool = False) -> Ints:
+    """A number for each row's id. It is negative, and the row's own, if no other row shares it."""
+    # Most ids come once, and a million of them as text would cost more than the rest of the log.
+    values, codes = ids.encode(fewest_rows=2)
+    blanks = [n for n, each in enumerate(values) if (not each if are_sure else is_blank(each))]
+    stands_alone = np.isin(codes, [-1, *blanks])
+    return np.where(stands_alone, -1 - np.arange(len(codes)), codes)
+
+
+def first_rows(*columns: Ints) -> Ints:
+    """For each row, the first one that is the same in all these columns."""
+    order = np.lexsort(columns)
+    starts = ~np.all([_as_above(each[order]) for each in columns], axis=0)
+    firsts = np.empty_like(order)
+    firsts[order] = order[starts][starts.cumsum() - 1]
+    return firsts
+
+
+def _as_above(column: Ints | Floats) -> Mask:
+    return np.append(False, column[1:] == column[:-1])
+
+
+def _refuse_placeholders(ids: Ids, is_same_show: Mask, is_idle_copy: Mask, order: Ints) -> None:
+    firsts = np.flatnonzero(~is_same_show)
+    copies = np.add.reduceat(is_idle_copy, firsts, dtype=np.int64)
+    if copies.max() > _MOST_COPIES and not (ids.are_sure or ids.join_events):
+        raise ids.column.refuse(
+            ids.column.codes[order[firsts[copies.argmax()]]],
+            "is in too many rows to be one impression's id. Leave such cells empty, or give "
+            "--column impression_id= to count every row",
+        )
+
+
+def _one_row_per_show(log: Log, is_same_show: Mask, is_copy: Mask, on_note: Note) -> Log:
+    """A join with a table of clicks or orders gives a show one row for each of them."""
+    if copies := is_copy.sum():
+        on_note(f"{copies:,} rows are copies of others, and are left out.")
+    if more := is_same_show.sum() - copies:
+        on_note(f"Another reward for the same show is added to it ({more:,} of the rows).")
+    firsts = np.flatnonzero(~is_same_show)
+    return replace(
+        log.where(firsts),
+        rewards=np.add.reduceat(log.rewards * ~is_copy, firsts),
+        clicked=np.logical_or.reduceat(log.clicked, firsts),
+    )
 
 
 def _rewards_at_their_shows(log: Log, keys: Ints, ids: Ids) -> Log:
@@ -78,7 +111,7 @@ def _rewards_at_their_shows(log: Log, keys: Ints, ids: Ids) -> Log:
 
     Where the first rows all have a reward too, the later ones prove nothing.
     """
-    shows = _first_rows(keys, log.slots, log.arms)
+    shows = first_rows(keys, log.slots, log.arms)
     earliest = log.times.copy()
     np.minimum.at(earliest, shows, log.times)
     is_later = log.times > earliest[shows]
@@ -95,15 +128,6 @@ def _rewards_at_their_shows(log: Log, keys: Ints, ids: Ids) -> Log:
             "--column time= to join the rows of each id, or --column impression_id= to count each",
         )
     return log
-
-
-def _first_rows(*columns: Ints) -> Ints:
-    """For each row, the first one that is the same in all these columns."""
-    order = np.lexsort(columns)
-    starts = np.append(True, np.any([np.diff(each[order]) != 0 for each in columns], axis=0))
-    firsts = np.empty_like(order)
-    firsts[order] = order[starts][starts.cumsum() - 1]
-    return firsts
 
 
 def _without_earlier_ads(log: Log, is_unknown: Mask) -> Log:

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit.cells import as_text
-from adbandit.evaluate.log import Attribute
+from adbandit.evaluate.log import Attribute, Note
 from adbandit.ordering import natural_order
 from schemas.limits import MAX_ARMS_EVER, MAX_NAME_LENGTH
+from schemas.tables.column import Column
 from schemas.tables.numbers import is_blank
-from schemas.tables.table import Column
 from schemas.values import as_number, as_words
 from worker.core.context import Attributes
 from worker.core.table import Ints, Mask
@@ -68,9 +68,7 @@ def read_ads(shown: Column, listed: Column | None, is_export: bool) -> Ads:
     return Ads(names, by_row, sets, eligible, is_known[eligible])
 
 
-def read_attribute(
-    column: Column, is_export: bool, is_category: bool, on_note: Callable[[str], None]
-) -> Attribute:
+def read_attribute(column: Column, is_export: bool, is_category: bool, on_note: Note) -> Attribute:
     """A number with many values is cut into bins. Of many labels, the rarest count as unknown."""
     name_of = _names(column.values, column, is_export)
     labels = [name_of[value] or None for value in column.values]

@@ -1,5 +1,6 @@
 """A log of ads shown, by column. `evaluate` and `simulate` both work on it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from schemas.campaign import Goal
 from worker.core.table import Floats, Ints, Mask
+
+Note = Callable[[str], None]
+"""Tells the user what was guessed or left out."""
 
 # With fewer closed rows than this, a provisional answer from all rows is of more use.
 _FEWEST_CLOSED, _LEAST_CLOSED_SHARE = 100, 0.1
@@ -69,6 +73,10 @@ class Log:
                 for name, (labels, values) in self.context.items()
             },
         )
+
+    def by_time(self) -> Self:
+        is_in_order = (np.diff(self.times) >= 0).all()
+        return self if is_in_order else self.where(self.times.argsort(kind="stable"))
 
     def first_slots(self) -> Self:
         return self.where(self.earlier_slots == 0) if self.earlier_slots.any() else self

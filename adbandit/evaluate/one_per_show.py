@@ -8,9 +8,9 @@ import numpy as np
 
 from adbandit.evaluate.columns import SHOWS
 from adbandit.evaluate.log import Log
+from schemas.tables.column import Column
 from schemas.tables.headings import word_of
 from schemas.tables.numbers import is_blank, plain_number
-from schemas.tables.table import Column
 
 _TOTALS = (
     "so the rows look like totals. This needs one row for each ad shown. If that is what the rows "

@@ -1,6 +1,6 @@
 """From a file with a row per ad shown, to a `Log`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,17 +14,16 @@ from adbandit.evaluate.earnings import read_rewards, require_one_currency
 from adbandit.evaluate.false_ads import refuse_false_ads
 from adbandit.evaluate.impressions import Ids, by_impression
 from adbandit.evaluate.labels import Ads, read_ads, read_attribute, read_slots
-from adbandit.evaluate.log import Log
+from adbandit.evaluate.log import Log, Note
 from adbandit.evaluate.split import example_split, with_split
 from schemas.campaign import Goal
 from schemas.errors import UserError
+from schemas.tables.column import Column
 from schemas.tables.headings import listed
 from schemas.tables.numbers import read_numbers
-from schemas.tables.table import Column, Table
+from schemas.tables.table import Table
 from schemas.tables.times import read_times
 from worker.core.table import Floats, Ints, Mask
-
-Note = Callable[[str], None]
 
 # 0.03 may stand for one in 34.
 _ROUNDING = 0.035
@@ -50,7 +49,6 @@ def read_log(
     decimal: str | None = None,
     needs_probabilities: bool = False,
 ) -> Log:
-    """`on_note` is told what was guessed or left out."""
     with closing(Table(path)) as table:
         log = log_of(table, LogOptions(mappings, goal, split, decimal), on_note)
         if needs_probabilities and not log.has_probabilities:
@@ -90,8 +88,7 @@ def log_of(table: Table, options: LogOptions, on_note: Note) -> Log:
         one_per_show.refuse_click_rows(signs.get("impression_id", []), log)
         if has_times and "impressions" in signs:
             one_per_show.refuse_periods(ours["time"], log)
-        if (np.diff(log.times) < 0).any():
-            log = log.where(log.times.argsort(kind="stable"))
+        log = log.by_time()
     if options.split:
         log = with_split(log, options.split, has_times)
     if not columns.is_export:

@@ -1,14 +1,11 @@
 """Telling the three kinds of file apart: a scenario, a click file and a log."""
 
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from adbandit.evaluate.columns import find_header, names_a_log
-from adbandit.evaluate.log import Log, settled
+from adbandit.evaluate.log import Log, Note, settled
 from adbandit.evaluate.reader import LogOptions, log_of
 from adbandit.simulator.compare import Player
 from adbandit.simulator.evenness import evenly_drawn
@@ -25,7 +22,7 @@ def load(
     batch: int | None,
     segmented: bool,
     of_log: LogOptions,
-    on_note: Callable[[str], None],
+    on_note: Note,
     include_open: bool = False,
 ) -> Player | Replay:
     is_log = any(of_log) or include_open
@@ -55,12 +52,11 @@ def load(
         raise UserError(f"{path}: {error}") from None
 
 
-def _click_file(file: Table, batch: int, on_note: Callable[[str], None]) -> Player:
+def _click_file(file: Table, batch: int, on_note: Note) -> Player:
     clicks = ClickFile(file)
     for note in clicks.notes:
         on_note(note)
-    table = np.fromiter(clicks, np.dtype((bool, len(clicks.arms))), clicks.rows).astype(bool)
-    return Player(partial(play_table, table, batch), clicks.arms)
+    return Player(partial(play_table, clicks.answers, batch), clicks.arms)
 
 
 def _usable(log: Log, include_open: bool, has_split: bool) -> tuple[Log, list[str]]:

@@ -18,6 +18,7 @@ from duckdb import DuckDBPyConnection
 from duckdb.sqltypes import DuckDBPyType
 
 from schemas.errors import UserError
+from schemas.tables.table import literal
 
 HEAD_ROWS = 50
 
@@ -59,17 +60,17 @@ def open_source(db: DuckDBPyConnection, path: Path, copy: Path) -> Source:
         head = file.read(_HEAD_BYTES) + file.readline()
     if head.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".pq"):
         shutil.copyfile(path, copy)
-        return _parquet(db, _literal(copy))
+        return _parquet(db, literal(copy))
     with path.open(encoding=_encoding(path, head)) as text, copy.open("w", encoding="utf-8") as out:
         first_lines = list(islice(filter(str.strip, text), HEAD_ROWS))
         text.seek(0)
         if _JSON_START.match("".join(first_lines)):
             shutil.copyfileobj(text, out)
             out.flush()
-            return _json(db, _literal(copy))
+            return _json(db, literal(copy))
         out.writelines(map(_tidied, text))
         out.write(_LAST_ROW)
-    return _csv(_literal(copy), first_lines)
+    return _csv(literal(copy), first_lines)
 
 
 def _encoding(path: Path, head: bytes) -> str:
@@ -122,7 +123,7 @@ def _json(db: DuckDBPyConnection, file: str) -> Source:
         )"""
     )
     columns = list(zip(found.columns, found.types, strict=True))
-    as_text = ", ".join(f"{_quoted(name)}: {_literal(_as_text(kind))}" for name, kind in columns)
+    as_text = ", ".join(f"{_quoted(name)}: {literal(_as_text(kind))}" for name, kind in columns)
     fields = [
         Field(sql, name, bool(_NUMBER_TYPE.fullmatch(kind.id)))
         for sql, name, kind in _flattened(columns)
@@ -158,12 +159,8 @@ def _flattened(columns: list[tuple[str, DuckDBPyType]]) -> Iterator[tuple[str, s
             continue
         for key, inner in kind.children:
             assert isinstance(inner, DuckDBPyType)
-            yield f"{_quoted(name)}[{_literal(key)}]", f"{name}.{key}", inner
+            yield f"{_quoted(name)}[{literal(key)}]", f"{name}.{key}", inner
 
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def _literal(text: object) -> str:
-    return "'" + str(text).replace("'", "''") + "'"

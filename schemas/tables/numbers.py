@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from schemas.tables.table import Column
+from schemas.tables.column import Column
 from schemas.vocabulary import NO, NO_NUMBER, YES
 
 _WORDS = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)

@@ -7,7 +7,6 @@ import weakref
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schemas.errors import UserError
+from schemas.tables.column import Column
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -42,12 +42,14 @@ class Table:
         from schemas.tables.formats import HEAD_ROWS, open_source
 
         self.path = path
-        folder = tempfile.mkdtemp(prefix="adbandit-")
+        self._folder = folder = tempfile.mkdtemp(prefix="adbandit-")
         self._db = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "temp_directory": str(Path(folder, "spilled")),
+                # Rows are read in order, so more threads would mostly take more memory.
+                "threads": 1,
             }
         )
         self.close = weakref.finalize(self, _close, self._db, folder)
@@ -79,25 +81,33 @@ class Table:
                     if text := text.rstrip("\0 \t\n\N{NO-BREAK SPACE}"):
                         yield Row(line, text.split("\0"))
 
-    def columns(self, header: Row, wanted: Collection[int]) -> dict[int, "Column"]:
-        """Reads the rows under the header. It can be called once."""
+    def columns(self, header: Row, wanted: Collection[int]) -> dict[int, Column]:
+        """Reads the rows under the header into the view `body`. It can be called once."""
         fields = self._source.fields
-        cells, width = [field.sql for field in fields], len(header.cells)
+        cells = [field.sql for field in fields]
         kept = ", ".join(f"coalesce({cells[n]}, '') AS column{n}" for n in wanted)
         # Only CSV has blank rows and rows that are too long.
         is_filled = _any_filled(cells) if self.separator else "true"
+        is_long = _any_filled(cells[len(header.cells) :])
+        # In Parquet a value that repeats is stored once, and none of it stays in memory.
+        file = literal(Path(self._folder, "body"))
+        [[rows]] = self.fetch(
+            f"""COPY (
+                SELECT * EXCLUDE is_filled FROM (
+                    SELECT row_number() OVER () AS line, {kept},
+                        {is_filled} AS is_filled, {is_long} AS is_long
+                    FROM {self._source.sql}
+                ) WHERE line > {header.line} AND is_filled
+            ) TO {file} (FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE 50000)"""
+        )
+        if not rows:
+            raise UserError(f"{self.path}: it has headings, but no rows")
         self.fetch(
-            f"""CREATE TABLE body AS SELECT * EXCLUDE is_filled FROM (
-                SELECT row_number() OVER () AS line, {kept}, {is_filled} AS is_filled,
-                    {_any_filled(cells[width:])} AS is_long
-                FROM {self._source.sql}
-            ) WHERE line > {header.line} AND is_filled"""
+            f"""CREATE VIEW body AS SELECT file_row_number AS rowid, *
+            FROM read_parquet({file}, hive_partitioning = false)"""
         )
         for line in self.fetch("SELECT line FROM body WHERE is_long LIMIT 1")[0]:
             raise self.misfit(next(row for row in self if row.line == line), header)
-        [[rows]] = self.fetch("SELECT count(*) FROM body")
-        if not rows:
-            raise UserError(f"{self.path}: it has headings, but no rows")
         return {n: Column(self, n, header.cell(n), fields[n].is_number, rows) for n in wanted}
 
     def fetch(self, sql: str) -> list[NDArray[Any]]:
@@ -131,56 +141,9 @@ class Table:
             raise
 
 
-class Column:
-    """It holds each distinct value once, so that each is interpreted once."""
-
-    def __init__(self, table: Table, number: int, heading: str, is_number: bool, rows: int) -> None:
-        self.table, self._number, self.heading, self._rows = table, number, heading, rows
-        self.sql = f"column{number}"
-        """Its name in the table `body`."""
-        self.is_number = is_number
-        """Whether the file itself says so, which CSV cannot."""
-
-    @property
-    def values(self) -> list[str]:
-        """In the order in which they first come."""
-        return self._encoded[0]
-
-    @property
-    def codes(self) -> NDArray[np.int64]:
-        """Of each row, as an index into the values."""
-        return self._encoded[1]
-
-    @cached_property
-    def _encoded(self) -> tuple[list[str], NDArray[np.int64]]:
-        fetch = self.table.fetch
-        fetch(
-            f"""CREATE OR REPLACE TABLE once AS
-            SELECT {self.sql} FROM body GROUP BY ALL ORDER BY min(rowid)"""
-        )
-        values = fetch("FROM once")[0].tolist()
-        codes = np.zeros(self._rows, np.int64)
-        if len(values) > 1:
-            rows, at = fetch(
-                f"SELECT body.rowid, once.rowid FROM body JOIN once USING ({self.sql})"
-            )
-            codes[rows] = at
-        if self.is_number:
-            values = ["" if each == "nan" else each.removesuffix(".0") for each in values]
-        return values, codes
-
-    def error(self, problem: str) -> UserError:
-        return UserError(f"{self.table.path}: the column {self.heading!r} {problem}")
-
-    def fault(self, row: int, problem: str) -> UserError:
-        [[line]] = self.table.fetch(f"SELECT line FROM body WHERE rowid = {row}")
-        return self.table.fault(line, self._number, f"under {self.heading!r}, {problem}")
-
-    def refuse(self, code: int, problem: str) -> UserError:
-        """The error for the first row that has this value."""
-        value = self.values[code]
-        what = repr(value[:60]) if value.strip() else "an empty cell"
-        return self.fault(int((self.codes == code).argmax()), f"{what} {problem}")
+def literal(text: object) -> str:
+    """As a string in SQL."""
+    return "'" + str(text).replace("'", "''") + "'"
 
 
 def usual_width(rows: list[Row]) -> int:

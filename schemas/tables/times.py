@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schemas.errors import UserError
-from schemas.tables.table import Column
+from schemas.tables.column import Column
 from schemas.values import as_number, read_time
 
 _DAYS = (

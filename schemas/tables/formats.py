@@ -28,7 +28,9 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = "\t;|,"
 _QUOTED = re.compile(r'"[^"]*"')
 _PADDING = re.compile(f'(?<=[{_SEPARATORS}] ) +(?="[^"])')
-_QUOTED_START = re.compile(rf'(?<![^{_SEPARATORS}])"([^"{_SEPARATORS}]+)"(?= +\w)')
+_QUOTED_START = re.compile(rf'(?<![^{_SEPARATORS}])"([^"\\{_SEPARATORS}]+)"(?= +\w)')
+# Spark and MySQL write a quote inside a cell in this way, where others write it twice.
+_ESCAPED_QUOTE = re.compile(r'[^\\]\\"\w')
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 # DuckDB drops the rest of a file in which a quote is never closed. After such a quote this row is
 # an error, and otherwise it is blank.
@@ -102,12 +104,14 @@ def _csv(file: str, first_lines: list[str]) -> Source:
         return max(counts.values(), default=0)
 
     separator = max(_SEPARATORS, key=lines_split_alike)
+    escape = "\\" if any(map(_ESCAPED_QUOTE.search, first_lines)) else '"'
     # There is a column to spare, in which a row that is too long shows.
     names = [f"c{n}" for n in range(max(line.count(separator) for line in lines) + 2)]
     return Source(
         f"""read_csv(
             {file}, auto_detect = false, header = false, columns = {dict.fromkeys(names, "TEXT")},
-            delim = '{separator}', quote = '"', escape = '"', null_padding = true, parallel = false
+            delim = '{separator}', quote = '"', escape = '{escape}',
+            null_padding = true, parallel = false
         )""",
         list(map(Field, names)),
         separator,

@@ -44,6 +44,12 @@ def test_quotes_as_they_are_typed_and_as_programs_write_them(read):
     ]
 
 
+def test_quotes_with_a_backslash_before_them(read):
+    rows = read('a,b\n1,"say \\"hi\\", twice"\n2,"x\\" y"\n')
+    assert [cells[1] for _, cells in rows] == ["b", 'say "hi", twice', 'x" y']
+    assert read('"C:\\","[""a\\""b""]"\n') == [(1, ["C:\\", '["a\\"b"]'])]
+
+
 def test_json_keeps_its_text_and_a_key_that_comes_late(read):
     rows = read('{"day": "01-02-2027", "id": 12345678901234567890123}\n' * 30_000 + '{"x": [1]}')
     assert rows[:2] == [(0, ["day", "id", "x"]), (1, ["01-02-2027", "12345678901234567890123"])]

@@ -31,13 +31,13 @@ _SHOWN = "(shown|served|chosen|selected|displayed)"
 _SURE_VIEWER = re.compile(f"{_VIEWER}{_KEY}")
 _LOOSE_VIEWER = re.compile(f"{_VIEWER}s?|{_KEY}|uid|guid|email")
 _SURE_AD = re.compile(f"ad|arm|(ad)?{_AD}({_KEY}|{_SHOWN})|{_SHOWN}{_AD}{_KEY}?")
-_LOOSE_AD = re.compile(f"(ad|test|ab)?{_AD}s?|experiment|cohort")
+_LOOSE_AD = re.compile(f"(ad|test|ab)?{_AD}s?")
 _SURE_OUTCOME = re.compile(
     "(ad|user)?(is|was|has|did)?(clicked|converted)(ad|onad)?|(is|was|has|did)click|clickflag"
 )
 _LOOSE_OUTCOME = re.compile(
     "|".join(map(word_of, CLICKED_NAMES + REWARD_NAMES))
-    + "|adclicks?|conversions?|result|response|success|label|target|y|yes"
+    + "|adclicks?|conversions?|result|response|success|label|target|y"
     + "|purchased?|bought|klicks?|geklickt|clics?"
 )
 
@@ -115,7 +115,11 @@ class Layout:
         words = set(self._words)
         if has(_SURE_AD) or has(_SURE_OUTCOME):
             return True
-        return has(_LOOSE_OUTCOME) and (has(_LOOSE_AD) or bool(self.labels))
+        if has(_LOOSE_OUTCOME) and (has(_LOOSE_AD) or self.labels):
+            return True
+        # A survey's log gives the group and then the answer. In another order, these are ads.
+        before_yes = self._words[: self._words.index("yes")] if "yes" in words else []
+        return "no" in words and "experiment" in before_yes
 
     def _is_filled_like_a_log(self, columns: range) -> bool:
         """One column of answers, beside one that could say which ad was shown."""

@@ -27,6 +27,7 @@ _HEADINGS = {
     "revenue": ("revenue",),
     "cost": (),
     "clicked_at": ("click(ed)?(at|time|timestamp|ts|date)",),
+    "event": ("event(type|name)?",),
     "time": ("time", "timestamp|datetime|ts|(event|impression)time|(shown|decided)at"),
     "date": ("date",),
     "slot": ("slot", "position"),
@@ -44,8 +45,9 @@ SHOWS = (
 _SIGNS = {
     "impressions": f"{SHOWS}|(n|num|total|page|ad|unique|emails?)?"
     "(views|visits|sessions|users|shown|served|sent|delivered|reach|count|cnt|freq|frequency|n)",
+    "period": "day|week|month|hour|period|dt|datum|(report|event|stat|week|month)(date|start)",
     "currency": "(order|revenue|transaction)?(currency(code)?|ccy|cur|währung|devise|moneda)",
-    "event": "event(type|name)?|(record|row)?type|action",
+    "event": "(event|record|row|action|activity|interaction)(type|name|kind)?|type|kind",
     "impression_id": "(request|req|auction|bid|decision|imp|show|view|event|session|user|visitor)?"
     "(uu)?id|impression|request|visitor|user",
 }
@@ -59,7 +61,13 @@ _OF_GOAL: dict[Goal, str] = {
     "conversions": "conversions",
     "revenue": "revenue",
 }
-_REWARDS = ("cost", "reward", *_OF_GOAL.values(), "clicked_at")
+_REWARDS = ("cost", "reward", *_OF_GOAL.values(), "clicked_at", "event")
+_REWARDS_FOR: dict[Goal | None, tuple[str, ...]] = {
+    None: _REWARDS,
+    "clicks": ("clicked", "cost", "reward", "clicked_at", "event"),
+    "conversions": ("conversions", "cost", "reward", "event"),
+    "revenue": ("revenue", "cost", "reward"),
+}
 _OF_EXPORTS = {"impression_id", "arm", "probability", "eligible_arms", "window_open"}
 
 
@@ -109,46 +117,57 @@ def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | 
     """Each mapping is OURS=THEIRS. With nothing after the sign, the log has no such column."""
     pairs = list(map(_split, mappings))
     given = {
-        ours: _one(headings, ours, theirs) if theirs else None
+        ours: [_one(headings, ours, theirs)] if theirs else []
         for ours, theirs in pairs
         if ours in _HEADINGS or ours in _SIGNS
     }
-    stated = {name: column for name, column in given.items() if column is not None}
-    ours = {name: column for name, column in stated.items() if name in _HEADINGS}
     context, categories = _given_context(headings, pairs)
-    taken = {*stated.values(), *context.values()}
+    taken = set(context.values()).union(*given.values())
     free = ["" if column in taken else heading for column, heading in enumerate(headings)]
-    guesses = {name: _matching(free, *_HEADINGS[name]) for name in _HEADINGS if name not in given}
-    signs = {name: _matching(free, _SIGNS[name]) for name in _SIGNS if name not in given}
-    signs |= {name: [column] for name, column in stated.items() if name in _SIGNS}
+    found = {name: given.get(name, _matching(free, *_HEADINGS[name])) for name in _HEADINGS}
+    signs = {name: given.get(name, _matching(free, _SIGNS[name])) for name in _SIGNS}
+    signs = {name: columns for name, columns in signs.items() if given.get(name) != []}
 
-    reward = _reward(ours, guesses, goal)
+    rewards = [name for name in _REWARDS_FOR[goal] if found[name]]
+    reward = min(rewards, key=lambda name: name not in given, default="reward")
+    # Clicks are of use beside any other reward.
     unused = {*_REWARDS} - {reward, "clicked"}
-    for name, columns in guesses.items():
-        if len(columns) > 1 and name not in unused:
-            raise UserError(
-                f"either of {listed([headings[column] for column in columns])} could be the "
-                f"{name}. Say which, as in --column {name}={shlex.quote(headings[columns[0]])}"
-            )
-        if columns and name not in unused:
-            ours[name] = columns[0]
+    ours = {
+        name: _only(headings, name, columns)
+        for name, columns in found.items()
+        if columns and name not in unused
+    }
     _require_arm_and_reward(headings, "arm" in ours, reward in ours, goal)
     ours["reward"] = ours.pop(reward)
     if "date" in ours and "time" not in ours:
         day = ours.pop("date")
-        ours |= {} if "time" in given else {"time": day}
+        if "time" not in given:
+            ours["time"] = day
     if "impression_id" in ours:
-        signs.pop("impression_id", None)
+        del signs["impression_id"]
 
     is_export = {*headings} >= _OF_EXPORTS
     if not any(name == _CONTEXT for name, _ in pairs):
         context = _guessed_context(free, is_export) | context
-    if goal is None:
-        heading = [headings[ours["reward"]]]
-        goals = (g for g, n in _OF_GOAL.items() if reward == n or _matching(heading, *_HEADINGS[n]))
-        goal = next(goals, None)
+    goal = goal or _goal_of(reward, headings[ours["reward"]])
     notes = [] if is_export else _notes(headings, ours, context, taken)
     return Columns(ours, context, categories, signs, reward, goal, is_export, notes)
+
+
+def _only(headings: Sequence[str], name: str, columns: list[int]) -> int:
+    if len(columns) > 1:
+        raise UserError(
+            f"either of {listed([headings[column] for column in columns])} could be the "
+            f"{name}. Say which, as in --column {name}={shlex.quote(headings[columns[0]])}"
+        )
+    return columns[0]
+
+
+def _goal_of(reward_as: str, heading: str) -> Goal | None:
+    for goal, name in _OF_GOAL.items():
+        if reward_as == name or _matching([heading], *_HEADINGS[name]):
+            return goal
+    return None
 
 
 def _require_arm_and_reward(
@@ -175,14 +194,6 @@ def _split(mapping: str) -> tuple[str, str]:
             f"{', '.join(names)} and context.NAME"
         )
     return ours, theirs
-
-
-def _reward(ours: dict[str, int], guesses: dict[str, list[int]], goal: Goal | None) -> str:
-    """Our name for the column that is to be the reward."""
-    wanted = list(_REWARDS) if goal is None else [_OF_GOAL[goal], "cost", "reward"]
-    wanted += ["clicked_at"] * (goal == "clicks")
-    found = [name for name in wanted if name in ours] + [n for n in wanted if guesses.get(n)]
-    return found[0] if found else "reward"
 
 
 def _matching(headings: Sequence[str], *patterns: str) -> list[int]:

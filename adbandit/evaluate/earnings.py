@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 
 from adbandit.evaluate.columns import Columns
+from adbandit.evaluate.events import events_as_rewards, holds_events
 from adbandit.evaluate.log import Log, Note
 from schemas.campaign import Goal
 from schemas.tables.column import Column
@@ -24,8 +25,13 @@ def read_rewards(
     ours: dict[str, Column], columns: Columns, decimal: str | None, on_note: Note
 ) -> tuple[Goal, Floats]:
     column = ours["reward"]
-    if columns.goal != "revenue" and (columns.reward_as == "clicked_at" or _holds_dates(column)):
-        return columns.goal or "clicks", _has_a_time(column)[column.codes]
+    if columns.goal != "revenue":
+        if columns.reward_as == "clicked_at" or _holds_dates(column):
+            return columns.goal or "clicks", _has_a_time(column)[column.codes]
+        if holds_events(column):
+            return events_as_rewards(column, columns.goal, on_note)
+    if columns.reward_as == "event":
+        raise column.error("does not tell shows from clicks or orders. Give --column reward=NAME")
     numbers = read_amounts(column, decimal, beside=ours.get("probability"))
     blank = np.isnan(numbers)
     if columns.reward_as == "cost":

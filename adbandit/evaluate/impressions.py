@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adbandit.evaluate.events import rows_with_a_show
 from adbandit.evaluate.log import Log, Note
 from schemas.tables.column import Column
 from schemas.tables.numbers import is_blank
@@ -19,24 +20,27 @@ class Ids(NamedTuple):
     column: Column
     are_sure: bool
     """In an export, each was really sent, even if it is "null", and each row is a show."""
-    join_events: bool
-    """Whether the log is known to give rewards rows of their own."""
+    events: Column | None
+    """What tells the rows of shows from those of rewards, if the log has it."""
 
 
 def by_impression(log: Log, ids: Ids, is_known: Mask, has_times: bool, on_note: Note) -> Log:
     """In order of time, with the slots of each impression together, and no show twice."""
     keys = id_keys(ids.column, ids.are_sure)
-    if (keys < 0).all():
+    if (keys < 0).all() and not ids.events:
         return log.by_time()
     if not has_times:
         log = replace(log, times=np.zeros(len(log), np.int64))
     written_times = log.times
     if not ids.are_sure:
         log = _rewards_at_their_shows(log, keys, ids)
-    impressions = first_rows(keys, log.times)
-    if again := (log.times != log.times[first_rows(keys)]).sum():
+    impressions = _first_rows(keys, log.times)
+    if again := (log.times != log.times[_first_rows(keys)]).sum():
         on_note(f"An id at another time counts as an ad shown again ({again:,} of the rows).")
     order = np.lexsort((written_times, log.rewards, log.arms, log.slots, impressions, log.times))
+    if ids.events:
+        shows = _first_rows(keys, log.slots, log.arms)
+        order = order[rows_with_a_show(ids.events, ids.column, shows, on_note)[order]]
     log = log.where(order)
 
     is_same_show = _as_above(impressions[order]) & _as_above(log.slots) & _as_above(log.arms)
@@ -68,7 +72,7 @@ def id_keys(ids: Column, are_sure: bool = False) -> Ints:
     return np.where(stands_alone, -1 - np.arange(len(codes)), codes)
 
 
-def first_rows(*columns: Ints) -> Ints:
+def _first_rows(*columns: Ints) -> Ints:
     """For each row, the first one that is the same in all these columns."""
     order = np.lexsort(columns)
     starts = ~np.all([_as_above(each[order]) for each in columns], axis=0)
@@ -84,7 +88,7 @@ def _as_above(column: Ints | Floats) -> Mask:
 def _refuse_placeholders(ids: Ids, is_same_show: Mask, is_idle_copy: Mask, order: Ints) -> None:
     firsts = np.flatnonzero(~is_same_show)
     copies = np.add.reduceat(is_idle_copy, firsts, dtype=np.int64)
-    if copies.max() > _MOST_COPIES and not (ids.are_sure or ids.join_events):
+    if copies.max() > _MOST_COPIES and not (ids.are_sure or ids.events):
         raise ids.column.refuse(
             ids.column.codes[order[firsts[copies.argmax()]]],
             "is in too many rows to be one impression's id. Leave such cells empty, or give "
@@ -111,14 +115,14 @@ def _rewards_at_their_shows(log: Log, keys: Ints, ids: Ids) -> Log:
 
     Where the first rows all have a reward too, the later ones prove nothing.
     """
-    shows = first_rows(keys, log.slots, log.arms)
+    shows = _first_rows(keys, log.slots, log.arms)
     earliest = log.times.copy()
     np.minimum.at(earliest, shows, log.times)
     is_later = log.times > earliest[shows]
     later, first = log.clicked[is_later], log.clicked[~is_later]
     if not len(later):
         return log
-    if ids.join_events or (later.all() and not first.all()):
+    if ids.events or (later.all() and not first.all()):
         return replace(log, times=earliest[shows])
     error = log.clicked.std() * np.sqrt(1 / len(later) + 1 / len(first))
     if later.mean() - first.mean() > _STANDARD_ERRORS * error:

@@ -11,6 +11,7 @@ import numpy as np
 from adbandit.evaluate import one_per_show
 from adbandit.evaluate.columns import Columns, find_columns, find_header
 from adbandit.evaluate.earnings import read_rewards, require_one_currency
+from adbandit.evaluate.events import find_events
 from adbandit.evaluate.false_ads import refuse_false_ads
 from adbandit.evaluate.impressions import Ids, by_impression
 from adbandit.evaluate.labels import Ads, read_ads, read_attribute, read_slots
@@ -80,14 +81,14 @@ def log_of(table: Table, options: LogOptions, on_note: Note) -> Log:
     log = _as_written(ads, ours, context, columns, options.decimal, on_note)
     require_one_currency(signs.get("currency", []), log)
     has_times = "time" in ours
-    has_events = one_per_show.has_events(signs.get("event", []), "impression_id" in ours)
+    events = find_events(signs["event"], ours) if "event" in signs else None
     if "impression_id" in ours:
-        ids = Ids(ours["impression_id"], columns.is_export, has_events)
+        ids = Ids(ours["impression_id"], columns.is_export, events)
         log = by_impression(log, ids, ads.is_known, has_times, on_note)
     else:
         one_per_show.refuse_click_rows(signs.get("impression_id", []), log)
-        if has_times and "impressions" in signs:
-            one_per_show.refuse_periods(ours["time"], log)
+        if "impressions" in signs:
+            one_per_show.refuse_periods(ours.get("time"), signs.get("period", []), log)
         log = log.by_time()
     if options.split:
         log = with_split(log, options.split, has_times)

@@ -109,6 +109,8 @@ DAYS = [f"2027-03-0{day},{ad}" for day in range(1, 6) for ad in "AB"]
         "ad,views,revenue\nA,900,0\nB,800,0\nA,700,5.5\n",
         "ad,clicked,count\nA,1,3\nA,0,9\nB,1,2\nB,0,8\n",
         lines("date,ad,revenue", (f"{row},{n + 5}" for n, row in enumerate(DAYS))),
+        lines("day,ad,revenue", (f"{row},{n + 5}" for n, row in enumerate(DAYS))),
+        lines("Week,ad,conversions", (f"{n // 2},{'AB'[n % 2]},{n}" for n in range(10))),
     ],
 )
 def test_totals_are_refused(read, text):
@@ -122,6 +124,7 @@ def test_rows_that_only_resemble_totals_are_read(read):
     assert len(read("ad,impressions,clicked\nA,7,1\nB,2,0\n", "impressions=")) == 2
     assert len(read(lines("date,ad,revenue", (f"{row},5" for row in DAYS * 2)))) == 20
     assert len(read(lines("date,ad,revenue", (f"{row},5" for row in DAYS)), "impressions=")) == 10
+    assert len(read(lines("day,ad,revenue", (f"{row},5" for row in DAYS * 2)))) == 20
 
 
 @pytest.mark.parametrize("missing", ["", "NULL", "\\N", "None", "nan", "NA", "undefined", " - "])
@@ -184,6 +187,62 @@ def test_a_log_of_events_needs_an_id(read):
     with pytest.raises(UserError, match="--column impression_id=NAME"):
         read(text)
     assert read(text, "impression_id=key").rewards.tolist() == [5, 0]
+
+
+def events(header, show="view", click="click"):
+    """Of 40 shows, 20 are clicked."""
+    shows = [f"{n},{100 + n},A,{show}" for n in range(40)]
+    return lines(header, shows + [f"{n},{200 + n},A,{click}" for n in range(20)])
+
+
+@pytest.mark.parametrize(
+    "words", [("view", "click"), ("Impression", "Ad Click"), ("banner_shown", "banner.clicked")]
+)
+def test_a_column_of_events_is_the_reward_where_there_is_no_other(read, words):
+    log = read(events("impression_id,time,ad,event", *words))
+    assert (log.goal, log.rewards.tolist()) == ("clicks", [1] * 20 + [0] * 20)
+
+
+def test_each_refusal_of_a_log_of_events_leads_on(read):
+    text = events("id,timestamp,group,action")
+    with pytest.raises(UserError, match="Give --column reward=NAME"):
+        read(text)
+    with pytest.raises(UserError, match=r"impression_id=NAME.* event= .* reward=action"):
+        read(text, "reward=action")
+    with pytest.raises(UserError, match="only 0% of the rewards have the id and ad of a show"):
+        read(text, "reward=action", "impression_id=timestamp", "time=")
+    assert read(text, "reward=action", "impression_id=id").rewards.mean() == 0.5
+    assert read(text, "reward=action", "event=", "impression_id=").rewards.mean() == 20 / 60
+
+
+def test_the_goal_says_which_events_count(read):
+    text = events("impression_id,time,ad,event") + "\n39,300,A,purchase\n38,300,A,no_click"
+    assert read(text).rewards.tolist() == [1] * 20 + [0] * 20
+    assert read(text, goal="conversions").rewards.tolist() == [0] * 39 + [1]
+    with pytest.raises(UserError, match="has no conversions"):
+        read(events("impression_id,time,ad,event"), goal="conversions")
+    with pytest.raises(UserError, match="does not tell shows from clicks"):
+        read("ad,event\nA,1\nB,0\n")
+
+
+def test_events_with_no_show_are_no_shows(read):
+    text, notes = events("impression_id,time,ad,event") + "\nx,1,A,click\ny,1,A,request", []
+    assert read(text, on_note=notes.append).rewards.tolist() == [1] * 20 + [0] * 20
+    assert "2 rows are events that belong to no show, and are left out." in notes
+
+
+@pytest.mark.parametrize(
+    ("heading", "show", "click"),
+    [("kind", "impression", "click"), ("event_name", "banner_show", "banner_click")],
+)
+def test_rows_for_clicks_are_known_by_their_words(read, heading, show, click):
+    with pytest.raises(UserError, match="in rows of their own"):
+        read(f"ad,{heading},clicked\nA,{show},0\nA,{click},1\n")
+
+
+def test_rows_that_say_how_each_impression_ended_are_all_shows(read):
+    text = "impression_id,ad,event,clicked\n1,A,view,0\n2,A,click,1\n3,B,closed,0\n"
+    assert read(text).rewards.tolist() == [0, 1, 0]
 
 
 def with_stray(name, stray):

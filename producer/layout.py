@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from itertools import takewhile
 
 from producer.header import count_answers, find_header, require_viewer_under
@@ -61,14 +62,15 @@ class Layout:
         """The headings of the columns that hold neither answers nor ids."""
 
         if self._is_headed_like_a_log():
-            raise self._log_fault()
+            raise UserError(
+                f"{table.path}: this looks like a log, and not like a click file. "
+                f"{self.advice()}. If each column is an ad already, give the columns other names"
+            )
+        # A label is refused when its row is read, with the advice for a log.
         if not self.labels:
             require_viewer_under(self.header, table)
         first = len(list(takewhile(_ROW_NUMBERS.fullmatch, names)))
         named = range(first, len(names))
-        if self._is_filled_like_a_log(named):
-            raise self._log_fault()
-
         ids = [column for column in named if self._holds_ids(column)]
         self.skipped = [*range(first), *ids]
         self.ads = {column: names[column] for column in named if column not in ids}
@@ -107,34 +109,18 @@ class Layout:
 
     def _is_headed_like_a_log(self) -> bool:
         """Only its headings give away a log of two ads that are numbered 0 and 1."""
+        # A word that stands over several columns is a caption, and names none of them.
+        words = [word for word, count in Counter(self._words).items() if count == 1]
 
         def has(pattern: re.Pattern[str]) -> bool:
-            # A word that stands over several columns is a caption, and names none of them.
-            return any(self._words.count(word) == 1 for word in filter(pattern.fullmatch, words))
+            return any(map(pattern.fullmatch, words))
 
-        words = set(self._words)
         if has(_SURE_AD) or has(_SURE_OUTCOME):
             return True
         if has(_LOOSE_OUTCOME) and (has(_LOOSE_AD) or self.labels):
             return True
         # A survey's log gives the group and then the answer. In another order, these are ads.
-        before_yes = self._words[: self._words.index("yes")] if "yes" in words else []
-        return "no" in words and "experiment" in before_yes
-
-    def _is_filled_like_a_log(self, columns: range) -> bool:
-        """One column of answers, beside one that could say which ad was shown."""
-        labels = [column for column in columns if self._holds_labels(column)]
-        could_be_ads = any(
-            not _SURE_VIEWER.fullmatch(word) and not _LOOSE_VIEWER.fullmatch(word)
-            for word in (self._words[column] for column in labels)
-        )
-        return len(columns) - len(labels) == 1 and could_be_ads
-
-    def _log_fault(self) -> UserError:
-        return UserError(
-            f"{self._table.path}: this looks like a log, and not like a click file. "
-            f"{self.advice()}. If each column is an ad already, give the columns other names"
-        )
+        return "yes" in words and "experiment" in words[: words.index("yes")]
 
     def _check_names(self) -> None:
         line, fault = self.header.line, self._table.fault

@@ -97,8 +97,10 @@ def find_header(table: Table, mappings: Sequence[str]) -> Row:
     """Titles may stand above it. If no row names a log's columns, an error will list these."""
     if not table.separator:
         return table.head[0]
-    named = [row for row in table.head if names_a_log(row.cells, mappings)]
-    return [*named, *(row for row in table.head if len(row.cells) >= usual_width(table.head))][0]
+    for row in table.head:
+        if names_a_log(row.cells, mappings):
+            return row
+    return next(row for row in table.head if len(row.cells) >= usual_width(table.head))
 
 
 def names_a_log(headings: Sequence[str], mappings: Sequence[str] = ()) -> bool:
@@ -233,8 +235,10 @@ def _given_context(
             for pattern in filter(None, map(str.strip, theirs.split(","))):
                 columns = [n for n, each in enumerate(headings) if fnmatchcase(each, pattern)]
                 for column in columns or [_one(headings, ours, pattern)]:
-                    context[name := _attribute_name(headings[column])] = column
-                    categories |= {name} if ours == _CATEGORY else set()
+                    name = _attribute_name(headings[column])
+                    context[name] = column
+                    if ours == _CATEGORY:
+                        categories.add(name)
         elif ours == SEGMENT or _attribute_in(ours):
             context[_attribute_in(ours) or ours] = _one(headings, ours, theirs)
     return context, categories

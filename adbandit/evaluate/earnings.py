@@ -13,7 +13,7 @@ from schemas.tables.column import Column
 from schemas.tables.headings import word_of
 from schemas.tables.numbers import is_blank, plain_number, read_amounts
 from schemas.vocabulary import REWARD_NAMES
-from worker.core.table import Floats
+from worker.core.table import Floats, Mask
 
 # Sums of squares must not overflow.
 _LARGEST_REWARD = 1e15
@@ -36,17 +36,17 @@ def read_rewards(
     blank = np.isnan(numbers)
     if columns.reward_as == "cost":
         # A loss of 1 or 0 is a miss or a click. Vowpal Wabbit gives a click the cost -1.
-        numbers = np.isin(numbers[~blank], (0, 1)).all() - numbers
-    elif columns.reward_as == "reward" and _is_cost(column.heading, numbers[~blank]):
+        numbers = 1 - numbers if _are_yes_or_no(numbers).all() else 0 - numbers
+    elif columns.reward_as == "reward" and _is_cost(column.heading, numbers):
         name = shlex.quote(column.heading)
         raise column.error(
             f"looks like a cost, of which less is better. --column cost={name} turns it into a "
             f"reward. If more is better, give --column revenue={name}"
         )
-    goal = columns.goal or ("clicks" if np.isin(numbers[~blank], (0, 1)).all() else "revenue")
+    goal = columns.goal or ("clicks" if _are_yes_or_no(numbers).all() else "revenue")
     if len(bad := np.flatnonzero(np.abs(numbers) > _LARGEST_REWARD)):
         raise column.refuse(bad[0], "is too large to be a reward")
-    if goal == "clicks" and len(bad := np.flatnonzero(~blank & ~np.isin(numbers, (0, 1)))):
+    if goal == "clicks" and len(bad := np.flatnonzero(~_are_yes_or_no(numbers))):
         problem = "is not a yes or no, such as 1 or 0. For an amount, use --column revenue=NAME"
         raise column.refuse(bad[0], problem)
     if blank.any():
@@ -58,7 +58,9 @@ def read_rewards(
 
 
 def require_one_currency(currencies: list[Column], log: Log) -> None:
-    for column in currencies if log.goal == "revenue" else ():
+    if log.goal != "revenue":
+        return
+    for column in currencies:
         named = {
             column.values[code].strip().upper(): code
             for code in np.unique(column.codes[log.rewards != 0])
@@ -71,6 +73,11 @@ def require_one_currency(currencies: list[Column], log: Log) -> None:
                 f"stands beside {first[:60]!r}. Convert all amounts to one currency, or give "
                 "--column currency= if they are converted already",
             )
+
+
+def _are_yes_or_no(numbers: Floats) -> Mask:
+    """A blank may be either."""
+    return np.isnan(numbers) | np.isin(numbers, (0, 1))
 
 
 def _is_cost(heading: str, numbers: Floats) -> bool:

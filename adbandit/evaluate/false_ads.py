@@ -20,7 +20,7 @@ def refuse_false_ads(log: Log, shown: Column, arms_as_written: Ints, on_note: No
     is_rare = weights < _LEAST_WEIGHT * log.sums_where_eligible()
 
     def error(arm: int, problem: str) -> UserError:
-        return shown.refuse(shown.codes[(arms_as_written == arm).argmax()], problem)
+        return shown.refuse_row(int((arms_as_written == arm).argmax()), problem)
 
     commonest: dict[float | str, str] = {}
     counts = np.bincount(log.arms)

@@ -89,8 +89,8 @@ def _refuse_placeholders(ids: Ids, is_same_show: Mask, is_idle_copy: Mask, order
     firsts = np.flatnonzero(~is_same_show)
     copies = np.add.reduceat(is_idle_copy, firsts, dtype=np.int64)
     if copies.max() > _MOST_COPIES and not (ids.are_sure or ids.events):
-        raise ids.column.refuse(
-            ids.column.codes[order[firsts[copies.argmax()]]],
+        raise ids.column.refuse_row(
+            order[firsts[copies.argmax()]],
             "is in too many rows to be one impression's id. Leave such cells empty, or give "
             "--column impression_id= to count every row",
         )
@@ -126,8 +126,8 @@ def _rewards_at_their_shows(log: Log, keys: Ints, ids: Ids) -> Log:
         return replace(log, times=earliest[shows])
     error = log.clicked.std() * np.sqrt(1 / len(later) + 1 / len(first))
     if later.mean() - first.mean() > _STANDARD_ERRORS * error:
-        raise ids.column.refuse(
-            ids.column.codes[is_later.argmax()],
+        raise ids.column.refuse_row(
+            int(is_later.argmax()),
             "comes again later, and some such rows look like clicks and others like shows. Give "
             "--column time= to join the rows of each id, or --column impression_id= to count each",
         )

@@ -57,8 +57,8 @@ def read_ads(shown: Column, listed: Column | None, is_export: bool) -> Ads:
         members[[numbers[name] for text in texts if (name := name_of[text])]] = True
     is_known = np.count_nonzero(sets, axis=1) > 0
     sets[~is_known] = True
-    eligible = listed.codes if listed else np.zeros(len(shown.codes), np.int64)
-    by_row = np.array([numbers[name] for name in arms])[shown.codes]
+    eligible = listed.codes if listed else np.zeros(shown.rows, np.int64)
+    by_row = shown.each(lambda value: numbers[name_of[value]])
     if listed and len(strays := np.flatnonzero(~sets[eligible, by_row])):
         raise listed.fault(
             strays[0],
@@ -94,8 +94,7 @@ def read_slots(column: Column) -> Ints:
     """Numbered from 0 in their order, whether the log counts from 0 or 1, or gives names."""
     name_of = _names(column.values, column, is_export=False)
     ranks = {name: n for n, name in enumerate(sorted({*name_of.values()}, key=natural_order))}
-    slots: Ints = np.array([ranks[name_of[value]] for value in column.values])[column.codes]
-    return slots
+    return column.each(lambda value: ranks[name_of[value]])
 
 
 def _names(texts: Iterable[str], column: Column, is_export: bool) -> dict[str, str]:

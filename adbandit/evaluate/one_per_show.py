@@ -29,22 +29,22 @@ _NEARLY_ALL = 0.9
 def refuse_counts(counts: list[Column], reward: Column) -> None:
     """A column such as `views` may also describe the viewer, so there the rewards must agree."""
     for column in counts:
-        sizes = np.array(list(map(_count, column.values)), float)
+        sizes = column.each(_count)
         if sizes.max() <= 1:
             continue
-        if re.fullmatch(SHOWS, word_of(column.heading)) or _are_sums(reward, sizes[column.codes]):
-            raise column.refuse(int((sizes > 1).argmax()), f"counts several shows, {_TOTALS}")
+        if re.fullmatch(SHOWS, word_of(column.heading)) or _are_sums(reward, sizes):
+            raise column.refuse_row(int((sizes > 1).argmax()), f"counts several shows, {_TOTALS}")
 
 
-def _count(text: str) -> int:
+def _count(text: str) -> float:
     found = _COUNT.fullmatch(text)
-    return int(re.sub(r"\D", "", found[1])) if found else 0
+    return float(re.sub(r"\D", "", found[1])) if found else 0
 
 
 def _are_sums(reward: Column, counts: Floats) -> bool:
     """Most single shows earn nothing, and few viewers have a large count to their name."""
-    earned = [0 if is_blank(value) else plain_number(value) for value in reward.values]
-    if np.array([each != 0 for each in earned])[reward.codes].mean() >= 0.5:
+    earned = reward.each(lambda value: 0 if is_blank(value) else plain_number(value))
+    if np.mean(earned != 0) >= 0.5:
         return True
     return not {*earned} <= {0, 1} and bool(np.median(counts) >= _LARGE_COUNT)
 
@@ -66,7 +66,9 @@ def refuse_periods(times: Column | None, periods: list[Column], log: Log) -> Non
 
 def refuse_click_rows(ids: list[Column], log: Log) -> None:
     """Under some id, each show has one row with no reward, and each reward repeats such a row."""
-    for column in ids if log.clicked.sum() >= _FEWEST_ROWS else ():
+    if log.clicked.sum() < _FEWEST_ROWS:
+        return
+    for column in ids:
         keys = id_keys(column) * len(log.names) + log.arms
         shows = np.unique(keys[~log.clicked])
         is_one_each = len(shows) >= _NEARLY_ALL * np.count_nonzero(~log.clicked)

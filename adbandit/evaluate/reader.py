@@ -122,6 +122,9 @@ def _as_written(
             return np.zeros(rows, bool)
         return (read_numbers(ours[name]) > 0)[ours[name].codes]
 
+    holdout = flags("holdout")
+    if "policy" in ours:
+        holdout |= ours["policy"].each(lambda name: name.strip().lower() in ("uniform", "random"))
     times: Ints = read_times(ours["time"], ours.get("date")) if "time" in ours else np.arange(rows)
     return Log(
         goal=goal,
@@ -135,7 +138,7 @@ def _as_written(
         times=times,
         slots=read_slots(ours["slot"]) if "slot" in ours else np.zeros(rows, np.int64),
         earlier_slots=np.zeros(rows, np.int64),
-        holdout=flags("holdout") | _is_uniform(ours.get("policy"), rows),
+        holdout=holdout,
         window_open=flags("window_open"),
         context={name: each for name, each in attributes.items() if np.ptp(each.values)},
     )
@@ -161,14 +164,6 @@ def _probabilities(column: Column | None, rows: int) -> Floats:
     if len(bad := np.flatnonzero(~((numbers > 0) & (numbers <= 1)))):
         raise column.refuse(bad[0], "is not a probability, which is above 0 and at most 1")
     return numbers[column.codes]
-
-
-def _is_uniform(policies: Column | None, rows: int) -> Mask:
-    if not policies:
-        return np.zeros(rows, bool)
-    is_uniform = [name.strip().lower() in ("uniform", "random") for name in policies.values]
-    flags: Mask = np.array(is_uniform)[policies.codes]
-    return flags
 
 
 def _unrounded(log: Log) -> Log:

@@ -1,8 +1,9 @@
 """One column of a table, as text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,6 +60,11 @@ class Column:
             values = ["" if each == "nan" else each.removesuffix(".0") for each in values]
         return values, codes
 
+    def each(self, read: Callable[[str], object]) -> NDArray[Any]:
+        """For each row, what this function makes of its value."""
+        by_row: NDArray[Any] = np.array(list(map(read, self.values)))[self.codes]
+        return by_row
+
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.table.path}: the column {self.heading!r} {problem}")
 
@@ -68,6 +74,9 @@ class Column:
 
     def refuse(self, code: int, problem: str) -> UserError:
         """The error for the first row that has this value."""
-        value = self.values[code]
+        return self.refuse_row(int((self.codes == code).argmax()), problem)
+
+    def refuse_row(self, row: int, problem: str) -> UserError:
+        [[value]] = self.table.fetch(f"SELECT {self.sql} FROM body WHERE rowid = {row}")
         what = repr(value[:60]) if value.strip() else "an empty cell"
-        return self.fault(int((self.codes == code).argmax()), f"{what} {problem}")
+        return self.fault(row, f"{what} {problem}")

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -37,7 +36,9 @@ def plain_number(text: str) -> float | None:
         number = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
         return _WORDS.get(text)
-    return number / (100 if text.endswith("%") else 1) if math.isfinite(number) else None
+    if not math.isfinite(number):
+        return None
+    return number / 100 if text.endswith("%") else number
 
 
 def read_numbers(column: Column) -> NDArray[np.float64]:
@@ -64,12 +65,11 @@ def read_amounts(column: Column, decimal: str | None, beside: Column | None) -> 
 
 def _as_floats(column: Column) -> NDArray[np.float64] | None:
     """The quick way, for a column that a program wrote."""
-    with suppress(ValueError):
-        if not np.isinf(
-            numbers := np.array([each or "nan" for each in column.values], float)
-        ).any():
-            return numbers
-    return None
+    try:
+        numbers = np.array([each or "nan" for each in column.values], float)
+    except ValueError:
+        return None
+    return None if np.isinf(numbers).any() else numbers
 
 
 def _each(
@@ -82,25 +82,25 @@ def _each(
     return np.array(numbers)
 
 
+def _split_currency(value: str) -> tuple[str, str]:
+    """The number and the currency's code. Nothing is the same in any currency, so 0 has none."""
+    number, signs = _SPACES.sub("", _CURRENCY.sub("", value)), _CURRENCY.findall(value)
+    # A word such as YES looks like a currency's code.
+    if not signs or not re.search(r"[\d-]", number):
+        return _SPACES.sub("", value), ""
+    # In "$40 CAD", the code says more than the sign.
+    sign = max(signs, key=len)
+    return number, _CODES.get(sign, sign.upper()) if re.search("[1-9]", number) else ""
+
+
 def _without_currency(column: Column) -> tuple[list[str], bool]:
     """And whether there was one."""
-    texts, first = [], None
-    for code, value in enumerate(column.values):
-        is_word = value.strip().lower() in _WORDS or is_blank(value)
-        texts.append(text := _SPACES.sub("", value if is_word else _CURRENCY.sub("", value)))
-        signs = [] if is_word else _CURRENCY.findall(value)
-        if signs and not re.search(r"[\d-]", text):
-            texts[code] = value
-        elif signs and re.search("[1-9]", text):
-            # In "$40 CAD", the code says more than the sign.
-            sign = max(signs, key=len)
-            currency = _CODES.get(sign, sign.upper())
-            if currency != (first := first or currency):
-                problem = (
-                    f"is not in {first}, as the amounts above are. Convert all to one currency"
-                )
-                raise column.refuse(code, problem)
-    return texts, bool(first)
+    texts, currencies = zip(*map(_split_currency, column.values), strict=True)
+    first, *others = [each for each in dict.fromkeys(currencies) if each] or [""]
+    if others:
+        problem = f"is not in {first}, as the amounts above are. Convert all to one currency"
+        raise column.refuse(currencies.index(others[0]), problem)
+    return list(texts), bool(first)
 
 
 def _sure_mark(texts: list[str]) -> str | None:

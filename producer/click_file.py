@@ -1,6 +1,5 @@
 """Reading a click file: one column per ad, one row per viewer, a yes where that viewer clicks."""
 
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,11 +13,11 @@ import numpy as np
 from producer.header import yes_or_no
 from producer.layout import Layout
 from schemas.errors import UserError
+from schemas.tables.headings import SUMMARY
 from schemas.tables.table import Row, Table
 
 Viewer = tuple[bool, ...]
 
-_SUMMARY = re.compile(r"\W*((grand )?totals?|sum|mean|average|avg|rates?|ctr)\W*", re.IGNORECASE)
 _answer = lru_cache(yes_or_no)
 
 
@@ -61,7 +60,7 @@ def _viewers(table: Table, layout: Layout) -> Iterator[bytes]:
             continue
         # Totals that happen to be 0 and 1 show only by the label that stands in for an id.
         for column in layout.skipped:
-            if _SUMMARY.fullmatch(label := row.cell(column)):
+            if SUMMARY.fullmatch(label := row.cell(column)):
                 raise table.fault(row.line, column, f"the row {label!r} is not a viewer: delete it")
         if len(row.cells) not in widths:
             raise table.misfit(row, layout.header)

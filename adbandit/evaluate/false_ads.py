@@ -5,6 +5,7 @@ import numpy as np
 from adbandit.evaluate.log import Log, Note
 from schemas.errors import UserError
 from schemas.tables.column import Column
+from schemas.tables.headings import SUMMARY
 from schemas.values import as_number
 from schemas.vocabulary import MISSING, NO_NUMBER
 from worker.core.table import Ints
@@ -26,6 +27,8 @@ def refuse_false_ads(log: Log, shown: Column, arms_as_written: Ints, on_note: No
     counts = np.bincount(log.arms)
     for arm in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
         name = log.names[arm]
+        if SUMMARY.fullmatch(name) and counts[arm] == 1 and arm in arms_as_written[[0, -1]]:
+            raise error(arm, "seems to sum up the other rows. Delete its row")
         if name.lower() in NO_NUMBER:
             if is_rare[arm] or name.lower() in MISSING - {"none"}:
                 raise error(

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 AD = "(ad|arm|advert|creative|banner|variant|variation|item|action|treatment|offer|headline)"
 """A pattern for what people call an ad."""
 
+SUMMARY = re.compile(r"\W*((grand )?totals?|sum|mean|average|avg|rates?|ctr)\W*", re.IGNORECASE)
+"""The label of a row that sums up the others."""
+
 _MOST_LISTED = 20
 
 

@@ -276,6 +276,12 @@ def test_a_missing_ad_is_refused(read, stray):
         read(with_stray("A", stray))
 
 
+def test_a_row_of_totals_is_no_ad(read):
+    with pytest.raises(UserError, match=r"line 4, .*'Total' seems to sum up the other rows"):
+        read("ad,revenue\nA,5\nB,0\nTotal,5\n")
+    assert read("ad,revenue\n" + "Rate,5\nTotal,0\n" * 2).names == ["Rate", "Total"]
+
+
 @pytest.mark.parametrize(
     "names", [["BUY", "Buy"], ["1.1", "1.10"], ["1.0", "2.0"], ["Gift", "None"], ["EU", "NA"]]
 )

@@ -63,9 +63,9 @@ def test_audit_and_rebuild_agree_with_redis_after_a_removal(world):
     world.create(policy="uniform", goal="revenue")
     world.start_worker()
     gone = world.decide(*range(60), segment="x", user_id="u", slots=2)[0]["arm"]
-    world.click(*range(10))
+    world.click(*range(10), slot=1)
     world.run("campaign", "remove-arm", "spring", gone)
-    world.click(*range(10, 20))
+    world.click(*range(10, 20), arm=gone)
     world.click(*range(5), type="conversion", value=2)
     assert gone not in world.decide("after", slots=2)[0]["arms"]
     world.run("audit", "spring")

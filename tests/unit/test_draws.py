@@ -105,20 +105,20 @@ def test_a_user_keeps_the_ad_and_the_holdout_and_is_never_named():
 
 
 def test_campaigns_draw_their_users_apart():
-    one, other = (ask(Bandit(ARMS, name=name), 2000, user=str) for name in "xy")
+    one, other = (ask(Bandit(ARMS, name=name), 2000, user="user {}".format) for name in "xy")
     assert 420 < sum(a["arm"] == b["arm"] for a, b in zip(one, other, strict=True)) < 580
 
 
 def test_pausing_an_ad_moves_only_its_own_users():
     bandit = Bandit(ARMS, policy="uniform")
-    before = ask(bandit, 2000, user=str)
+    before = ask(bandit, 2000, user="user {}".format)
     bandit.set(paused=["B"])
-    after = ask(bandit, 2000, tag="again", user=str)
+    after = ask(bandit, 2000, tag="again", user="user {}".format)
     assert {a["arm"] for a, b in zip(before, after, strict=True) if a["arm"] != b["arm"]} == {"B"}
 
 
 def test_few_users_move_when_the_chances_do():
-    before, after = (ask(taught((n, 26, 22, 20)), 5000, user=str) for n in (30, 31))
+    before, after = (ask(taught((n, 26, 22, 20)), 5000, user="user {}".format) for n in (30, 31))
     chances = [{d["arm"]: d["probability"] for d in each} for each in (before, after)]
     fewest = sum(abs(chances[0][arm] - chances[1][arm]) for arm in ARMS) / 2
     moved = np.mean([a["arm"] != b["arm"] for a, b in zip(before, after, strict=True)])

@@ -140,7 +140,7 @@ def places_of(name: str, paths: Mapping[Any, str]) -> list[list[str | int]]:
 
 def _spellings(name: str) -> list[str]:
     pascal = name.title().replace("_", "")
-    return [name, name[0] + pascal[1:], pascal, name.upper()]
+    return [name, name[0] + pascal[1:], pascal, name.upper(), name.title(), pascal.lower()]
 
 
 def json_start(value: bytes) -> int:

@@ -13,7 +13,10 @@ FLAGS = {
     # These stand apart from `reward`, which can also say that an order is none.
     "outcome": tuple(name for name in REWARD_NAMES if name != "reward"),
     "revenue": ("revenue",),
-    "converted": ("converted", "is_converted", "has_converted", "conversion", "conversions"),
+    "converted": (
+        *("converted", "is_converted", "has_converted"),
+        *("conversion", "conversions", "purchased"),
+    ),
 }
 """Each flag, and the names that senders have for it."""
 

@@ -26,7 +26,10 @@ def after(*events, **terms):
     return bandit.stats(NOON)
 
 
-@pytest.mark.parametrize("name", [*CLICKED_NAMES, *REWARD_NAMES, "isClick", "DidClick", "CLICK"])
+@pytest.mark.parametrize(
+    "name",
+    [*CLICKED_NAMES, *REWARD_NAMES, "isClick", "DidClick", "CLICK", "Is_Click", "hasclicked"],
+)
 def test_every_word_for_a_reward_tells_a_miss_from_a_click(name):
     stats = after({name: 0}, {name: "no"}, {name: [], "type": "click"})
     assert (stats["clicks"], stats["skipped_by_cause"]) == (0, {"miss": 3})

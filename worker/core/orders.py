@@ -5,6 +5,7 @@ its orders, and at each change all that they counted for is taken back and count
 """
 
 from collections import defaultdict
+from functools import partial
 from hashlib import blake2b
 
 from schemas.limits import MAX_ORDERS
@@ -21,7 +22,7 @@ def with_order(
     new = Order(key, place, needs_click, conversion.first_appended, conversion.value, 1)
     orders = {order[:3]: order for order in decision.orders}
     if known := orders.get(new[:3]):
-        new = min(known, new, key=_precedence)._replace(copies=known.copies + 1)
+        new = min(known, new, key=partial(_precedence, place))._replace(copies=known.copies + 1)
     orders[new[:3]] = new
     # Past the limit, the keys decide which orders stay, since the order of reading must not. Those
     # that need a click go first: they may find their decision forgotten, and so must displace none.
@@ -36,29 +37,18 @@ def with_order(
 
 def baskets_of(decision: Decision) -> dict[int, list[Order]]:
     """By the place of each show, the orders that count for it."""
-    by_key: dict[bytes, list[Order]] = defaultdict(list)
-    for order in decision.orders:
-        if (place := _earner(decision, order)) is not None:
-            by_key[order.key].append(order._replace(place=place))
-    baskets: dict[int, list[Order]] = defaultdict(list)
-    for orders in by_key.values():
-        first = min(orders, key=_precedence)
-        baskets[first.place].append(first)
-    return baskets
+    return _baskets(_earned_or_not(decision)[0])
 
 
 def count_orders(changes: Changes, decision: Decision, times: int = 1) -> None:
-    in_time = 0
-    for order in decision.orders:
-        if _earner(decision, order) is None:
-            skip_conversions(changes, times * order.copies)
-            if order.place == UNNAMED:
-                changes.add_outcome("conversion_no_slot", times * order.copies)
-        else:
-            in_time += order.copies
-    if not in_time:
+    earned, unearned = _earned_or_not(decision)
+    for order in unearned:
+        skip_conversions(changes, times * order.copies)
+        if order.place == UNNAMED:
+            changes.add_outcome("conversion_no_slot", times * order.copies)
+    if not earned:
         return
-    baskets = baskets_of(decision)
+    baskets, in_time = _baskets(earned), sum(order.copies for _, order in earned)
     credited = sum(map(len, baskets.values()))
     changes.add_outcome("conversion_credited", times * credited)
     changes.add_outcome("conversion_duplicate", times * (in_time - credited))
@@ -79,13 +69,31 @@ def skip_conversions(changes: Changes, amount: int = 1) -> None:
     changes.add_outcome("conversion_skipped", amount)
 
 
-def _earner(decision: Decision, order: Order) -> int | None:
-    """The place of the show that the order counts for. None while the clicks give it to none."""
-    if order.place == UNNAMED:
-        return clicked[0] if len(clicked := decision.clicked) == 1 else None
-    lacks_click = order.needs_click and decision.reaction(order.place).delay_bin is None
-    return None if lacks_click else order.place
+def _earned_or_not(decision: Decision) -> tuple[list[tuple[int, Order]], list[Order]]:
+    """The orders that the clicks give to a show, each after that show's place, and the others."""
+    earned, unearned, clicked = [], [], decision.clicked
+    for order in decision.orders:
+        if order.place == UNNAMED and len(clicked) == 1:
+            earned.append((clicked[0], order))
+        elif order.place == UNNAMED or (order.needs_click and order.place not in clicked):
+            unearned.append(order)
+        else:
+            earned.append((order.place, order))
+    return earned, unearned
 
 
-def _precedence(order: Order) -> tuple[int, int, int]:
-    return order.arrived, -order.value, order.place
+def _baskets(earned: list[tuple[int, Order]]) -> dict[int, list[Order]]:
+    """Of the orders that have one key, only one counts."""
+    counting: dict[bytes, tuple[int, Order]] = {}
+    for place, order in earned:
+        known = counting.get(order.key)
+        if not known or _precedence(place, order) < _precedence(*known):
+            counting[order.key] = place, order
+    baskets: dict[int, list[Order]] = defaultdict(list)
+    for place, order in counting.values():
+        baskets[place].append(order)
+    return baskets
+
+
+def _precedence(place: int, order: Order) -> tuple[int, int, int]:
+    return order.arrived, -order.value, place

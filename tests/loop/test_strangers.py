@@ -1,5 +1,7 @@
 """Two deployments that share a Kafka and a namespace, and each have a Redis of their own."""
 
+from contextlib import nullcontext
+
 import pytest
 from kafka import KafkaConsumer
 
@@ -10,7 +12,7 @@ from tests.support.releases import environment_of
 from tests.support.waiting import eventually
 from tests.support.world import said
 from worker.control import strangers
-from worker.store.presence import Presence
+from worker.store.presence import Presence, redis_now
 
 ADVICE = "its own ADBANDIT_NAMESPACE"
 
@@ -105,18 +107,19 @@ def test_a_stranger_from_0_2_0_stays_out_while_the_owner_restarts(world, staging
     assert world.decide("second")[0]["arm"] and world.total("shown") == 2
 
 
-def test_a_worker_that_has_just_died_does_not_make_its_own_redis_a_stranger(world, monkeypatch):
+@pytest.mark.parametrize(("silent_seconds", "may_join"), [(30, True), (90, False)])
+def test_a_worker_does_not_wait_for_one_of_its_own_that_is_stuck_or_has_died(
+    world, monkeypatch, silent_seconds, may_join
+):
     world.create()
-    worker = world.start_worker()
-    world.decide("first")
-    worker.stop(0)
-    world.store.command("HDEL", f"{world.settings.namespace}:v2:binding", "id")
-    owner = world.campaigns().on_topic.owner()
-    monkeypatch.setattr(strangers, "BEAT_LASTS_MS", 0)
-    monkeypatch.setattr(world.kafka, "members", lambda: [*Presence(world.store).read().by_id])
-    with pytest.raises(UnavailableError, match="just died"):
+    owner, last_beat = (
+        world.campaigns().on_topic.owner(),
+        redis_now(world.store) - 1000 * silent_seconds,
+    )
+    world.store.command("HSET", f"{world.settings.namespace}:v2:workers", "adbandit-1", last_beat)
+    monkeypatch.setattr(world.kafka, "members", lambda: ["adbandit-1"])
+    with nullcontext() if may_join else pytest.raises(UnavailableError, match=ADVICE):
         strangers.require_right_to_join(world.store, world.kafka, owner)
-    strangers.require_same_owner(world.store, owner)
 
 
 def test_stats_and_check_name_a_stranger_that_is_in_the_group(world):

@@ -16,11 +16,11 @@ from worker.kafka.admin import Admin
 from worker.kafka.types import SESSION_TIMEOUT_MS
 from worker.store.binding import ensure_redis_id, read_redis_id
 from worker.store.connection import Connection
-from worker.store.presence import BEAT_LASTS_MS, Presence
+from worker.store.presence import Presence
 
 OWN_NAMESPACE = "Give a second deployment its own ADBANDIT_NAMESPACE, topics and group"
 
-# Kafka would have evicted a dead worker by then, even with a long session timeout.
+# A member that has been silent for less may be a worker of this Redis that is stuck or has died.
 _LONG_SILENCE_MS = 60_000
 _EVICTION_SECONDS = 1.5 * SESSION_TIMEOUT_MS / 1000
 _RETRY_SECONDS = 0.2
@@ -36,19 +36,18 @@ class Members(NamedTuple):
 
 
 def require_right_to_join(redis: Connection, admin: Admin, owner: Owner | None) -> None:
-    """A worker waits for a silent member, which may be one of its own that has just died."""
+    """The worker waits, since a Redis that was restored does not know its own dead workers."""
     require_same_owner(redis, owner)
     with _asking_owner(admin, owner) as theirs:
-        if not (members := visible_members(redis, theirs, BEAT_LASTS_MS)).are_all_strangers:
-            return
-        if owner and visible_members(redis, theirs).are_all_strangers:
+        members = visible_members(redis, theirs)
+    if members.are_all_strangers:
+        if owner:
             # With an id of its own, this Redis is still refused once the owner's workers stop.
             ensure_redis_id(redis)
-    raise UnavailableError(
-        f"{not_reporting(members.strangers)}, so this worker does not join the group; if that is "
-        "not a worker that has just died, this Redis is the wrong one or a second deployment's. "
-        f"{OWN_NAMESPACE}"
-    )
+        raise UnavailableError(
+            f"{not_reporting(members.strangers)}, so this worker does not join the group; if this "
+            f"lasts, this Redis is the wrong one or a second deployment's. {OWN_NAMESPACE}"
+        )
 
 
 def require_same_owner(redis: Connection, owner: Owner | None) -> None:
@@ -79,8 +78,7 @@ def _asking_owner(admin: Admin, owner: Owner | None) -> AbstractContextManager[A
     return closing(Admin(admin.settings.model_copy(update={"group_id": owner.group})))
 
 
-def visible_members(redis: Connection, admin: Admin, silence_ms: int = _LONG_SILENCE_MS) -> Members:
-    """A stranger has not reported to this Redis for `silence_ms`."""
+def visible_members(redis: Connection, admin: Admin) -> Members:
     try:
         # A worker that joins or leaves meanwhile is in at least one of the two readings.
         before, members, after = Presence(redis).read(), admin.members(), Presence(redis).read()
@@ -88,7 +86,7 @@ def visible_members(redis: Connection, admin: Admin, silence_ms: int = _LONG_SIL
         # Most commands need no permission on the group.
         return Members([], [])
     beats = before.by_id | after.by_id
-    own = [member for member in members if before.now - beats.get(member, 0) < silence_ms]
+    own = [member for member in members if before.now - beats.get(member, 0) < _LONG_SILENCE_MS]
     return Members(own, [member for member in members if member not in own])
 
 

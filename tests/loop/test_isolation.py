@@ -106,6 +106,14 @@ def test_the_workers_finish_a_repair_whose_process_died_behind_its_fence(busy):
     assert totals(busy) == (41, 11)
 
 
+def test_an_audit_waits_for_workers_that_kafka_has_lost_sight_of(busy, monkeypatch):
+    busy.worker.stop(0)
+    fenced_draft(busy.store, "spring", hold_ms=60_000, repairer="rebuild-dead")
+    monkeypatch.setattr(busy.kafka, "members", list)
+    busy.start_worker()
+    assert audit(busy.store, busy.kafka, busy.definitions.get("spring")).differences == []
+
+
 def test_a_campaign_that_cannot_be_repaired_is_refused_alone(busy):
     world = busy
     world.expire(world.topics.decisions)

@@ -30,7 +30,7 @@ from worker.store.connection import Connection
 from worker.store.decisions import recall
 from worker.store.definitions import Definitions
 from worker.store.draft import read_repairs
-from worker.store.presence import redis_now
+from worker.store.presence import Presence, redis_now
 from worker.store.scripts import MOST_IDS_PER_CALL
 from worker.store.states import StoredState, read_states
 
@@ -103,7 +103,7 @@ def _read_sides(
     fences += read_repairs(redis, [newest.name])
     was_fenced = any(status.fence is not None for status in fences)
     applied = state.applied[layout.impressions.id]
-    all_published = _wait_until_published(admin, layout, applied)
+    all_published = _wait_until_published(redis, admin, layout, applied)
     for partition, offset in state.applied[layout.feedback.id].items():
         due[layout.feedback.id][partition] = max(due[layout.feedback.id][partition], offset + 1)
 
@@ -184,7 +184,7 @@ def _wait_until_repaired(redis: Connection, admin: Admin, name: str) -> None:
     """Workers pass a fenced campaign's feedback over, so its counts lag until the repair ends."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while (advice := read_repairs(redis, [name])[0].fence) is not None:
-        if advice or time.monotonic() > deadline or not admin.members():
+        if advice or time.monotonic() > deadline or not _has_workers(redis, admin):
             raise UnavailableError(f"{name!r} awaits a repair: {advice or 'audit it afterwards'}")
         time.sleep(0.2)
 
@@ -207,16 +207,24 @@ def _read_state(redis: Connection, newest: Campaign, report: Audit) -> tuple[Cam
     return campaign, state
 
 
-def _wait_until_published(admin: Admin, layout: Layout, applied: dict[int, int]) -> bool:
+def _wait_until_published(
+    redis: Connection, admin: Admin, layout: Layout, applied: dict[int, int]
+) -> bool:
     topic, deadline = layout.impressions, time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         committed = admin.committed(topic)
         if all(offset_in(committed, topic.id, p) > n for p, n in applied.items()):
             return True
-        if not admin.members():
+        if not _has_workers(redis, admin):
             break
         time.sleep(0.2)
     return False
+
+
+def _has_workers(redis: Connection, admin: Admin) -> bool:
+    """After a broker has failed, the group can be empty for some seconds while workers rejoin."""
+    heard = Presence(redis).read().workers_heard_within(1000 * _PATIENCE_SECONDS)
+    return bool(heard or admin.members())
 
 
 def _recount(

@@ -18,8 +18,13 @@ class Beats(NamedTuple):
 
     @property
     def workers(self) -> list[str]:
-        """Those that are alive. A rebuild beats too, but is no worker."""
-        return [id_ for id_ in self.by_id if id_.startswith(WORKER_PREFIX) and self.is_alive(id_)]
+        """Those that are alive."""
+        return self.workers_heard_within(BEAT_LASTS_MS)
+
+    def workers_heard_within(self, ms: int) -> list[str]:
+        """A rebuild beats too, but is no worker."""
+        heard = (id_ for id_, at in self.by_id.items() if self.now - at < ms)
+        return [id_ for id_ in heard if id_.startswith(WORKER_PREFIX)]
 
 
 class Presence:

@@ -27,7 +27,7 @@ from worker.core.context import Waiting
 from worker.core.model import Feedback, Impressions
 from worker.core.records import DecisionWriter
 from worker.core.sampler import Sampler
-from worker.policies import POLICIES
+from worker.policies import policy_of
 
 Events = Iterable[Mapping[str, Any]]
 Times = float | Sequence[float] | None
@@ -157,7 +157,7 @@ class Bandit:
         campaign, store, first = self._running, self._store, self._impressions_seen
         self._impressions_seen, self._latest["decide"] = first + len(events), times[-1]
         store.advance(times[0])
-        POLICIES[campaign.policy].refit(self._sampler, store.tally, times[0])
+        policy_of(campaign).refit(self._sampler, store.tally, times[0])
         asked = Impressions.of(events, [0] * len(events), range(first, first + len(events)), times)
         viewers = self._sampler.scope.attributes.viewers(asked.segments, asked.contexts)
         proposals = self._sampler.propose(
@@ -205,7 +205,8 @@ class Bandit:
     ) -> dict[str, Any]:
         """What `adbandit stats NAME --json` says of a campaign, with its `--by` and `--removed`."""
         [now] = _milliseconds(time.time() if at is None else at, 1)
-        return campaign_report(self._campaign, self._store.state(now), by, removed)
+        store = self._store
+        return campaign_report(self._campaign, store.state(now), by, removed, store.keep_claims)
 
     def _times(self, stream: str, at: Times, count: int) -> list[int]:
         latest = self._latest[stream]

@@ -19,7 +19,10 @@ from worker.control.campaigns import lost_campaign, newer_of
 
 Finder = Callable[[str], Campaign | None]
 
-_PLAIN_TERMS = ("policy", "goal", "window", "conversion_window", "currency", "max_age", "holdout")
+_PLAIN_TERMS = (
+    *("policy", "goal", "window", "conversion_window", "currency"),
+    *("max_age", "holdout", "prove"),
+)
 # A flight's start is five tables deep. Far more would exhaust the stack of the code that reads it.
 _DEEPEST, _TOO_DEEP = 20, "its lists or tables are nested too deeply"
 
@@ -159,7 +162,7 @@ def describe_changes(current: Campaign | None, wanted: Terms) -> list[str]:
     removed = set(changed.removed) - set(current.removed)
     return [
         *(
-            f"{term}: {_or_off(before[term])} → {_or_off(after[term])}"
+            f"{term}: {_in_words(before[term])} → {_in_words(after[term])}"
             for term in _PLAIN_TERMS
             if before[term] != after[term]
         ),
@@ -181,6 +184,8 @@ def _creation(wanted: Terms) -> Iterator[str]:
         terms += ", goal {goal}, conversion_window {conversion_window}"
     if wanted.currency:
         terms += ", currency {currency}"
+    if wanted.prove:
+        terms += ", prove"
     yield f"create: arms {len(wanted.arms)}, {terms.format_map(public_terms(wanted))}"
     yield from _context_changes({}, wanted.context)
     yield from (f"pause {arm}" for arm in sorted(set(wanted.paused)))
@@ -188,8 +193,8 @@ def _creation(wanted: Terms) -> Iterator[str]:
     yield from _flight_changes({}, wanted.flights)
 
 
-def _or_off(value: object) -> object:
-    return "off" if value is None else value
+def _in_words(value: object) -> object:
+    return "on" if value is True else "off" if value is None or value is False else value
 
 
 def _flight_changes(current: Mapping[str, Flight], wanted: Mapping[str, Flight]) -> Iterator[str]:

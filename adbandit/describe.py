@@ -41,7 +41,7 @@ def print_campaign(campaign: Campaign, now: int, as_json: bool) -> None:
         terminal.print_json(fields)
         return
     terms = "{name}: policy {policy}, window {window}, max age {max_age}, holdout {holdout:g}"
-    terminal.say(terms.format_map(fields), "bold")
+    terminal.say(terms.format_map(fields) + ", prove" * campaign.prove, "bold")
     goal = f"goal {campaign.goal}, conversion window {fields['conversion_window'] or 'off'}"
     terminal.say(f"{goal}, currency {campaign.currency}" if campaign.currency else goal)
     if campaign.context:
@@ -62,6 +62,7 @@ def campaigns_table(campaigns: Sequence[Campaign], now: int) -> Table:
     rows = [_row(campaign, now) for campaign in campaigns]
     # With every column, the table is too wide for most terminals.
     unused = {"Goal": "clicks", "Removed": 0, "Flights": "", "Conversion window": "off"}
+    unused["Prove"] = ""
     headings = [name for name in rows[0] if any(row[name] != unused.get(name) for row in rows)]
     table = terminal.table(*headings, left=headings.index("Ads"))
     for row in rows:
@@ -86,6 +87,7 @@ def _row(campaign: Campaign, now: int) -> dict[str, object]:
         "Conversion window": fields["conversion_window"] or "off",
         "Max age": fields["max_age"],
         "Holdout": _percent(campaign.holdout),
+        "Prove": "yes" * campaign.prove,
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from schemas.campaign import Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
+from worker.core.claims import Claims
 from worker.core.model import Decision
 from worker.core.rules import Early, Memory, Update
 from worker.core.state import State
@@ -45,6 +46,9 @@ class InMemory:
         unfolded_pairs = sum(map(len, self.tally.recent_pairs))
         if len(self.tally.recent) > _MOST_UNFOLDED or unfolded_pairs > _MOST_UNFOLDED_PAIRS:
             self.tally.fold(self._state.written_at // 1000)
+
+    def keep_claims(self, _campaign: Campaign, _read: Claims, found: Claims) -> None:
+        self.tally.claims = found
 
     def expire_later(self, campaign: Campaign, new: dict[bytes, Decision]) -> None:
         if new:

@@ -14,14 +14,16 @@ import numpy as np
 
 from adbandit.report.campaign import campaign_report
 from adbandit.report.counts import RATE_KEYS
-from adbandit.report.verdict import Verdict
 from adbandit.simulator.orders import Orders
 from adbandit.simulator.play import ORDERS, TRAFFIC, generator, play_scenario
 from adbandit.simulator.scenario import Scenario
 from adbandit.simulator.traffic import traffic
 from schemas.campaign import POLICY_NAMES
+from worker.core.claims import NO_CLAIMS
 from worker.core.state import State
 from worker.core.table import Table
+from worker.verdict.gains import Gains
+from worker.verdict.verdict import Verdict
 
 
 def world(*ads, **keys):
@@ -49,6 +51,7 @@ KEEN_DEVICES = {"device": {"values": 3, "effect": 0.5}, "idle": {"values": 8}}
 SHOP = {"rate": 0.3, "median_value": 20, "sigma": 1, "large_share": 0.005, "large_factor": 30}
 REVENUE = {"goal": "revenue", "conversions": SHOP | {"delay": QUICK["delay"]}}
 FEW_AND_DEAR = {"rate": 0.006, "conversions": {"median_value": 100}}
+PROVE = {"prove": True, "holdout": 0}
 SLOTS = [1, 0.4, 0.15]
 RETURNING = {"count": 2000, "effect": 0.8}
 HEAVY = {"count": 20_000, "zipf": 1, "effect": 0.8}
@@ -73,11 +76,15 @@ IDENTICAL = {
     "slots": world(*[0.03] * 5, slots=SLOTS),
     "returning-users": world(0.03, 0.03, users=RETURNING),
     "heavy-users": world(0.03, 0.03, users=HEAVY),
+    "context-no-holdout": world(0.03, 0.03, context=KEEN_DEVICES, holdout=0),
+    "prove": world(0.03, 0.03, **PROVE),
+    "noisy-prove": world(NOISY, NOISY, **PROVE),
 }
 """Any winner is false here, and so is any lift."""
 A_IS_BEST = {
     "better": world(0.03, 0.02),
     "better-no-holdout": world(0.03, 0.02, holdout=0),
+    "better-prove": world(0.03, 0.02, **PROVE),
     "better-with-context": world(0.03, 0.02, context=KEEN_DEVICES),
     "better-revenue": world({"rate": 0.02, "conversions": {"median_value": 60}}, 0.03, **REVENUE),
     "better-slots": world(0.03, *[0.02] * 4, slots=SLOTS),
@@ -96,12 +103,20 @@ def is_within_bounds(name, counts, runs):
     return 5 * min(counts["A"], counts["gain"]) >= 4 * runs and not counts["B"]
 
 
-def claims(campaign, tally):
-    verdict = Verdict.of(campaign.at(tally.read_to), tally)
-    if verdict.winner is not None:
-        yield from ("winner", campaign.arms[verdict.winner])
-    if verdict.lift and not verdict.lift.low <= 0 <= verdict.lift.high:
-        yield from ("lift", "gain" if verdict.lift.low > 0 else "loss")
+def judged(campaign, tally):
+    """The verdict's claims, and its lift."""
+    running = campaign.at(tally.read_to)
+    gains = Gains.of(running, Verdict.of(running, tally))
+    return gains.claims, gains.lift
+
+
+def names_of(campaign, claims, lift):
+    if claims.winner is not None:
+        yield from ("winner", campaign.arms[claims.winner])
+    if claims.winner_withdrawn:
+        yield "withdrawn"
+    if lift and not lift.low <= 0 <= lift.high:
+        yield from ("lift", "gain" if lift.low > 0 else "loss")
 
 
 def true_rates(scenario, seed):
@@ -133,11 +148,14 @@ def count_claims(name, policy, seeds, views=(as_counted,)):
     """For each view of the tally: the runs with each claim at any look, and the last intervals."""
     scenario, counts = WORLDS[name], [Counter() for _ in views]
     for seed in seeds:
-        claimed = [set() for _ in views]
+        claimed, kept = [set() for _ in views], [NO_CLAIMS for _ in views]
 
-        def look(campaign, tally, claimed=claimed):
-            for view, each in zip(views, claimed, strict=True):
-                each.update(claims(campaign, view(tally)))
+        def look(campaign, tally, claimed=claimed, kept=kept):
+            for n, view in enumerate(views):
+                # Under `prove` the policy has claims of its own, which the report goes on from.
+                before = tally.claims if campaign.prove else kept[n]
+                kept[n], lift = judged(campaign, replace(view(tally), claims=before))
+                claimed[n].update(names_of(campaign, kept[n], lift))
 
         run, truths = play_scenario(scenario, policy, seed, watch=look), true_rates(scenario, seed)
         for view, each, count in zip(views, claimed, counts, strict=True):
@@ -151,7 +169,8 @@ def print_row(label, name, counts, runs):
     raw, like = (counts[key] / runs / len(WORLDS[name].ads) for key in ("raw", "like for like"))
     print(
         f"{label:24} {kind:5} winner {winner:6.1%}   {kind:5} lift {lift:6.1%}   "
-        f"intervals hold: raw {raw:4.0%}, like for like {like:4.0%}",
+        f"intervals hold: raw {raw:4.0%}, like for like {like:4.0%}   "
+        f"withdrawn {counts['withdrawn'] / runs:4.0%}",
         flush=True,
     )
 

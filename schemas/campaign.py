@@ -39,6 +39,7 @@ Goal = Literal["clicks", "conversions", "revenue"]
 GOALS: tuple[Goal, ...] = get_args(Goal)
 # The textbook policies count clicks. An even split serves any goal, as a baseline.
 _POLICIES_FOR_ANY_GOAL = ("adaptive", "uniform")
+_POLICIES_WITHOUT_DRAWS = ("ucb", "kl-ucb")
 _USUAL_CONVERSION_WINDOW_MS = parse_duration("24h")
 
 SEGMENT = "segment"
@@ -108,6 +109,9 @@ class Terms(BaseModel):
     )
     max_age: Duration = Field("5m", validate_default=True)
     holdout: Annotated[float, Field(ge=0, le=1, strict=True)] = 0.0
+    prove: Annotated[bool, Field(strict=True)] = Field(
+        False, description="Spend some traffic until there is a winner or a tie."
+    )
     context: Context = Field(
         {}, max_length=MAX_ATTRIBUTES, description="The attributes of viewers to learn from."
     )
@@ -146,6 +150,10 @@ class Terms(BaseModel):
         if self.goal != "clicks" and self.policy not in _POLICIES_FOR_ANY_GOAL:
             raise ValueError(
                 f"policy: {self.policy} counts only clicks, so the goal {self.goal} needs adaptive"
+            )
+        if self.prove and self.policy in _POLICIES_WITHOUT_DRAWS:
+            raise ValueError(
+                f"prove: {self.policy} draws nothing at random, so use adaptive or thompson"
             )
         if self.flights:
             paused = set(self.paused)

@@ -137,6 +137,9 @@ class Decision(BaseModel):
     reason: Literal["no_eligible_arm", "already_answered", "redis_full", "in_repair"] | None = None
     stale: bool = Field(description="The impression waited past `max_age`, and is not counted.")
     holdout: bool = Field(description="Drawn by an even split, to measure the lift.")
+    agreed: bool = Field(
+        False, description="In the holdout: the policy, asked as well, drew the same first ad."
+    )
     segment: str | None = Field(description="The segment that it is counted under.")
     context: dict[str, str] = Field({}, description="The values that it is counted under.")
     weight: float = Field(

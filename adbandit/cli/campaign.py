@@ -58,6 +58,10 @@ Holdout = Annotated[
     float | None,
     typer.Option(help="The share, from 0 to 1, that gets an even split to measure lift."),
 ]
+Prove = Annotated[
+    bool | None,
+    typer.Option("--prove/--no-prove", help="Spend some traffic until there is a winner or a tie."),
+]
 Attributes = Annotated[
     list[str] | None,
     typer.Option(
@@ -81,12 +85,13 @@ def create(
     currency: CurrencyOption = None,
     max_age: MaxAge = "5m",
     holdout: Holdout = 0,
+    prove: Prove = False,
     context: Attributes = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a campaign."""
     options = given(policy=policy, goal=goal, window=window, max_age=max_age, holdout=holdout)
-    options |= given(conversion_window=conversion_window, currency=currency)
+    options |= given(conversion_window=conversion_window, currency=currency, prove=prove)
     try:
         terms = Terms(arms=list(map(tidy, arm)), context=read_attributes(context or ()), **options)
     except ValidationError as error:
@@ -139,15 +144,17 @@ def set_terms(
     no_currency: Annotated[bool, typer.Option("--no-currency", help="Drop the currency.")] = False,
     max_age: MaxAge = None,
     holdout: Holdout = None,
+    prove: Prove = None,
     context: Attributes = None,
     no_context: Annotated[bool, typer.Option("--no-context", help="Drop every attribute.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Change the policy, goal, windows, currency, max age, holdout or context. The statistics stay.
+    """Change any of a campaign's terms apart from its ads. The statistics stay.
 
     The attributes given with --context replace all that the campaign had.
     """
     terms = given(policy=policy, goal=goal, window=window, max_age=max_age, holdout=holdout)
+    terms |= given(prove=prove)
     if conversion_window is not None and no_conversion_window:
         raise UserError("give either --conversion-window or --no-conversion-window")
     if conversion_window is not None or no_conversion_window:
@@ -163,7 +170,7 @@ def set_terms(
     if not terms:
         raise UserError(
             "give at least one of --policy, --goal, --window, --conversion-window, --currency, "
-            "--max-age, --holdout and --context"
+            "--max-age, --holdout, --prove and --context"
         )
 
     def changes(campaign: Campaign) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from datetime import date, datetime
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,7 @@ from adbandit.names import campaign_name
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
 from worker.control.campaigns import Campaigns, lost_campaign, no_such_campaign
+from worker.store.claims import keep_claims
 from worker.store.definitions import Definitions
 from worker.store.draft import read_repairs
 from worker.store.states import read_states
@@ -67,7 +69,8 @@ def stats(
         pairs = zip(wanted, states, strict=True)
         if since or until:
             return [daily_report(*pair, *days, removed) for pair in pairs]
-        reports = [campaign_report(*pair, by, removed) for pair in pairs]
+        keep = partial(keep_claims, redis)
+        reports = [campaign_report(*pair, by, removed, keep) for pair in pairs]
         if name is not None:
             # The warning about crossed campaigns needs the others' outcomes too.
             states = read_states(redis, list(campaigns.values()), ["totals", "counts"])

@@ -51,6 +51,8 @@ def _terms(report: Report) -> Iterator[str]:
     yield f"goal {report['goal']}"
     yield f"policy {report['policy']}"
     yield f"holdout {as_term(report['holdout'])}" if report["holdout"] else "no holdout"
+    if report["prove"]:
+        yield "prove"
     yield f"window {report['window']}"
     if report["conversion_window"]:
         yield f"conversion window {report['conversion_window']}"

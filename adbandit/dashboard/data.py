@@ -12,6 +12,7 @@ from adbandit.report.problems import with_problems
 from adbandit.report.warnings import crossed_campaigns, may_be_crossed, with_outside_warnings
 from schemas.campaign import Campaign
 from schemas.settings import Settings
+from worker.store.claims import keep_claims
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.draft import read_repairs
@@ -81,6 +82,7 @@ class Data:
 
     def _detail(self, campaign: Campaign, removed: bool) -> Detail:
         analysis = Analysis.of(campaign, read_states(self._redis, [campaign])[0])
+        keep_claims(self._redis, campaign, analysis.tally.claims, analysis.gains.claims)
         history = History(analysis.tally, campaign.goal)
         return Detail(analysis, history, report_from(analysis, removed))
 

@@ -18,7 +18,7 @@ from adbandit.report.figures import (
     as_utc,
     rate_and_interval,
 )
-from adbandit.report.sentences import has_conversions, position_name
+from adbandit.report.sentences import has_conversions, position_name, worth_in_words
 from schemas.campaign import GOALS, SEGMENT, Goal
 from schemas.values import printable
 
@@ -128,7 +128,7 @@ def slots(report: Report) -> View | None:
             _cell(position_name(each).capitalize()),
             *(_cell(f"{each[measure]:,}") for measure in ("shown", "clicks")),
             _cell(as_rate(each["clicks"] / each["shown"], "clicks")),
-            _cell(f"{each['worth']:.0%}"),
+            _cell(*worth_in_words(each)),
         ]
         for each in report["positions"]
     ]

@@ -6,12 +6,12 @@ import numpy as np
 
 from adbandit.report.breakdowns import Audience, Breakdowns
 from adbandit.report.counts import Counts, RawRates, count_columns
-from adbandit.report.verdict import Verdict
 from schemas.campaign import Campaign
-from schemas.values import MILLIONTHS
 from worker.core.state import State
 from worker.core.table import Mask
 from worker.core.tally import Tally
+from worker.verdict.gains import Gains
+from worker.verdict.verdict import Verdict
 
 
 class Analysis(NamedTuple):
@@ -20,24 +20,16 @@ class Analysis(NamedTuple):
     tally: Tally
     """That of the state, folded."""
     verdict: Verdict
+    gains: Gains
     breakdowns: Breakdowns
     rates: RawRates
 
     @classmethod
     def of(cls, campaign: Campaign, state: State) -> Self:
-        tally = state.as_last_written()
-        verdict = Verdict.of(campaign.at(state.now), tally)
-        breakdowns, rates = Breakdowns(campaign, tally, verdict), RawRates(tally, verdict.worth)
-        return cls(campaign, state, tally, verdict, breakdowns, rates)
-
-    def gain(self) -> float | None:
-        """The lift as an amount of the goal, over the periods in which it was measured."""
-        if not (lift := self.verdict.lift):
-            return None
-        rows, judged, goal = self.tally.timeline, self.verdict.judged, self.campaign.goal
-        measured = np.isin(rows["second"], judged["second"][judged["holdout"] > 0], kind="sort")
-        earned = int(rows[goal] @ (measured & (rows["holdout"] == 0)))
-        return earned * lift.value / (1 + lift.value) / (MILLIONTHS if goal == "revenue" else 1)
+        tally, running = state.as_last_written(), campaign.at(state.now)
+        verdict = Verdict.of(running, tally)
+        gains, breakdowns = Gains.of(running, verdict), Breakdowns(campaign, tally, verdict)
+        return cls(campaign, state, tally, verdict, gains, breakdowns, RawRates(tally))
 
     def row_of(self, audience: Audience, arm: int) -> dict[str, Any]:
         """One ad's figures among the viewers who had one value."""

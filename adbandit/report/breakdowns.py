@@ -1,23 +1,22 @@
 """Each ad's counts, and its chance of being best, among the viewers who had one value."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.report.attributes import that_matter
 from adbandit.report.counts import count_columns
-from adbandit.report.verdict import Verdict
 from schemas.campaign import SEGMENT, Campaign
 from worker.core.context import Attributes
 from worker.core.table import Column, Floats, Ints, Pairs, Table
 from worker.core.tally import Tally
-from worker.policies.beliefs import Beliefs
+from worker.model.beliefs import Beliefs
+from worker.verdict.attributes import that_matter
+from worker.verdict.verdict import Verdict
 
 # Many audiences are looked at, so one is said to have a best ad of its own only when that is clear.
 _SURE = 0.99
-_DRAWS = 500
+_LEAST_PART_OWN = 0.1
 # Shows that are weighed by position have fractions, whose sums are not exact.
 _ROUNDING = 1e-4
 
@@ -30,15 +29,14 @@ class Audience(NamedTuple):
     counts: Ints
     """Each entry is the fields of `Counts`."""
     chances: Floats
-    """NaN for an ad that is not running, that these viewers never saw, or that cannot be ranked."""
+    """NaN for an ad that is not running, that these viewers never saw, or that cannot be ranked,
+    and for all ads if the campaign has no click."""
+    best: int | None = None
+    """Of the ads that they have clicked, the one with the highest chance."""
 
     @property
     def shown(self) -> Ints:
         return self.counts[:, 0]
-
-    @property
-    def best(self) -> int | None:
-        return None if np.isnan(self.chances).all() else int(np.nanargmax(self.chances))
 
 
 def why_no_breakdown(campaign: Campaign, attribute: str) -> str | None:
@@ -67,7 +65,8 @@ class Breakdowns:
             return
         for (name, *crossed), _, has_tastes in that_matter(tastes):
             for audience in self.by(name) if has_tastes and not crossed else ():
-                if tastes.is_current(name, audience.label) and audience.chances[leader] < 1 - _SURE:
+                is_sure = audience.best is not None and audience.chances[leader] < 1 - _SURE
+                if is_sure and tastes.is_current(name, audience.label):
                     yield name, audience
 
     def _audiences(self, attribute: str) -> Iterator[Audience]:
@@ -83,22 +82,26 @@ class Breakdowns:
         for n in (*order, len(places)):
             if counts[0, n].any():
                 chances = self._chances(attribute, labels[n], shown[n], clicks[n])
-                yield Audience(labels[n], counts[:, n].T, chances)
+                clicked = np.where(clicks[n] > 0, np.nan_to_num(chances), 0)
+                best = int(clicked.argmax()) if clicked.any() else None
+                yield Audience(labels[n], counts[:, n].T, chances, best)
 
     def _chances(self, attribute: str, label: str | None, shown: Floats, clicks: Floats) -> Floats:
-        chances, tastes = np.full(len(shown), np.nan), self._verdict.tastes
-        if not self._is_modelled(attribute, label, shown):
-            return self._raw_chances(shown, clicks)
-        if not (seen := shown[self._arms] > 0).any():
+        chances, verdict = np.full(len(shown), np.nan), self._verdict
+        if not verdict.tally.timeline["clicks"].any():
             return chances
-        rates = self._rates[seen]
-        if tastes:
-            rows = tastes.arms.searchsorted(self._arms[seen])
-            weights, spreads = (each[rows, None] for each in tastes.weights_for(attribute, label))
-            rates = rates * weights * np.exp(spreads * self._normals[seen])
-        # The made-up draw keeps a chance from being 0 or 1 merely because the draws are few.
-        wins = np.bincount(rates.argmax(axis=0), minlength=len(rates)) + 1 / len(rates)
-        chances[self._arms[seen]] = wins / wins.sum()
+        if not (clicks.any() and self._is_modelled(attribute, label, shown)):
+            return self._raw_chances(shown, clicks)
+        if not len(arms := self._arms[shown[self._arms] > 0]):
+            return chances
+        rates, variances = verdict.ranking.rates[arms], verdict.ranking.variances[arms]
+        if tastes := verdict.tastes:
+            rows = tastes.arms.searchsorted(arms)
+            weights, spreads = (each[rows] for each in tastes.weights_for(attribute, label))
+            # The doubt about all other viewers gives way to that about these.
+            own = np.maximum(variances - verdict.fair.variances[arms], _LEAST_PART_OWN * variances)
+            rates, variances = rates * weights, own + spreads**2
+        chances[arms] = Beliefs.chances_from(rates, variances)
         return chances
 
     def _raw_chances(self, shown: Floats, clicks: Floats) -> Floats:
@@ -115,7 +118,7 @@ class Breakdowns:
     def _is_modelled(self, attribute: str, label: str | None, shown: Floats) -> bool:
         """Whether the ranking and the tastes speak for these viewers. If not, their counts do."""
         tastes, tally = self._verdict.tastes, self._verdict.tally
-        if tastes and (self._verdict.obstacle or not tastes.fits):
+        if tastes and (self._verdict.fair.obstacle or not tastes.fits):
             return False
         if (
             label is None
@@ -123,20 +126,6 @@ class Breakdowns:
         ):
             return True
         return tastes is not None and tastes.has_level(attribute, label)
-
-    @cached_property
-    def _normals(self) -> Floats:
-        return np.random.default_rng(0).standard_normal((len(self._arms), _DRAWS))
-
-    @cached_property
-    def _rates(self) -> Floats:
-        """Ranked arms × draws. The weights' spreads bring the doubt about other viewers."""
-        ranking = self._verdict.ranking
-        variances = 1 / ranking.clicks - self._verdict.extrapolation
-        clicks = 1 / np.maximum(variances, 0.1 / ranking.clicks)[self._arms, None]
-        draws = np.random.default_rng(1).gamma(clicks, size=(len(clicks), _DRAWS))
-        rates: Floats = ranking.rates[self._arms, None] * draws / clicks
-        return rates
 
 
 def _by_place(

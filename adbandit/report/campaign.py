@@ -10,22 +10,23 @@ import numpy as np
 
 from adbandit.report import estimates
 from adbandit.report.analysis import Analysis
-from adbandit.report.attributes import that_matter
 from adbandit.report.breakdowns import Audience, why_no_breakdown
+from adbandit.report.conclusions import conclusions
 from adbandit.report.counts import RATE_SCALES, Counts, RawRates, count_columns, with_interval
-from adbandit.report.currencies import mixed_currencies
 from adbandit.report.sentences import summary
-from adbandit.report.verdict import Verdict
 from adbandit.report.warnings import warnings_for
-from adbandit.report.wording import in_words
 from schemas.campaign import SEGMENT, Campaign
 from schemas.flights import Flight
 from schemas.values import format_duration
+from worker.core.claims import KeepClaims, keep_nothing
 from worker.core.outcomes import CLICK_OUTCOMES, SKIPPED_BY_CAUSE, UNCOUNTED_OUTCOMES
 from worker.core.state import State
-from worker.core.table import TOTALS, Floats, Ints, Mask
+from worker.core.table import TOTALS, Ints, Mask
 from worker.core.tally import Tally
-from worker.policies.adaptive.positions import position_worth
+from worker.model.positions import Positions
+from worker.verdict.attributes import that_matter
+from worker.verdict.currencies import mixed_currencies
+from worker.verdict.verdict import Verdict
 
 Report = dict[str, Any]
 
@@ -33,15 +34,21 @@ _NO_FLIGHT = Flight()
 
 
 def campaign_report(
-    campaign: Campaign, state: State, by: str | None = None, removed: bool = False
+    campaign: Campaign,
+    state: State,
+    by: str | None = None,
+    removed: bool = False,
+    keep: KeepClaims = keep_nothing,
 ) -> Report:
     """With `by`, one of the campaign's attributes, it has a row for each of its values and ads.
 
-    Removed ads count in the totals, and have rows only with `removed`.
+    Removed ads count in the totals, and have rows only with `removed`. `keep` is given the report's
+    claims, which the tally of the next report must have.
     """
     if by is not None and (why := why_no_breakdown(campaign, by)):
         raise ValueError(f"by: {why}")
     analysis, is_listed = Analysis.of(campaign, state), _listed(campaign, removed)
+    keep(campaign, analysis.tally.claims, analysis.gains.claims)
     report = report_from(analysis, removed)
     if by is not None:
         report["by"] = {"attribute": by, "rows": analysis.rows_by(by, is_listed)}
@@ -49,30 +56,20 @@ def campaign_report(
 
 
 def report_from(analysis: Analysis, removed: bool = False) -> Report:
-    campaign, state, tally, verdict, breakdowns, rates = analysis
+    campaign, state, tally, verdict, _, breakdowns, rates = analysis
     is_listed = _listed(campaign, removed)
-    winner, leader = (
-        None if n is None else campaign.arms[n] for n in (verdict.winner, verdict.leader)
-    )
     shown, clicks, conversions, revenue = (tally.totals[measure].total() for measure in TOTALS)
     tracked = int(tally.timeline["shown"] @ tally.timeline["tracked"])
     report = {
         "campaign": campaign.name,
-        **campaign.model_dump(include={"policy", "window", "max_age", "holdout"}),
+        **campaign.model_dump(include={"policy", "window", "max_age", "holdout", "prove"}),
         **_goal(campaign, tally),
         **Counts(shown, clicks, tracked, conversions, revenue).as_reported(),
         "arms": _arms(campaign, tally, verdict, rates, is_listed, state.now),
         "unlisted_arms": int((~is_listed).sum()),
-        "winner": winner,
-        "leader": leader,
-        "verdict": in_words(campaign, verdict),
-        "is_young": verdict.ranking.noise.is_guessed,
-        "horizon_seconds": verdict.horizon,
-        "judged_shown": int(verdict.judged["shown"].sum()),
-        "lift": verdict.lift and verdict.lift._asdict(),
-        "gain": analysis.gain(),
-        "holdout_shown": int(tally.timeline["shown"] @ tally.timeline["holdout"]),
-        "positions": _positions(tally, verdict.worth),
+        **conclusions(analysis),
+        "holdout_shown": int(tally.timeline["shown"] @ (tally.timeline["holdout"] > 0)),
+        "positions": _positions(tally, verdict.view.positions),
         "click_delay_seconds": _delay(tally.delays),
         "conversion_delay_seconds": _delay(tally.histogram("conversion_delay").sum(axis=0)),
         **_outcomes(campaign, tally),
@@ -96,7 +93,7 @@ def daily_report(
 ) -> Report:
     """Clicks and conversions count on the UTC day of their show."""
     tally, is_listed = state.as_last_written(), _listed(campaign, removed)
-    rates, days = RawRates(tally, position_worth(tally.timeline)), tally.days
+    rates, days = RawRates(tally), tally.days
     # A day on which conversions were switched on has two rows for an ad.
     parts: dict[tuple[date, int], list[Sequence[int]]] = defaultdict(list)
     for start, arm, *counts in np.transpose(
@@ -149,9 +146,10 @@ def _arms(
     shares = estimates.present_shares(timeline, verdict.active, count)
     # A show has one click at most, and any number of orders.
     highest = 1 if campaign.goal == "clicks" else math.inf
-    like_for_like = verdict.ranking.estimates(highest, verdict.unit_variance)
-    scale, paused = verdict.unit * RATE_SCALES[campaign.goal], set(campaign.paused)
+    like_for_like = verdict.ranking.estimates(highest, verdict.view.unit_variance)
+    scale, paused = verdict.view.unit * RATE_SCALES[campaign.goal], set(campaign.paused)
     stopped = dict.fromkeys(paused, "paused") | dict.fromkeys(campaign.removed, "removed")
+    chances = verdict.ranking.chances_of_best(verdict.active)
     rows, no_flight = [], _NO_FLIGHT.model_dump()
     for arm in np.flatnonzero(is_listed).tolist():
         name = campaign.arms[arm]
@@ -160,7 +158,7 @@ def _arms(
         rows.append(
             {"arm": name}
             | rates.of(arm, Counts(shown, clicks, int(tracked[arm]), conversions, revenue))
-            | {"chance_best": float(verdict.chances[arm]), "share": float(shares[arm])}
+            | {"chance_best": float(chances[arm]), "share": float(shares[arm])}
             | {"paused": name in paused, "status": stopped.get(name) or flight.status_at(now)}
             | (no_flight if flight is _NO_FLIGHT else flight.model_dump())
             | with_interval("like_for_like", like_for_like.get(arm), scale)
@@ -168,19 +166,15 @@ def _arms(
     return rows
 
 
-def _positions(tally: Tally, worth: Floats) -> list[Report]:
+def _positions(tally: Tally, positions: Positions) -> list[Report]:
     """Empty unless some impression had several slots. A lone ad's position has no slot."""
     rows = tally.timeline
     if not rows["slot"].any():
         return []
     shown, clicks = (np.bincount(rows["slot"], rows[measure]) for measure in ("shown", "clicks"))
     return [
-        {
-            "slot": n or None,
-            "shown": int(shown[n]),
-            "clicks": int(clicks[n]),
-            "worth": float(worth[n]),
-        }
+        {"slot": n or None, "shown": int(shown[n]), "clicks": int(clicks[n])}
+        | with_interval("worth", estimates.worth_of(positions, n))
         for n in np.flatnonzero(shown).tolist()
     ]
 

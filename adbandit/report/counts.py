@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adbandit.report.baskets import Baskets
-from adbandit.report.estimates import Estimate, click_rate
-from adbandit.report.goal import GoalView
+from adbandit.report.estimates import click_rate
 from schemas.campaign import GOALS, Goal
 from schemas.values import MILLIONTHS
-from worker.core.table import Column, Floats, Pairs, Table
+from worker.core.table import Column, Pairs, Table
 from worker.core.tally import Tally
+from worker.verdict.baskets import Baskets
+from worker.verdict.confidence import Estimate
+from worker.verdict.goal import GoalView
 
 RATE_KEYS: dict[Goal, str] = {
     "clicks": "rate",
@@ -46,13 +47,13 @@ def count_columns(table: Table | Pairs) -> list[Column]:
 
 
 class RawRates:
-    def __init__(self, tally: Tally, worth: Floats) -> None:
-        """The tally must be folded. `worth` is that of each position."""
+    def __init__(self, tally: Tally) -> None:
+        """The tally must be folded."""
         self._baskets = {goal: Baskets(tally.timeline, goal, len(tally.arms)) for goal in GOALS[1:]}
         self._design_effects = dict.fromkeys(GOALS, np.ones(len(tally.arms)))
         if len(tally.cohorts):
             for goal in ("clicks", *(goal for goal, found in self._baskets.items() if found)):
-                view = GoalView(replace(tally, pairs=Pairs.of()), goal, worth)
+                view = GoalView(replace(tally, pairs=Pairs.of()), goal)
                 self._design_effects[goal] = view.allowance("arm").design_effect
 
     def of(self, arm: int, counts: Counts) -> dict[str, Any]:

@@ -1,21 +1,16 @@
 """Estimates with their uncertainty. Every interval is a 95% one."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from worker.core.table import Floats, Ints, Table
 from worker.core.tally import DELAY_EDGES
+from worker.model.positions import Positions
+from worker.verdict.confidence import Estimate
 
 _Z = 1.96
 _SHOWS_FOR_SHARE = 500
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
 
 
 def click_rate(shown: float, clicks: float) -> Estimate | None:
@@ -25,6 +20,13 @@ def click_rate(shown: float, clicks: float) -> Estimate | None:
     middle = (clicks + _Z**2 / 2) / (shown + _Z**2)
     reach = _Z * math.sqrt(clicks * (shown - clicks) / shown + _Z**2 / 4) / (shown + _Z**2)
     return Estimate(clicks / shown, max(middle - reach, 0), min(middle + reach, 1))
+
+
+def worth_of(positions: Positions, slot: int) -> Estimate | None:
+    if slot >= len(positions.worth) or np.isnan(variance := positions.variances[slot]):
+        return None
+    worth, reach = float(positions.worth[slot]), math.exp(_Z * math.sqrt(max(variance, 0)))
+    return Estimate(worth, worth / reach, worth * reach)
 
 
 def delay_quantile(delays: Ints, share: float) -> float | None:

@@ -51,7 +51,7 @@ def as_term(share: float) -> str:
 
 
 def as_change(change: float) -> str:
-    return f"{change:+,.1%}"
+    return f"{change:+z,.1%}"
 
 
 def as_span(seconds: float) -> str:

@@ -170,13 +170,17 @@ def _narrow_table(*headings: str, left: int = 1) -> Table:
 def _facts(report: Report) -> Iterator[str]:
     yield from sentences.findings(report)
     name, value, detail = sentences.lift_in_words(report)
-    if value or report["holdout"]:
+    if value or report["holdout"] or report["lift_obstacle"]:
         yield f"{name}: {value} ({detail})" if value else f"{name}: {detail}"
-    if positions := report["positions"]:
-        worths = (f"{sentences.position_name(each)} {each['worth']:.0%}" for each in positions)
+    if worths := [_worth(each) for each in report["positions"] if each["worth"] is not None]:
         yield f"Worth of each position: {', '.join(worths)}. Like for like is in the best one."
     yield from sentences.bookkeeping(report)
     yield from _unlisted(report)
+
+
+def _worth(position: Report) -> str:
+    worth, interval = sentences.worth_in_words(position)
+    return f"{sentences.position_name(position)} {worth}" + f" ({interval})" * bool(interval)
 
 
 def _unlisted(report: Report) -> Iterator[str]:

@@ -1,9 +1,18 @@
 """What `stats` and the dashboard say of a campaign's report, beside its tables."""
 
 from collections.abc import Iterator, Mapping
+from decimal import ROUND_FLOOR, ROUND_HALF_UP, Context
 from typing import Any
 
-from adbandit.report.figures import as_chance, as_change, as_share, as_span, counted
+from adbandit.report.figures import (
+    as_chance,
+    as_change,
+    as_share,
+    as_span,
+    as_utc,
+    counted,
+    some_of,
+)
 
 _MOST_AUDIENCES = 5
 # A horizon that is this many times the usual delay needs explaining.
@@ -14,6 +23,10 @@ _NOT_COUNTED = {
     "no_arm": "with no ad",
     "repeated": "repeated",
     "skipped": "skipped",
+}
+_OBSTACLES = {
+    "eligible_lists": "most impressions have eligible lists",
+    "targeting": "the ads went to different viewers",
 }
 _CAUSES = {
     "miss": "that report a miss",
@@ -41,8 +54,10 @@ def summary(report: Mapping[str, Any]) -> str:
 
 
 def _standing(report: Mapping[str, Any], running: list[Mapping[str, Any]]) -> str:
-    if len(running) == 1:
+    if len(running) == 1 and not report["winner"]:
         return f"“{running[0]['arm']}” is the only ad that is running"
+    if report["tie"]:
+        return f"{some_of([f'“{name}”' for name in report['tie']])} are about equally good"
     if not (leader := next((arm for arm in running if arm["arm"] == report["leader"]), None)):
         return f"It is too early to tell which of the {len(running):,} ads is best"
     name, share = f"“{leader['arm']}”", f"gets {as_share(leader['share'])} of the shows"
@@ -57,23 +72,62 @@ def _gain(report: Mapping[str, Any]) -> str | None:
     if report["policy"] == "uniform" or (report["holdout"] == 1 and not lift):
         return None
     if not lift:
-        if report["holdout"]:
-            return "the gain over an even split is not known yet"
-        return "a holdout would measure the gain over an even split"
+        if report["lift_obstacle"]:
+            return "it takes a holdout to measure the gain over an even split"
+        return "the gain over an even split is not known yet"
     if lift["low"] <= 0 <= lift["high"]:
-        return f"the gain over an even split is {lift['value']:+.0%} so far, which may be chance"
-    # The estimate is not good for more than two digits.
-    amount = format(float(format(abs(report["gain"]), ".2g")), ",.12g")
-    amount = with_currency(amount, report) if goal == "revenue" else amount
-    more = "more" if lift["value"] > 0 else "less" if goal == "revenue" else "fewer"
-    earned = f"about {amount} {more} {'in ' * (goal == 'revenue')}{goal} ({lift['value']:+.0%})"
-    return f"the campaign has earned {earned} than an even split would have"
+        so_far = f"{lift['value']:+z.0%}"
+        return f"the gain over an even split is {so_far} so far, which may be chance"
+    likely = f"about {_rounded(abs(report['gain']), report)}"
+    what = f"{'in ' * (goal == 'revenue')}{goal}"
+    if lift["high"] < 0:
+        less = f"{'less' if goal == 'revenue' else 'fewer'} {what} ({lift['value']:+.0%})"
+        return f"the campaign has earned {likely} {less} than an even split would have"
+    least = f"{_rounded(report['gain_low'], report, ROUND_FLOOR)} more {what}"
+    return (
+        f"the campaign has earned at least {least} ({as_change(lift['low'])}) than an even split "
+        f"would have, and most likely {likely} more ({lift['value']:+.0%})"
+    )
+
+
+def _rounded(amount: float, report: Mapping[str, Any], rounding: str = ROUND_HALF_UP) -> str:
+    """An amount of the goal. No estimate here is good for more than two digits."""
+    amount = float(Context(2, rounding).create_decimal(amount))
+    if report["goal"] == "revenue":
+        return with_currency(format(round(amount, 2), ",.12g"), report)
+    return f"{amount:,.0f}"
+
+
+def _what_is_left(report: Mapping[str, Any]) -> Iterator[str]:
+    """Whether one can stop, and if not, what it would take."""
+    proof, most = report["proof"], report["most_to_gain"]
+    if report["winner"]:
+        yield f"Proven since {as_utc(report['winner_since'])} UTC"
+    elif most is not None and not report["tie"]:
+        advice = "" if proof else " With `prove`, the campaign would spend traffic to settle that."
+        yield f"Another ad may still be up to {as_share(most)} better than the leader.{advice}"
+    if proof and proof["cost"] is not None:
+        cost = f"{_rounded(proof['cost'], report)} {'in ' * (report['goal'] == 'revenue')}"
+        yield f"Testing has cost about {cost}{report['goal']}, against showing only the best ad"
+    if proof and proof["shows_needed"]:
+        shows = float(Context(2).create_decimal(proof["shows_needed"]))
+        yield f"A winner or a tie needs about {shows:,.0f} more shows"
+    if report["is_young"] and not report["winner"]:
+        yield f"With so few {events_of(report)}, only a large lead can win yet"
+
+
+def _withdrawals(report: Mapping[str, Any]) -> Iterator[str]:
+    if withdrawn := report["winner_withdrawn"]:
+        when, why = as_utc(withdrawn["at"]), withdrawn["reason"]
+        yield f"Withdrawn: {withdrawn['arm']} was the winner until {when} UTC, when {why}"
+    if when := as_utc(report["lift_withdrawn_at"]):
+        yield f"Withdrawn: a gain stood as proven until {when} UTC, when more shows put it lower"
 
 
 def findings(report: Mapping[str, Any]) -> Iterator[str]:
     yield report["verdict"]
-    if report["is_young"] and not report["winner"]:
-        yield "The intervals are wide until it is known how much rates move from minute to minute"
+    yield from _withdrawals(report)
+    yield from _what_is_left(report)
     if audiences := report["audiences"]:
         some = [f"{each['best']} for {each['attribute']} {each['value']}" for each in audiences]
         if (more := len(some) - _MOST_AUDIENCES) > 0:
@@ -115,11 +169,14 @@ def lift_in_words(report: Mapping[str, Any]) -> tuple[str, str, str]:
     name = "Lift over an even split" if goal == "clicks" else f"Lift in {goal} over an even split"
     if lift:
         interval = f"{as_change(lift['low'])} to {as_change(lift['high'])}"
-        return name, as_change(lift["value"]), interval
+        source = ", estimated with no holdout" * (report["lift_source"] == "model")
+        return name, as_change(lift["value"]), interval + source
     if report["mixed_currencies"] and goal == "revenue":
         return name, "", "the currencies are mixed"
-    if not report["holdout"]:
-        return name, "", "it takes a holdout"
+    if report["lift_obstacle"]:
+        return name, "", f"it takes a holdout, since {_OBSTACLES[report['lift_obstacle']]}"
+    if report["policy"] == "uniform" and not report["holdout"]:
+        return name, "", "this is an even split"
     if report["holdout"] == 1:
         return name, "", "all traffic is held out"
     if report["shown"] and not report["judged_shown"]:
@@ -129,6 +186,14 @@ def lift_in_words(report: Mapping[str, Any]) -> tuple[str, str, str]:
 
 def position_name(position: Mapping[str, Any]) -> str:
     return f"slot {position['slot']}" if position["slot"] else "a lone ad"
+
+
+def worth_in_words(position: Mapping[str, Any]) -> tuple[str, str]:
+    """With its range. Both are empty if it is not known, and the best position has no range."""
+    worth, low, high = (position[key] for key in ("worth", "worth_low", "worth_high"))
+    if worth is None:
+        return "", ""
+    return f"{worth:.0%}", f"{100 * low:.0f}–{high:.0%}" * (low < high)
 
 
 def bookkeeping(report: Mapping[str, Any]) -> Iterator[str]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from adbandit.report.currencies import mixed_currencies
 from adbandit.report.estimates import delay_quantile
 from adbandit.report.figures import counted, some_of
 from schemas.campaign import SEGMENT, Campaign
@@ -14,6 +13,7 @@ from schemas.values import format_duration
 from worker.core.outcomes import CLICK_OUTCOMES
 from worker.core.state import IMPRESSION_OUTCOMES, State
 from worker.core.tally import Tally
+from worker.verdict.currencies import mixed_currencies
 
 _ENOUGH_RECORDS = 10
 _ENOUGH_SHOWS = 1000

@@ -1,11 +1,12 @@
 """A verdict in words, which are the same in the terminal, the JSON and the dashboard."""
 
-from adbandit.report.figures import as_chance
-from adbandit.report.verdict import Verdict
+from adbandit.report.figures import as_chance, some_of
 from schemas.campaign import Campaign
+from worker.core.claims import Withdrawal
 from worker.policies import POLICIES
+from worker.verdict.standing import TIE_MARGIN
+from worker.verdict.verdict import Verdict
 
-_MOST_NAMES = 3
 _SO_FAR = {
     "clicks": ("there are no clicks", "clicks"),
     "conversions": ("there are no conversions", "conversions"),
@@ -15,9 +16,12 @@ _SO_FAR = {
 
 
 def in_words(campaign: Campaign, verdict: Verdict) -> str:
-    if verdict.winner is not None:
-        by_goal = "" if campaign.goal == "clicks" else f" by {campaign.goal}"
-        return f"Winner{by_goal}: {campaign.arms[verdict.winner]}, with 95% confidence"
+    claims, by_goal = verdict.claims, "" if campaign.goal == "clicks" else f" by {campaign.goal}"
+    if claims.winner is not None:
+        return f"Winner{by_goal}: {campaign.arms[claims.winner]}, with 95% confidence"
+    if claims.tie:
+        names = some_of([campaign.arms[arm] for arm in claims.tie])
+        return f"Tie{by_goal}: {names} differ by less than {TIE_MARGIN:.0%}, with 95% confidence"
     if len(verdict.active) < 2:
         return "No winner: fewer than two ads are running."
     if verdict.has_mixed_currencies:
@@ -29,9 +33,10 @@ def in_words(campaign: Campaign, verdict: Verdict) -> str:
         return f"No winner yet: an ad may only seem worse because its {events} are on the way."
     sentences = ["No winner yet."]
     if verdict.leader is not None:
-        name, chance = campaign.arms[verdict.leader], as_chance(verdict.chances[verdict.leader])
+        chance = as_chance(verdict.ranking.chances_of_best(verdict.active)[verdict.leader])
+        name = campaign.arms[verdict.leader]
         sentences.append(f"{name} leads, and its chance of being best is {chance}.")
-    if verdict.is_unchecked and verdict.leader is None:
+    if verdict.fair.is_unchecked and verdict.leader is None:
         sentences.append(
             "The targeting has shifted with time, so it takes a holdout to name a leader."
         )
@@ -42,20 +47,25 @@ def in_words(campaign: Campaign, verdict: Verdict) -> str:
         sentences.append(_why_uncompared(campaign, verdict))
     if verdict.tastes and not verdict.tastes.fits and campaign.policy == "adaptive":
         sentences.append("With attributes this entangled, only a holdout can compare ads.")
-    if verdict.obstacle == "drifted":
+    if verdict.fair.obstacle == "drifted":
         sentences.append("The targeting has shifted with time, so only the holdout compares ads.")
     return " ".join(sentences)
 
 
+def withdrawal_in_words(campaign: Campaign, withdrawn: Withdrawal) -> str:
+    if withdrawn.other is None:
+        return "it stopped running"
+    other = campaign.arms[withdrawn.other]
+    return f"{other} did better" if withdrawn.is_overtaken else f"it had yet to beat {other}"
+
+
 def _why_uncompared(campaign: Campaign, verdict: Verdict) -> str:
-    names = [campaign.arms[arm] for arm in verdict.uncompared[:_MOST_NAMES]]
-    if (more := len(verdict.uncompared) - len(names)) > 0:
-        names.append(f"{more:,} more")
+    names = some_of([campaign.arms[arm] for arm in verdict.uncompared])
     if verdict.leader is None:
         prize = "a click" if campaign.goal == "clicks" else "an order"
         why = f"The ads cannot be ranked, since they have not competed for {prize} on like traffic."
     else:
-        why = f"Not yet compared with it on like traffic: {', '.join(names)}."
+        why = f"Not yet compared with it on like traffic: {names}."
     is_certain = not POLICIES[campaign.policy].reusable
     if is_certain and verdict.judged["restricted"].any() and not campaign.holdout:
         why += (

@@ -43,6 +43,7 @@ class Scenario(Strict):
     slots: list[Share] = Field([1], min_length=1, max_length=MAX_SLOTS)
     users: Users | None = None
     holdout: Share = 0
+    prove: bool = False
     arms: list[Arm] = Field(min_length=1, max_length=MAX_ARMS)
     best_first: bool = False
     delay: Delay = None
@@ -97,6 +98,7 @@ class Scenario(Strict):
             "window": f"{round(self.window_seconds * 1000)}ms",
             "conversion_window": conversion_window if self.has_conversions else None,
             "holdout": self.holdout,
+            "prove": self.prove,
             "context": self.declared,
         }
 

@@ -15,11 +15,11 @@ from schemas.values import MILLIONTHS
 from worker.core import rules
 from worker.core.context import Viewer, Waiting
 from worker.core.feedback import apply_feedback
-from worker.core.model import NO_ARM, Decision, Feedback, Proposals, Reaction, Show, new_show
+from worker.core.model import HELD, NO_ARM, Decision, Feedback, Proposals, Reaction, Show, new_show
 from worker.core.sampler import Sampler
 from worker.core.table import Ints
 from worker.core.tally import Changes, Tally
-from worker.policies import POLICIES
+from worker.policies import policy_of
 
 # A policy that reads only the totals never folds, and its recent rows would fill the memory.
 _MOST_UNFOLDED = 100
@@ -46,7 +46,7 @@ class Worker:
         self.tally.read_to = now
         if len(self.tally.recent) > _MOST_UNFOLDED:
             self.tally.fold(now // 1000)
-        POLICIES[self.campaign.policy].refit(self._sampler, self.tally, now)
+        policy_of(self.campaign).refit(self._sampler, self.tally, now)
         viewers = self._viewers(tick)
         proposals = self._propose(tick, viewers)
 
@@ -134,6 +134,7 @@ class Worker:
         policy, window, lineup = self.campaign.policy, self.campaign.window, self._running.lineup
         conversion_ms, shows = self.campaign.conversion_ms, []
         for arm, chance, rival, weight, held, cohort, context, slot, at in choices:
+            held = held if slot <= 1 else min(held, HELD)
             choice = arm, chance, held, rival, weight, context, policy, False, False
             rest = at, window, at, lineup if rival == NO_ARM else 0, slot, cohort, conversion_ms
             shows.append(new_show((*choice, *rest, slot > 0)))

@@ -9,11 +9,11 @@ from tests.support.aged import attributes_of
 from worker.core import table
 from worker.core.chances import Scope
 from worker.core.table import Pairs, Table
+from worker.model.condensing import condensed
+from worker.model.goal import as_clicks
+from worker.model.levels import Levels
+from worker.model.positions import in_one_position
 from worker.policies import POLICIES
-from worker.policies.adaptive.condensing import condensed
-from worker.policies.adaptive.goal import as_clicks
-from worker.policies.adaptive.levels import Levels
-from worker.policies.adaptive.positions import in_one_position
 from worker.store import folds, layout, merging, slices, states, tables
 from worker.store.connection import pairs
 from worker.store.definitions import Definitions

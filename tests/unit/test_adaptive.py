@@ -12,12 +12,12 @@ from tests.support.tallies import tally_from, tally_of
 from worker.core.chances import Scope
 from worker.core.table import TOTALS, Table
 from worker.core.tally import DELAY_BINS, delay_bin
+from worker.model.delay import share_arrived
+from worker.model.evidence import modelled_arms
+from worker.model.quality import learn_prior
+from worker.model.shapes import Shapes
 from worker.policies import POLICIES
-from worker.policies.adaptive.delay import share_arrived
-from worker.policies.adaptive.evidence import modelled_arms
 from worker.policies.adaptive.model import Qualities
-from worker.policies.adaptive.quality import learn_prior
-from worker.policies.adaptive.shapes import Shapes
 
 HOUR = 3600
 

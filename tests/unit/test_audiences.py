@@ -13,11 +13,11 @@ from tests.support.tallies import tally_from
 from worker.core.chances import Scope
 from worker.core.context import Attributes, Values
 from worker.core.table import Pairs
+from worker.model.levels import Levels
+from worker.model.regression import regress
+from worker.model.relevance import taste_variances
 from worker.policies import POLICIES
 from worker.policies.adaptive.audiences import Audiences
-from worker.policies.adaptive.levels import Levels
-from worker.policies.adaptive.regression import regress
-from worker.policies.adaptive.relevance import taste_variances
 
 START = 1_790_000_000
 

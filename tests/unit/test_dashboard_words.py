@@ -29,7 +29,8 @@ def with_holdout(policy_clicks):
 @pytest.mark.parametrize(
     ("lift", "gain", "words"),
     [
-        ((0.47, 0.2, 0.8), 1234.5, "has earned about 1,200 more clicks (+47%) than an even split"),
+        ((0.47, 0.2, 0.8), 1234.5, "at least 640 more clicks (+20.0%) than an even split"),
+        ((0.47, 0.2, 0.8), 1234.5, "would have, and most likely about 1,200 more (+47%)."),
         ((-0.2, -0.3, -0.1), -86, "has earned about 86 fewer clicks (-20%) than an even split"),
         ((0.05, -0.1, 0.2), 40, "is +5% so far, which may be chance."),
         (None, None, "the gain over an even split is not known yet."),
@@ -37,7 +38,7 @@ def with_holdout(policy_clicks):
 )
 def test_the_summary_claims_only_a_gain_that_is_proven(lift, gain, words):
     lift = lift and dict(zip(("value", "low", "high"), lift, strict=True))
-    said = summary(with_holdout(800) | {"lift": lift, "gain": gain})
+    said = summary(with_holdout(800) | {"lift": lift, "gain": gain, "gain_low": 649})
     assert said.startswith("“A” is the winner and gets 50.0% of the shows; ") and words in said
 
 
@@ -51,7 +52,7 @@ def test_the_gain_is_what_the_policy_earned_beyond_the_holdouts_rate():
 def test_the_summary_without_a_winner_or_a_holdout():
     assert report_of(tally_of([100, 100], [0, 0]))["summary"] == (
         "It is too early to tell which of the 2 ads is best; "
-        "a holdout would measure the gain over an even split."
+        "the gain over an even split is not known yet."
     )
     assert "“0” leads (its chance" in report_of(tally_of([100, 100], [12, 8]))["summary"]
     alone = report_of(tally_of([900, 100], [90, 8]), paused=["0"], policy="uniform")
@@ -150,11 +151,11 @@ def played(seconds, delay=0, **terms):
     return bandit.stats(at=NOON + seconds + delay)
 
 
-def test_a_young_campaigns_wide_intervals_are_explained():
-    for seconds, is_young in ((20, False), (60, True)):
+def test_a_young_campaign_says_why_it_needs_a_large_lead():
+    for seconds, is_young in ((20, True), (100, False)):
         report = played(seconds)
         assert report["is_young"] == is_young
-        assert any("intervals are wide" in line for line in findings(report)) == is_young
+        assert any("only a large lead" in line for line in findings(report)) == is_young
 
 
 def test_a_lift_that_is_missing_gets_its_true_reason():

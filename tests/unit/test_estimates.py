@@ -3,10 +3,12 @@ import pytest
 from scipy.stats import binomtest
 
 from adbandit.report import estimates
-from adbandit.report.confidence import critical_z
-from adbandit.report.lift import lift
-from adbandit.report.noise import Noise
 from tests.support.tallies import table_of
+from worker.core.model import AGREED, HELD
+from worker.verdict.confidence import critical_z
+from worker.verdict.dispersion import Dispersion
+from worker.verdict.goal import Allowance
+from worker.verdict.lift import holdout_lift
 
 
 @pytest.mark.parametrize(("shown", "clicks"), [(10, 0), (10, 10), (1000, 31)])
@@ -16,7 +18,7 @@ def test_the_rate_has_wilsons_interval(shown, clicks):
 
 
 def lift_of(rows):
-    return lift(table_of(rows).summed(), np.zeros(0, int), Noise(of_totals=1))
+    return holdout_lift(table_of(rows).summed(), Allowance.none(2), trust=10)
 
 
 def test_lift_is_covered_by_its_interval_although_rates_and_holdout_both_change():
@@ -26,7 +28,7 @@ def test_lift_is_covered_by_its_interval_although_rates_and_holdout_both_change(
             [
                 [period, arm, held, shown, rng.binomial(shown, rate * (1.6 if arm else 1))]
                 for period, rate, each in ((0, 0.02, 4500), (1, 0.08, 500), (2, 0.2, 0))
-                for arm, held, shown in ((1, 0, 10_000), (0, 1, each), (1, 1, each))
+                for arm, held, shown in ((1, 0, 10_000), (0, HELD, each), (1, AGREED, each))
             ]
         )
         for _ in range(400)
@@ -69,11 +71,24 @@ def test_delay_quantiles():
     assert estimates.delay_quantile(np.zeros(6, int), 0.5) is None
 
 
-@pytest.mark.parametrize(("others", "is_narrower"), [(100, True), (4000, False)])
-def test_a_targeted_lift_gains_precision_only_where_one_ad_has_nearly_all(others, is_narrower):
-    cells = [(0, 0, 4000, 120), (1, 0, others, others // 50), (0, 1, 200, 6), (1, 1, 200, 4)]
-    rows = table_of([[period, *cell] for period in range(20) for cell in cells]).summed()
-    targeted = lift(rows, np.arange(20), Noise(of_totals=1))
-    raw = lift(rows.replace(restricted=np.ones(80, int)), np.arange(20), Noise(of_totals=1))
-    assert targeted.value == pytest.approx(raw.value, abs=0.01)
-    assert (targeted.high - targeted.low < 0.85 * (raw.high - raw.low)) == is_narrower
+def test_the_policys_agreement_narrows_a_lift_and_does_not_move_it():
+    def with_side(side):
+        """Each ad gets 3% from the viewers that the policy gives it, and 2% from the others."""
+        cells = [(0, 4000, 120), (side, 200, 6), (HELD, 200, 4)]
+        return lift_of([[n, arm, *cell] for n in range(20) for arm in (0, 1) for cell in cells])
+
+    raw, agreed = with_side(HELD), with_side(AGREED)
+    assert [agreed.value, raw.value] == pytest.approx([0.2, 0.2])
+    assert agreed.high - agreed.low < 0.85 * (raw.high - raw.low)
+
+
+def test_a_range_that_says_nothing_is_not_given():
+    assert lift_of([[0, 0, 0, 100, 9], [0, 0, HELD, 100, 2]]) is None
+
+
+@pytest.mark.parametrize("true", [1, 4])
+def test_the_dispersion_is_found_from_the_periods(true):
+    rng, variances = np.random.default_rng(0), np.full((40, 1), 30.0)
+    found = [Dispersion.of(rng.normal(0, (true * variances) ** 0.5), variances) for _ in range(200)]
+    assert np.median([each.for_ranges for each in found]) == pytest.approx(true, rel=0.15)
+    assert all(each.for_claims >= each.for_ranges for each in found)

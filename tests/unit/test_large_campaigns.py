@@ -18,11 +18,11 @@ from worker.core.sampler import Sampler
 from worker.core.table import Pairs, Table
 from worker.core.tally import Tally
 from worker.kafka.types import MAX_BATCH_BYTES, Record, in_batches, size_of
+from worker.model import condensing, regression
+from worker.model.crosses import find_crosses
+from worker.model.levels import Levels
+from worker.model.positions import in_one_position
 from worker.policies import POLICIES
-from worker.policies.adaptive import condensing, regression
-from worker.policies.adaptive.crosses import find_crosses
-from worker.policies.adaptive.levels import Levels
-from worker.policies.adaptive.positions import in_one_position
 
 NOON = 1_790_000_000
 

@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 
 from adbandit import Bandit
-from adbandit.report.lift import lift
-from adbandit.report.noise import Noise
-from adbandit.report.ranking import rank
 from adbandit.simulator.play import TRAFFIC, generator, worker_for
 from adbandit.simulator.scenario import load_scenario
 from adbandit.simulator.traffic import traffic
@@ -23,10 +20,13 @@ from worker.core.periods import DAY_SECONDS
 from worker.core.records import read_shows
 from worker.core.table import Pairs, Table
 from worker.core.tally import Tally
+from worker.model.evidence import Evidence, modelled_arms
+from worker.model.levels import Levels
+from worker.model.quality import compare
 from worker.policies.adaptive.audiences import Audiences
-from worker.policies.adaptive.evidence import Evidence, modelled_arms
-from worker.policies.adaptive.levels import Levels
-from worker.policies.adaptive.quality import compare
+from worker.verdict.goal import Allowance
+from worker.verdict.lift import holdout_lift
+from worker.verdict.ranking import rank
 
 NIGHT = 2
 
@@ -88,7 +88,7 @@ def test_an_ad_that_is_paused_at_night_is_compared_by_day_alone(clicks):
     ranking = rank(tally, tally.timeline, arms, np.zeros(2))
     for rates in (compare(Evidence.of(tally, arms)).qualities, ranking.rates):
         assert rates[1] / rates[0] == pytest.approx(clicks / 60, rel=0.01)
-    assert ranking.has_won == (clicks < 60)
+    assert ranking.beaten_by(0)[1] == (clicks < 60)
 
 
 def test_stats_names_no_winner_among_identical_ads_of_which_one_is_paused_at_night():
@@ -108,7 +108,7 @@ def test_stats_names_no_winner_among_identical_ads_of_which_one_is_paused_at_nig
 def test_identical_ads_give_no_lift_although_one_is_paused_at_night():
     day = [[0, 0, 8500, 510], [1, 0, 500, 30], [0, 1, 500, 30], [1, 1, 500, 30]]
     rows = days_and_nights(day, [[0, 0, 9000, 180], [0, 1, 1000, 20]]).timeline
-    value, _, _ = lift(rows, np.zeros(0, np.int64), Noise())
+    value, _, _ = holdout_lift(rows, Allowance.none(2), trust=10)
     assert value == pytest.approx(0, abs=1e-9)
 
 
@@ -117,7 +117,7 @@ def test_nothing_is_ranked_if_only_ads_that_are_not_modelled_have_been_judged():
     tally = tally_from(rows, now=1001)
     judged = tally.timeline.where(tally.timeline["arm"] == 0)
     ranking = rank(tally, judged, np.array([33, 34]), np.zeros(35))
-    assert ranking.leader is None and not ranking.compared.any()
+    assert not ranking.compared.any()
 
 
 def test_an_ad_shown_at_second_zero_is_modelled_before_those_never_shown():

@@ -16,8 +16,8 @@ from worker.core.model import NO_ARM
 from worker.core.periods import by_period, period_lengths
 from worker.core.sampler import Sampler
 from worker.core.table import Table
+from worker.model.beliefs import Beliefs
 from worker.policies import POLICIES
-from worker.policies.beliefs import Beliefs
 from worker.policies.kl_ucb import upper_bound
 
 

@@ -6,7 +6,7 @@ import pytest
 from adbandit import Bandit
 from schemas.limits import MAX_ARMS
 from worker.core.tally import Tally
-from worker.policies.adaptive.evidence import modelled_arms
+from worker.model.evidence import modelled_arms
 
 NOON = 1_772_366_400
 

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 from adbandit import Bandit
-from adbandit.report.baskets import Baskets
 from adbandit.report.campaign import daily_report
-from adbandit.report.design_effect import design_effects
 from adbandit.report.history import History
 from adbandit.report.spreadsheet import write_csv
 from adbandit.simulator.play import play_scenario
 from benchmarks.verdicts import HEAVY, SLOTS, uncorrected, world
 from tests.support.reports import covers, played, printed, report_of
 from worker.core.table import Table
+from worker.verdict.baskets import Baskets
+from worker.verdict.design_effect import design_effects
 
 NOON, DAY = 1_772_366_400, 86_400
 
@@ -159,7 +159,8 @@ def test_a_breakdown_adds_up_over_slots():
 def test_heavy_users_crown_no_ad_and_prove_no_lift():
     def claims(tally):
         report = report_of(tally, run.campaign)
-        return bool(report["winner"]) + (not report["lift"]["low"] < 0 < report["lift"]["high"])
+        lift = report["lift"]
+        return bool(report["winner"]) + bool(lift and not lift["low"] < 0 < lift["high"])
 
     users = HEAVY | {"zipf": 1.3}
     scenario = world(0.2, 0.2, users=users, holdout=0.3, ticks=4, tick_seconds=5)

@@ -132,7 +132,7 @@ def test_watching_sees_every_tick_and_the_holdout_and_changes_nothing():
     )
     assert looks == [(0.2, 10_000 * tick) for tick in range(1, 11)]
     timeline = run.tally.timeline
-    assert timeline["shown"] @ timeline["holdout"] == pytest.approx(2000, abs=130)
+    assert timeline["shown"] @ (timeline["holdout"] > 0) == pytest.approx(2000, abs=130)
     assert np.array_equal(run.lost, play_scenario(held, "adaptive", 0).lost)
 
 

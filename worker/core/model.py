@@ -17,6 +17,8 @@ from schemas.parsing import Kind, ParsedFeedback, first_appended
 NO_ARM = -1
 UNIT_WEIGHT = 1000
 """The weight of a show to an average viewer."""
+HELD, AGREED = 1, 2
+"""As a show's `holdout`, which is otherwise 0. AGREED is for an ad that the policy drew too."""
 
 # Long enough that two ids never collide, and short enough for a 16-byte block of Redis's memory.
 DIGEST_BYTES = 14
@@ -81,7 +83,7 @@ class Proposals(NamedTuple):
 
     arms: Sequence[int]
     probabilities: Sequence[float]
-    holdouts: Sequence[bool]
+    holdouts: Sequence[int]
     rivals: Sequence[int]
     weights: Sequence[int]
     cohorts: Sequence[int]
@@ -94,7 +96,7 @@ class Show(NamedTuple):
 
     arm: int
     probability: float
-    holdout: bool
+    holdout: int
     rival: int
     """NO_ARM if every active ad was eligible. Otherwise a second draw, among the other eligible
     ads, or the arm itself if none had a chance."""
@@ -125,7 +127,7 @@ class Show(NamedTuple):
     ) -> "Show":
         """The show in another slot of the same decision."""
         _, _, held, _, _, context, policy, stale, _, at, window, start, lineup, _, *rest = self
-        choice = arm, probability, held, rival, weight, context, policy, stale, not_shown
+        choice = arm, probability, min(held, HELD), rival, weight, context, policy, stale, not_shown
         return new_show((*choice, at, window, start, lineup, slot, *rest))
 
     @property

@@ -12,16 +12,17 @@ from schemas import events
 from schemas.campaign import POLICY_NAMES, SEGMENT, Campaign
 from schemas.values import epoch_ms, rfc3339
 from worker.core.context import Value, Values
-from worker.core.model import NO_ARM, UNIT_WEIGHT, Decision, Show
+from worker.core.model import AGREED, HELD, NO_ARM, UNIT_WEIGHT, Decision, Show
 
 _BOOLEANS = ("false", "true")
+_HOLDOUTS = ('"holdout":false', '"holdout":true', '"holdout":true,"agreed":true')
 _FLAGS = {
     (policy, stale, holdout, not_shown): (
-        f'"policy":"{policy}","stale":{_BOOLEANS[stale]},"holdout":{_BOOLEANS[holdout]},'
+        f'"policy":"{policy}","stale":{_BOOLEANS[stale]},{_HOLDOUTS[holdout]},'
         f'"not_shown":{_BOOLEANS[not_shown]}'
     )
     for policy in POLICY_NAMES
-    for stale, holdout, not_shown in product((False, True), repeat=3)
+    for stale, holdout, not_shown in product((False, True), (0, HELD, AGREED), (False, True))
 }
 _NO_SEGMENT = '"segment":null'
 _MUTABLE_FIELDS = ("context", "arms", "probabilities", "weights", "rivals", "not_shown_slots")
@@ -186,7 +187,7 @@ def read_shows(record: events.Decision) -> list[Show]:
         Show(
             NO_ARM,
             chance,
-            record.holdout,
+            AGREED if record.agreed and slot == 1 else record.holdout,
             NO_ARM,
             round(weight * UNIT_WEIGHT),
             (),

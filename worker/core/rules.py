@@ -151,7 +151,7 @@ def _shows(
     early: Mapping[int, int] | None,
     arm: int,
     probability: float,
-    holdout: bool,
+    holdout: int,
     rival: int,
     weight: int,
     cohort: int,

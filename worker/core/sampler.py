@@ -5,7 +5,7 @@ probability is the very number that the draw used. So it is true under every pol
 """
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, cycle, repeat
@@ -18,7 +18,7 @@ from schemas.campaign import SEGMENT, Campaign
 from worker.core.chances import Chances, Fit, Scope, even_split
 from worker.core.context import Values, Viewer
 from worker.core.draws import Drawer, as_stored
-from worker.core.model import NO_ARM, UNIT_WEIGHT, Proposals
+from worker.core.model import AGREED, NO_ARM, UNIT_WEIGHT, Proposals
 from worker.core.shares import at_least, min_shares
 from worker.core.table import Mask
 from worker.core.users import Lottery, Users
@@ -55,6 +55,8 @@ class _InUse(NamedTuple):
     """For impressions that may get any active arm, where there are few kinds of viewer."""
     other_row: _Row | None
     """For any other viewer. None if the fit has to be asked each time."""
+    is_reusable: bool = True
+    """False if the fit changes as it answers."""
 
 
 class Sampler:
@@ -71,7 +73,7 @@ class Sampler:
         self._columns = {campaign.arms[arm]: column for column, arm in enumerate(self._arms)}
         self._all_eligible: Mask = np.ones(len(self._arms), bool)
         self._holdout_below = campaign.holdout * 2**32
-        self._campaign, self._rng = campaign, rng
+        self.campaign, self._rng = campaign, rng
         self._floors = min_shares(campaign)
         self._even_split = self._with_min_shares(even_split)
         # Each call into NumPy lets another thread take the interpreter, so draws are made ahead.
@@ -83,7 +85,7 @@ class Sampler:
 
     @cached_property
     def _lottery(self) -> Lottery:
-        return Lottery(self._campaign, self._rng)
+        return Lottery(self.campaign, self._rng)
 
     def _with_min_shares(self, fit: Fit) -> Fit:
         # Holding the sampler itself would make a cycle, which only a garbage collection frees.
@@ -109,7 +111,7 @@ class Sampler:
             if chances.probabilities.ndim == 1 or names == (SEGMENT,):
                 other_row, *by_segment = _rows(chances)
                 rows = dict(zip(segments, by_segment, strict=False))
-        self._in_use = _InUse(fit, rows, other_row)
+        self._in_use = _InUse(fit, rows, other_row, values is not None)
 
     def propose(
         self,
@@ -136,7 +138,7 @@ class Sampler:
             return self.draw(self._eligible(eligible_arms), viewers, holdouts, users, slots)
         if not self._arms or (any(slots) and max(filter(None, slots)) > 1):
             return self.draw(self._all_eligible, viewers, holdouts, users, slots)
-        fit, rows, other_row = self._in_use
+        _, rows, other_row, _ = self._in_use
         if not other_row and count >= _FEWEST_FOR_NUMPY:
             return self.draw(self._all_eligible, viewers, holdouts, users)
         no_rivals = [NO_ARM] * count
@@ -151,11 +153,7 @@ class Sampler:
             return Proposals(arms, probabilities, holdouts, no_rivals, weights, *rest)
 
         asked = list(compress(viewers, map(not_, holdouts))) if below else viewers
-        found: Iterator[_Row]
-        if other_row:
-            found = map(rows.get, asked, repeat(other_row))
-        else:
-            found = cycle(_rows(fit(self._all_eligible, asked)) if asked else ())
+        found = self._rows_for(asked)
         ready = [self._even if held else next(found) for held in holdouts]
         if users:
             chances = np.frombuffer(b"".join([row.probabilities for row in ready]))
@@ -167,7 +165,8 @@ class Sampler:
             arms.append(self._arms[column])
             probabilities.append(row.probabilities[column])
             weights.append(row.weights[column])
-        return Proposals(arms, probabilities, holdouts, no_rivals, weights, *rest)
+        proposals = Proposals(arms, probabilities, holdouts, no_rivals, weights, *rest)
+        return self._with_agreement(proposals, viewers)
 
     def draw(
         self,
@@ -178,10 +177,35 @@ class Sampler:
         slots: Sequence[int | None] = (),
     ) -> Proposals:
         """`eligible` has a column for each active arm, and one row or a row for each impression."""
-        fit, rows, other_row = self._in_use
+        fit, rows, other_row, _ = self._in_use
         ignores_viewers = bool(other_row and not rows)
         drawer = Drawer(self.scope.active, fit, self._even_split, ignores_viewers, self._rng)
-        return drawer.draw(eligible, viewers, holdouts, users, slots)
+        return self._with_agreement(drawer.draw(eligible, viewers, holdouts, users, slots), viewers)
+
+    def _rows_for(self, viewers: Sequence[Viewer]) -> Iterator[_Row]:
+        """The policy's chances for impressions that may get any active arm."""
+        fit, rows, other_row, _ = self._in_use
+        if other_row:
+            return map(rows.get, viewers, repeat(other_row))
+        return cycle(_rows(fit(self._all_eligible, viewers)) if viewers else ())
+
+    def _with_agreement(self, proposals: Proposals, viewers: Sequence[Viewer]) -> Proposals:
+        """Marks the holdout's open impressions for which the policy draws the same first ad.
+
+        Those are a random sample of the policy's own shows, which makes the lift more precise.
+        """
+        if not (self._in_use.is_reusable and any(proposals.holdouts)):
+            return proposals
+        holdouts = list(proposals.holdouts)
+        held = [n for n in compress(range(len(viewers)), holdouts) if proposals.rivals[n] == NO_ARM]
+        found, even = self._rows_for([viewers[n] for n in held]), self._even.probabilities
+        # An ad with a minimum share comes up more often, and must not be marked more often for it.
+        lowest = min(even)
+        for n, row, draw in zip(held, found, self._draws):  # noqa: B905
+            column = bisect_left(self._arms, proposals.arms[n])
+            if draw * even[column] < row.probabilities[column] * lowest:
+                holdouts[n] = AGREED
+        return proposals._replace(holdouts=holdouts)
 
     def _eligible(self, eligible_arms: Sequence[list[str] | None]) -> Mask:
         active = len(self._arms)

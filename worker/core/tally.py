@@ -11,6 +11,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from worker.core.claims import NO_CLAIMS, Claims
 from worker.core.context import Values
 from worker.core.duels import THE_FIELD, is_kept_apart, points_for
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
@@ -167,6 +168,8 @@ class Tally:
     """Feedback that arrived before this time, in epoch milliseconds, has been counted."""
     removed: frozenset[int] = frozenset()
     """The numbers of the arms that are retired for good."""
+    claims: Claims = NO_CLAIMS
+    """What earlier verdicts have proven. It comes with the part `counts`."""
 
     def add(self, changes: Changes) -> None:
         self.counts.update(changes.counts)
@@ -188,7 +191,7 @@ class Tally:
                     totals[self.arms[arm]] += int(sums[arm])
 
     def fold(self, second: int) -> None:
-        recent, self.recent, self.folded_at = Table.joined(*self.recent), [], second
+        recent, self.recent, self.folded_at = Table.joined(*self.recent), [], int(second)
         for name, folding in FOLDINGS.items():
             setattr(self, name, folding.fold(getattr(self, name), recent, second))
         self.timeline_pieces = self.timeline_pieces.map(partial(in_periods, now=second))

@@ -11,11 +11,12 @@ from operator import attrgetter
 
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
+from worker.core.claims import KeepClaims, keep_nothing
 from worker.core.sampler import Sampler
 from worker.core.state import State
 from worker.core.tally import Part, Tally
 from worker.pipeline.pace import Pace
-from worker.policies import POLICIES
+from worker.policies import policy_of
 
 # The thread's share of a core. With a few campaigns that means a new fit after most batches. It
 # takes the larger share for a first fit, and for one whose news is large or has waited long.
@@ -43,7 +44,7 @@ class Fitted:
     def __init__(self, campaign: Campaign, sampler: Sampler) -> None:
         self.campaign = campaign
         self.sampler = sampler
-        self.policy = POLICIES[campaign.policy]
+        self.policy = policy_of(campaign)
         self.needs_fit = bool(self.policy.reads and len(sampler.scope.active))
         """Whether `refresh` has to give it one. If not, the thread does, or there is no choice."""
         self.has_stand_in = False
@@ -96,8 +97,10 @@ def _totals(tally: Tally) -> list[int]:
 class Fits:
     """Without `reuse`, each batch gets new fits and no thread runs, so a seeded run repeats."""
 
-    def __init__(self, read: ReadStates, reuse: bool = True) -> None:
-        self._read = read
+    def __init__(
+        self, read: ReadStates, reuse: bool = True, keep: KeepClaims = keep_nothing
+    ) -> None:
+        self._read, self._keep = read, keep
         self._reuse = reuse
         self._watched: weakref.WeakSet[Fitted] = weakref.WeakSet()
         self._lock = threading.Lock()
@@ -130,7 +133,12 @@ class Fits:
         for some in filter(None, (by_totals, *others)):
             states = self._read([each.campaign for each in some], some[0].policy.reads)
             for each, state in zip(some, states, strict=True):
-                each.policy.refit(each.sampler, state.tally, state.now)
+                self._fit(each, state)
+
+    def _fit(self, each: Fitted, state: State, rest: Callable[[], None] | None = None) -> None:
+        read = state.tally.claims
+        each.policy.refit(each.sampler, state.tally, state.now, rest)
+        self._keep(each.campaign, read, state.tally.claims)
 
     def _start_watching(self, new: Sequence[Fitted]) -> None:
         if not new:
@@ -192,7 +200,7 @@ class Fits:
             return
         began, proposed = time.monotonic(), each.sampler.proposed
         [state] = self._read([each.campaign], each.policy.reads)
-        each.policy.refit(each.sampler, state.tally, state.now, partial(pace.rest, share))
+        self._fit(each, state, partial(pace.rest, share))
         each.note_fit(state.tally, began, proposed)
         each.has_stand_in = False
 

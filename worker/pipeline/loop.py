@@ -24,6 +24,7 @@ from worker.kafka.topics import find_layout
 from worker.pipeline.fits import Fits
 from worker.pipeline.pipeline import MustWaitError, Pipeline
 from worker.pipeline.roster import RedisEmptyError, Roster
+from worker.store.claims import keep_claims
 from worker.store.connection import Connection, RedisFullError
 from worker.store.health import require_safe_redis
 from worker.store.presence import WORKER_PREFIX, Presence
@@ -56,7 +57,8 @@ class Worker:
         self._presence = Presence(self._redis)
         self._rng = np.random.default_rng(seed)
         # Reusing a fit goes by the clock, and would keep a seeded run from repeating.
-        self._fits = Fits(partial(read_for_fits, self._redis), reuse=seed is None)
+        read, keep = partial(read_for_fits, self._redis), partial(keep_claims, self._redis)
+        self._fits = Fits(read, reuse=seed is None, keep=keep)
         self._trouble = Trouble()
         self._housekeeper = Housekeeper(settings, self.id, self._trouble)
         self._wait = _FIRST_WAIT_SECONDS

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from schemas.campaign import PolicyName
+from schemas.campaign import Campaign, PolicyName
 from worker.core.chances import Fit, Scope, even_split
 from worker.core.sampler import Sampler
 from worker.core.table import AnyTable
 from worker.core.tally import Part, Tally
 from worker.policies import adaptive, kl_ucb, thompson, ucb
+from worker.policies.proving import with_proof
 
 
 class Policy(NamedTuple):
@@ -35,6 +36,8 @@ class Policy(NamedTuple):
         scope.rest()
         fit = self.fit(_resting(tally.without_removed(), scope.rest), scope)
         scope.rest()
+        if sampler.campaign.prove:
+            fit = with_proof(fit, sampler.campaign, tally, scope)
         sampler.use(fit, tally.values if self.reusable else None)
 
 
@@ -58,3 +61,12 @@ POLICIES: dict[PolicyName, Policy] = {
     "kl-ucb": Policy(kl_ucb.KlUcb, reads=("totals",), reusable=False),
     "uniform": Policy(lambda *_: even_split, reads=()),
 }
+
+
+def policy_of(campaign: Campaign) -> Policy:
+    """With `prove`, it also reads all that a verdict does."""
+    policy = POLICIES[campaign.policy]
+    if not campaign.prove:
+        return policy
+    reads: tuple[Part, ...] = "totals", "counts", "timeline", "pairs", "cohorts"
+    return policy._replace(reads=reads, stand_in=policy.stand_in or policy.fit)

@@ -5,7 +5,7 @@ An arm is drawn with the chance that it is best under Beta(1 + clicks, 1 + shown
 
 from worker.core.chances import Chances, Fit, Scope
 from worker.core.tally import Tally
-from worker.policies.beliefs import Beliefs
+from worker.model.beliefs import Beliefs
 
 
 def fit(tally: Tally, scope: Scope) -> Fit:

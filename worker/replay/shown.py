@@ -137,7 +137,7 @@ class ShownAds:
         self.attributes.update(viewer)
         self.count += len(ads)
         is_open = show.open_until >= self._feedback_read_to
-        shared = show.decided_at, impression_id, show.policy, viewer, show.holdout, is_open
+        shared = show.decided_at, impression_id, show.policy, viewer, show.holdout > 0, is_open
         return show.decided_at, partition, offset, marshal.dumps((shared, ranges, key, ads))
 
     def _read_eligible(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from schemas.campaign import POLICY_NAMES
 from schemas.limits import MAX_ATTRIBUTES
 from worker.core.model import (
+    AGREED,
     NO_ARM,
     NO_REACTION,
     UNIT_WEIGHT,
@@ -50,7 +51,7 @@ _FLAGS = {
 
 # In the long form, `value` is the number of values, and after the source come the rival, the weight
 # and each value. A show has a rival or a line-up and never both, so a line-up is held as a rival
-# below NO_ARM.
+# below NO_ARM. A show in the holdout has no weight of its own, so a weight of 0 says AGREED.
 _LONG_PARTS = [struct.Struct(f"<hH{values}H") for values in range(MAX_ATTRIBUTES + 2)]
 
 # The full form is the long one with two more bits in `value`. Right after the source it has the
@@ -96,7 +97,8 @@ def _pack_shows(
     """What goes before the source, and what goes after it."""
     arm, chance, held, rival, weight, context, policy, stale, gave_up = shows[0][:9]
     at, window, start, lineup, slot, cohort, conversion_window, needs_slot = shows[0][9:]
-    flags |= _FLAGS[policy, stale, held, gave_up]
+    flags |= _FLAGS[policy, stale, held > 0, gave_up]
+    weight = 0 if held == AGREED else weight
     value, tail = _SHORT_VALUES.get(context), b""
     is_full = slot or cohort or conversion_window
     if is_full or value is None or lineup or rival != NO_ARM or weight != UNIT_WEIGHT:
@@ -128,17 +130,19 @@ def unpack_decision(packed: bytes) -> Decision:
     offset, partition = divmod(_SOURCE.unpack_from(packed, _SHOW.size)[0], 1 << _PARTITION_BITS)
     size, is_full = SHORT_BYTES, flags & LONG and value & _FULL
     conversion_window = cohort = slots = lineup = 0
+    held: int = flags & _HOLDOUT > 0
     if is_full:
         conversion_window, cohort, slots = _FULL_PART.unpack_from(packed, size)
         size += _FULL_PART.size
     if flags & LONG:
-        more = _LONG_PARTS[value & _VALUES].unpack_from(packed, size)
+        more = (part := _LONG_PARTS[value & _VALUES]).unpack_from(packed, size)
         rival, lineup = (more[0], 0) if more[0] >= NO_ARM else (NO_ARM, NO_ARM - more[0])
-        viewer, size = (rival, more[1], more[2:]), size + _LONG_PARTS[value & _VALUES].size
+        viewer, size = (rival, more[1] or UNIT_WEIGHT, more[2:]), size + part.size
+        held = held if more[1] else AGREED
     else:
         viewer = NO_ARM, UNIT_WEIGHT, _SHORT_CONTEXTS[value]
     at, policy = int.from_bytes(time, "little"), POLICY_NAMES[(flags & ~LONG) >> _POLICY_SHIFT]
-    choice = arm, probability, flags & _HOLDOUT > 0, *viewer, policy, flags & _STALE > 0
+    choice = arm, probability, held, *viewer, policy, flags & _STALE > 0
     timing = flags & _NOT_SHOWN > 0, at, window, at + lead, lineup
     needs_slot, slots = slots >= _NEEDS_SLOT, slots % _NEEDS_SLOT
     first = new_show((*choice, *timing, min(slots, 1), cohort, conversion_window, needs_slot))

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, get_args
 
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UnavailableError
+from worker.core.claims import NO_CLAIMS, Claims
 from worker.core.periods import FOLDINGS
 from worker.core.state import State
 from worker.core.table import (
@@ -114,6 +115,8 @@ def read_for_fits(
     for state, tables in _read(redis, campaigns, parts, Spool, options):
         if "timeline" in parts:
             _give_timeline(state.tally, tables["timeline"])
+        if "cohorts" in parts:
+            _give_cohorts(state.tally, tables["cohorts"])
         if "pairs" in parts:
             _give_pairs(state.tally, tables["pairs"], _known_viewers(state))
         state.tally, state.recent_fields = state.tally.without_removed(), {}
@@ -127,6 +130,12 @@ def _give_timeline(tally: Tally, stored: Spool) -> None:
         tally.timeline = known(as_table(Table, list(stored)))
     else:
         tally.timeline_pieces = Pieces(lambda: as_pieces(Table, stored)).map(known)
+
+
+def _give_cohorts(tally: Tally, stored: Spool) -> None:
+    """A verdict's ranking needs them neither by slot nor by side of the holdout."""
+    pieces = (rows.without("slot", "holdout") for rows in as_pieces(Table, stored))
+    tally.cohorts = _of_known_arms(Table.sum_of(pieces), len(tally.arms))
 
 
 def _give_pairs(tally: Tally, stored: Spool, viewers: list[Ints]) -> None:
@@ -198,6 +207,7 @@ def _state(
     remembered: int,
     totals: list[Any],
     flat_ledger: list[bytes],
+    claims: bytes,
     flat_recent: list[Any],
     *tables: list[bytes],
 ) -> tuple[StoredState, dict[str, list[bytes]]]:
@@ -224,6 +234,7 @@ def _state(
         folded_at=int(ledger.get("folded_at", 0)),
         read_to=int(ledger.get("read_to", 0)),
         removed=campaign.removed_numbers,
+        claims=Claims.model_validate_json(claims) if claims else NO_CLAIMS,
     )
     by_name = dict(zip(layout.TABLES, tables, strict=True))
     state = StoredState(

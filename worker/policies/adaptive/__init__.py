@@ -11,15 +11,15 @@ from worker.core.chances import Chances, Fit, Scope, even_split
 from worker.core.context import Viewer
 from worker.core.table import Mask
 from worker.core.tally import Tally
+from worker.model.condensing import condensed
+from worker.model.goal import as_clicks
+from worker.model.levels import Levels
+from worker.model.positions import in_one_position, position_worth
 from worker.policies import thompson
 from worker.policies.adaptive.audiences import Audiences
 from worker.policies.adaptive.by_viewer import ByViewer
-from worker.policies.adaptive.condensing import condensed
 from worker.policies.adaptive.exploration import Exploration
-from worker.policies.adaptive.goal import as_clicks
-from worker.policies.adaptive.levels import Levels
 from worker.policies.adaptive.model import Qualities
-from worker.policies.adaptive.positions import in_one_position, position_worth
 
 # Split evenly whatever the evidence says, so that no ad is shut out for good.
 _EVEN_SHARE = 0.001

@@ -13,9 +13,9 @@ from scipy.linalg import block_diag
 from worker.core.chances import Scope
 from worker.core.context import Attributes, Viewer
 from worker.core.table import Floats, Ints
-from worker.policies.adaptive.crosses import Cross, find_crosses, that_fit, with_cells
-from worker.policies.adaptive.levels import Factor, Levels
-from worker.policies.adaptive.regression import Posterior, few_arms, first_variances, regress
+from worker.model.crosses import Cross, find_crosses, that_fit, with_cells
+from worker.model.levels import Factor, Levels
+from worker.model.regression import Posterior, few_arms, first_variances, regress
 
 # Crosses are sought anew, and variances given several rounds, once the shows have grown so much.
 _GROWTH, _ROUNDS = 1.25, 5

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from worker.core.table import Floats, Mask
+from worker.model.beliefs import Beliefs
 from worker.policies.adaptive.model import Qualities
-from worker.policies.beliefs import Beliefs
 
 # Each click counts this many times in the width of a draw.
 _SHARPNESS = 25.0

@@ -4,9 +4,9 @@ import numpy as np
 
 from worker.core.table import Floats, Ints
 from worker.core.tally import Tally
-from worker.policies.adaptive.change import Doubt, trace_history
-from worker.policies.adaptive.evidence import Evidence, modelled_arms
-from worker.policies.adaptive.quality import Comparison, learn_prior
+from worker.model.change import Doubt, trace_history
+from worker.model.evidence import Evidence, modelled_arms
+from worker.model.quality import Comparison, learn_prior
 from worker.policies.adaptive.smoothing import smoothed_counts
 
 # An ad that joins late, or has changed, is a challenger: it starts near the best ad's rate, and not

@@ -9,10 +9,10 @@ campaign they come out all the same, and in an erratic one each is as its own cl
 import numpy as np
 
 from worker.core.table import Floats
-from worker.policies.adaptive.change import History
-from worker.policies.adaptive.evidence import Evidence
-from worker.policies.adaptive.regression import inverse_root
-from worker.policies.adaptive.tide import Totals
+from worker.model.change import History
+from worker.model.evidence import Evidence
+from worker.model.regression import inverse_root
+from worker.model.tide import Totals
 
 _NEAR_ZERO = 1e-9
 

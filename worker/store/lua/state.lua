@@ -4,8 +4,8 @@
 -- Keys:      the campaign's
 -- Arguments: the names of the parts, with 'bounded' to get only as many recent counts as one fold
 --            takes; then, to get the totals of some arms only, '' and those arms
--- Result:    {now, remembered decisions, {each measure's totals…}, ledger, recent, timeline, days,
---            cohorts, pairs}. Recent is {1 if there is more, field, amount…}, and each of the last four
+-- Result:    {now, remembered decisions, {each measure's totals…}, ledger, claims, recent, timeline,
+--            days, cohorts, pairs}. Recent is {1 if there is more, field, amount…}, and each of the last four
 --            is {the list of starts, each slice…}. Large tables have only their first slices.
 
 local wanted, arms = {}, nil
@@ -69,6 +69,7 @@ return {
   redis.call('HLEN', DECISIONS),
   totals,
   wanted.counts and redis.call('HGETALL', LEDGER) or {},
+  wanted.counts and redis.call('HGET', CAMPAIGN, 'claims') or '',
   read_recent(),
   read_table('timeline'),
   read_table('days'),

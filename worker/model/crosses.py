@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from worker.core.table import Floats
-from worker.policies.adaptive.levels import Factor, Levels
+from worker.model.levels import Factor, Levels
 
 Cross = tuple[Factor, Factor]
 

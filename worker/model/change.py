@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from worker.core.table import Floats
-from worker.policies.adaptive.evidence import Evidence
-from worker.policies.adaptive.quality import Comparison, compare
-from worker.policies.adaptive.shapes import RAMP_STARTS, Shapes
-from worker.policies.adaptive.tide import Tide, Totals
+from worker.model.evidence import Evidence
+from worker.model.quality import Comparison, compare
+from worker.model.shapes import RAMP_STARTS, Shapes
+from worker.model.tide import Tide, Totals
 
 # In the log rate, the best ad's change is a fall as a rule. That of an ad that is behind it is
 # less sure, and closes the gap. So does that of an ad whose lead is too good to last.
@@ -59,14 +59,14 @@ class _Change(NamedTuple):
     column: int
 
 
-def trace_history(evidence: Evidence, clicks_per_wear: float = _CLICKS_PER_WEAR) -> History:
+def trace_history(evidence: Evidence) -> History:
     """Each ad is compared since its last proven change."""
     comparison, arms = compare(evidence), evidence.clicks.shape[1]
     if evidence.settled < 2:
         return History(evidence, comparison, Doubt(*np.zeros((3, arms))), np.zeros((0, 0)))
     tide, proven = Tide(evidence), list[_Change]()
     while True:
-        change, doubt, kinds = _weigh(evidence, comparison, tide, proven, clicks_per_wear)
+        change, doubt, kinds = _weigh(evidence, comparison, tide, proven)
         if not change or len(proven) == _MOST_CHANGES:
             return History(evidence, comparison, doubt, tide.covariance(kinds))
         proven.append(change)
@@ -82,7 +82,6 @@ def _weigh(
     comparison: Comparison,
     tide: Tide,
     proven: list[_Change],
-    clicks_per_wear: float,
 ) -> tuple[_Change | None, Doubt, Floats]:
     """A further change if one is proven, the doubt, and the chance of each kind of tide.
 
@@ -103,7 +102,7 @@ def _weigh(
     log_weights = (score * sizes - means**2 / variances + np.log(spread / variances)) / 2
     log_weights += log_chances[:, None, None]
     highest = max(log_weights.max(), log_chances.max())
-    odds = _odds(due, proven, clicks_per_wear)
+    odds = _odds(due, proven)
     weights = np.exp(np.maximum(log_weights - highest, -100)) * odds + 1e-60
 
     # Changes do not exclude each other, so each is held against none and its strongest rival.
@@ -159,10 +158,10 @@ def _prior_of_sizes(comparison: Comparison) -> tuple[Floats, Floats]:
     return np.append(gaps - _USUAL_FALL, 0), np.append(variances, _LEVEL_STEP_VARIANCE)
 
 
-def _odds(due: Floats, proven: list[_Change], clicks_per_wear: float) -> Floats:
+def _odds(due: Floats, proven: list[_Change]) -> Floats:
     """Of each change, as shapes × columns, before the evidence."""
     total, arms = due[:, -1:], due.shape[1] - 1
-    steps = due / clicks_per_wear + total / _CLICKS_PER_CHANGE / arms
+    steps = due / _CLICKS_PER_WEAR + total / _CLICKS_PER_CHANGE / arms
     steps[:, -1:] = total / _CLICKS_PER_LEVEL_STEP
     np.minimum(steps, _HIGHEST_ODDS, out=steps)
     for period, column in proven:
@@ -173,6 +172,6 @@ def _odds(due: Floats, proven: list[_Change], clicks_per_wear: float) -> Floats:
             steps[around, -1] += _ODDS_OF_JOINT_CHANGE
     # A step needs something before it.
     steps *= due.cumsum(axis=0) > due
-    ramp = np.minimum(due.sum(axis=0) / clicks_per_wear / len(RAMP_STARTS), _HIGHEST_ODDS)
+    ramp = np.minimum(due.sum(axis=0) / _CLICKS_PER_WEAR / len(RAMP_STARTS), _HIGHEST_ODDS)
     ramp[-1] = 0
     return np.vstack([steps, *[ramp] * len(RAMP_STARTS)])

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from worker.core.table import Column, Floats, Ints
-from worker.policies.adaptive.relevance import taste_variances
+from worker.model.relevance import taste_variances
 
 # Before there is evidence, in units of an ad's rate: the variance of a shared effect, and that of
 # tastes over all groups together. More attributes do not make viewers more different.

@@ -6,9 +6,9 @@ A basket is all the orders of one show. Its size is their revenue, or their numb
 import numpy as np
 from scipy.special import gammaincinv
 
-from adbandit.report.estimates import Estimate
 from schemas.campaign import Goal
 from worker.core.table import Floats, Mask, Table
+from worker.verdict.confidence import Estimate
 
 # The longer the tail, the further the next basket may lie beyond it. With this power of the tail's
 # length, intervals hold where over half of the revenue comes from one order in 25.

@@ -16,7 +16,7 @@ _SPREADS = np.sinh(np.linspace(-1.6, 1.6, 24)) * 2.3
 # With many arms, only this many get grid points of their own.
 _RESOLVED_BELIEFS = 8
 _SHARED_RANKS = 1 - np.linspace(1, 0, 96) ** 2
-_HIGHEST_MEAN = 0.5
+_SMALL_MEAN, _HIGHEST_MEAN = 1e-3, 0.5
 _TINY = 1e-150
 # These keep exp() and the products after it out of subnormal numbers, which are many times slower.
 _LOWEST_LOG_DENSITY, _LOWEST_LOG_CHANCE = -200, -300
@@ -47,6 +47,13 @@ class Beliefs:
         # Rates that are estimated on like traffic can pass 1. Only their ratios matter.
         rates = rates / max(rates.max() / _HIGHEST_MEAN, 1)
         return cls(clicks, clicks * (1 - rates) / rates, weights)
+
+    @classmethod
+    def chances_from(cls, rates: Floats, variances: Floats) -> Floats:
+        """That each is the best, from rates and the variances of their logarithms."""
+        # A Beta with a mean as low as this is a Gamma.
+        misses = rates.max() / rates / variances / _SMALL_MEAN
+        return cls(1 / variances, misses).chance_of_best(np.ones(len(rates), bool))
 
     def chance_of_best(self, eligible: Mask) -> Floats:
         """For each row of `eligible`, the chances among those arms alone."""

@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from adbandit.report.quality_fit import MADE_UP_CLICKS, QualityFit
-from adbandit.report.tastes import Tastes
 from schemas.campaign import SEGMENT, PolicyName
 from worker.core.model import UNIT_WEIGHT
 from worker.core.table import Floats, Ints, Mask, Table
 from worker.core.tally import Tally
-from worker.policies.adaptive.evidence import Evidence
+from worker.model.evidence import Evidence
+from worker.model.tastes import Tastes
+from worker.verdict.exact_fit import MADE_UP_CLICKS, ExactFit
 
 _LOWEST_WEIGHT = 0.01
 # Drift is sought in these last parts of the targeted shows, so that a recent one is not diluted.
@@ -61,7 +61,7 @@ def untargeted(tally: Tally, rows: Table, periods: Ints, tastes: Tastes) -> Unta
     scales[tastes.arms], doubt = _scales(tally, periods, tastes, in_waves)
     drift = doubt + _drift(rows.where(_is_in(rows, periods)), scales)[tastes.arms]
     if drift.max() > _MOST_DRIFT and _has_a_holdout(rows):
-        return Untargeted(rows.where(rows["holdout"] > 0), variances, "drifted")
+        return Untargeted(rows.where(~_is_in(rows, periods)), variances, "drifted")
     variances[tastes.arms] = tastes.variances + drift**2
     if rows["restricted"].any():
         excess = _excess(tally, rows, _scaled(rows, periods, scales), tastes)
@@ -176,7 +176,7 @@ def _excess(tally: Tally, rows: Table, scaled: Table, tastes: Tastes) -> Floats:
         for name in ("shown", "clicks")
     )
     weighted, unweighted = (
-        QualityFit(Evidence.of(replace(tally, timeline=each, counts=Counter()), arms)).qualities
+        ExactFit(Evidence.of(replace(tally, timeline=each, counts=Counter()), arms)).qualities
         for each in (scaled, _unweighted(rows))
     )
     logs = np.log([weighted, unweighted, clicks / shown / tastes.own_weights])

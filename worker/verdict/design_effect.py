@@ -5,13 +5,11 @@ stored. But each belongs to one cohort, and so the cohorts are independent sampl
 """
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
 from worker.core.table import Floats, Table
 from worker.core.users import COHORTS
+from worker.verdict.confidence import student_factor
 
-# A verdict takes a z-score of about this. Student's t for the same risk is higher.
-_Z = 3
 _FEWEST_DEGREES_OF_FREEDOM = 1
 _NEAR_ZERO = 1e-9
 
@@ -39,7 +37,7 @@ def design_effects(cohorts: Table, dimension: str, shown: Floats, dispersion: Fl
     # Cohorts of equal size give 31 degrees of freedom, and unequal ones fewer.
     unevenness = (shares**2).sum(axis=1)
     freedom = np.maximum(1 / unevenness - 1, _FEWEST_DEGREES_OF_FREEDOM)
-    found = np.maximum(variance / independent, 1) * (stdtrit(freedom, ndtr(_Z)) / _Z) ** 2
+    found = np.maximum(variance / independent, 1) * student_factor(freedom)
     # At worst, all the shows of a cohort tell as much as one.
     found = np.minimum(found, np.maximum(total * unevenness, 1))
     effects[groups] += (found - 1) * total / np.maximum(shown[groups], total)

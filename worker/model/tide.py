@@ -10,9 +10,9 @@ import numpy as np
 
 from worker.core.periods import DAY_SECONDS
 from worker.core.table import Floats
-from worker.policies.adaptive.evidence import Evidence
-from worker.policies.adaptive.regression import inverse_root
-from worker.policies.adaptive.shapes import Shapes
+from worker.model.evidence import Evidence
+from worker.model.regression import inverse_root
+from worker.model.shapes import Shapes
 
 # The kinds of campaign: steady, with a daily tide, restless and erratic. Each has a prior chance,
 # and the variances of its daily cycle, its slow drift and its quick drift.

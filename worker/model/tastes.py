@@ -12,9 +12,9 @@ from schemas.campaign import SEGMENT
 from worker.core.context import Attributes
 from worker.core.table import Floats, Ints, Mask
 from worker.core.tally import Tally
-from worker.policies.adaptive.crosses import find_crosses, with_cells
-from worker.policies.adaptive.levels import Levels
-from worker.policies.adaptive.regression import regress
+from worker.model.crosses import find_crosses, with_cells
+from worker.model.levels import Levels
+from worker.model.regression import regress
 
 # A fit's time goes by the ads, and those with less traffic than these tell little of tastes.
 _MOST_ARMS = 200
@@ -41,7 +41,7 @@ class Tastes:
     @classmethod
     def of(cls, tally: Tally, arms: Ints, attributes: Attributes) -> Self | None:
         """None unless some attribute tells viewers apart."""
-        if not len(tally.pairs):
+        if not (len(tally.pairs) or tally.pairs_pieces):
             return None
         shown = np.bincount(tally.timeline["arm"], tally.timeline["shown"], len(tally.arms))
         busiest = np.sort(arms[np.argsort(-shown[arms], kind="stable")[:_MOST_ARMS]])
@@ -145,6 +145,16 @@ class Tastes:
         slopes = (shares - self._own_shares) @ self._coding
         spreads: Floats = np.linalg.norm(self._roots @ slopes[:, :, None], axis=(1, 2))
         return spreads
+
+    def gain_of_targeting(self, rates: Floats) -> float:
+        """The rate with the best ad for each value of one attribute, over that of the best ad."""
+        best = rates.max() + _NEAR_ZERO
+        for factor in self._factors.values():
+            viewers = self.level_shows[:, factor.span].sum(axis=0).clip(0)
+            shares = viewers * np.exp(self.effects[:, factor.span])
+            shares /= shares.sum(axis=1, keepdims=True)
+            best = max(best, (shares * rates[:, None]).max(axis=0).sum())
+        return float(best / (rates.max() + _NEAR_ZERO))
 
     def has_level(self, attribute: str, label: str | None) -> bool:
         return attribute in self._factors and label in (*self._factors[attribute].labels, None)

@@ -6,6 +6,7 @@ comes only from one ad standing in different slots within one period, which the 
 
 from collections.abc import Iterable
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,11 +23,21 @@ _MOST_GROUPS = 10_000
 _LEAST_SPREAD, _NEAR_ZERO = 1e-3, 1e-9
 
 
+class Positions(NamedTuple):
+    worth: Floats
+    variances: Floats
+    """Of the logarithm of each worth. NaN where no click compares the position with another."""
+
+
 def position_worth(timeline: Table, more: Iterable[Table] = ()) -> Floats:
     """By a table's `slot`, where 0 is a lone ad. The best position that was used is worth 1.
 
     `more` has the rest of a timeline that is in pieces.
     """
+    return measure_positions(timeline, more).worth
+
+
+def measure_positions(timeline: Table, more: Iterable[Table] = ()) -> Positions:
     groups, is_used = np.zeros((2, 0, MAX_SLOTS + 1)), np.zeros(MAX_SLOTS + 1, bool)
     slots = 1
     for rows in filter(len, chain(timeline.pieces(), more)):
@@ -37,7 +48,7 @@ def position_worth(timeline: Table, more: Iterable[Table] = ()) -> Floats:
             if groups.shape[1] > _MOST_GROUPS:
                 groups = groups[:, groups[1].sum(axis=1).argsort(kind="stable")[-_MOST_GROUPS:]]
     if slots == 1:
-        return np.ones(1)
+        return Positions(np.ones(1), np.full(1, np.nan))
     (exposure, events), is_used = groups[:, :, :slots], is_used[:slots]
     # Newton's method on the conditional likelihood, in which each group's own rate drops out.
     logs = usual = _USUAL_POWER * np.log(np.maximum(np.arange(slots), 1))
@@ -48,8 +59,9 @@ def position_worth(timeline: Table, more: Iterable[Table] = ()) -> Floats:
         information = np.diag(due.sum(axis=0) + 1 / _VARIANCE) - due.T @ share
         score = (events - due).sum(axis=0) - (logs - usual) / _VARIANCE
         logs = logs + np.linalg.solve(information, score).clip(-1, 1)
-    worth: Floats = np.exp(logs - logs[is_used].max(initial=logs.min()))
-    return worth
+    best, covariance = np.where(is_used, logs, -np.inf).argmax(), np.linalg.inv(information)
+    variances = np.diag(covariance) + covariance[best, best] - 2 * covariance[best]
+    return Positions(np.exp(logs - logs[best]), np.where(due.any(axis=0), variances, np.nan))
 
 
 def _telling_groups(rows: Table) -> Floats:

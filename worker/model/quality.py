@@ -2,7 +2,7 @@
 
 The model is clicks ≈ exposure × the period's level × the arm's quality. Every period has a level of
 its own for each line-up of active ads, so no tide, outage or pause can favour an ad. A duel is the
-same, with a level for its pair. smoothing.py adds what the levels themselves tell.
+same, with a level for its pair. The policy adds what the levels themselves tell.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from worker.core.table import Floats
-from worker.policies.adaptive.evidence import Duels, Evidence
+from worker.core.table import Floats, Ints
+from worker.model.evidence import Duels, Evidence
 
 # Each arm gets this many made-up clicks, which keep its quality above zero.
 _MADE_UP_CLICKS = 1.0
@@ -41,24 +41,59 @@ class Prior(NamedTuple):
     exposure: float
 
 
-def compare(evidence: Evidence) -> Comparison:
-    exposure, clicks = evidence.open_exposure, evidence.open_clicks
-    typical = (evidence.clicks.sum() + 1) / (evidence.exposure.sum() + 2)
-    qualities = (clicks.sum(axis=0) + _MADE_UP_CLICKS) / (
-        exposure.sum(axis=0) + _MADE_UP_CLICKS / typical
-    )
-    stratum_clicks, clicks = clicks.sum(axis=1, keepdims=True), evidence.by_period(clicks)
-    duels = _DuelFit(evidence.duels, clicks.shape) if len(evidence.duels.points) else None
-    clicks = clicks + duels.wins if duels else clicks
-    arm_clicks = clicks.sum(axis=0) + _MADE_UP_CLICKS
+class Likelihood:
+    """Of who got the clicks, given how many there were. Arrays are periods × arms."""
 
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._totals = evidence, evidence.open_clicks.sum(axis=1, keepdims=True)
+        clicks, duels = evidence.by_period(evidence.open_clicks), evidence.duels
+        self._duels = _DuelFit(duels, clicks.shape) if len(duels.points) else None
+        self.clicks: Floats = clicks + self._duels.wins if self._duels else clicks
+
+    def first_qualities(self, typical: float, made_up_clicks: float) -> Floats:
+        """Raw rates, to start a fit from."""
+        clicks, exposure = self._evidence.open_clicks, self._evidence.open_exposure
+        qualities: Floats = (clicks.sum(axis=0) + made_up_clicks) / (
+            exposure.sum(axis=0) + made_up_clicks / typical
+        )
+        return qualities
+
+    def at(self, qualities: Floats) -> Comparison:
+        share, by_period = self._shares(qualities), self._evidence.by_period
+        due = share * self._totals
+        due, information = by_period(due), by_period(due * (1 - share))
+        if self._duels:
+            due, information = self._duels.added_to(due, information, qualities)
+        return Comparison(qualities, self.clicks, due, information)
+
+    def shared_information(self, qualities: Floats, arms: Ints) -> Floats:
+        """Arms × arms: how much of what is known of each was learned against the other."""
+        share, size = self._shares(qualities)[:, arms], len(arms) + 1
+        _, winner, loser, points = self._evidence.duels
+        column, with_field = np.full(len(qualities) + 1, len(arms)), np.append(qualities, 1)
+        column[arms] = np.arange(len(arms))
+        upset = with_field[loser] / (with_field[winner] + with_field[loser])
+        told = np.bincount(
+            column[winner] * size + column[loser], points * upset * (1 - upset), size**2
+        )
+        duelled = told.reshape(size, size)[:-1, :-1]
+        shared: Floats = (share * self._totals).T @ share + duelled + duelled.T
+        return shared
+
+    def _shares(self, qualities: Floats) -> Floats:
+        expected = self._evidence.open_exposure * qualities
+        shares: Floats = expected / (expected.sum(axis=1, keepdims=True) + _NEAR_ZERO)
+        return shares
+
+
+def compare(evidence: Evidence) -> Comparison:
+    """A quick fit, which is close enough to choose ads by."""
+    likelihood = Likelihood(evidence)
+    typical = (evidence.clicks.sum() + 1) / (evidence.exposure.sum() + 2)
+    qualities = likelihood.first_qualities(typical, _MADE_UP_CLICKS)
+    arm_clicks = likelihood.clicks.sum(axis=0) + _MADE_UP_CLICKS
     for steps_left in reversed(range(_STEPS + 1)):
-        expected = exposure * qualities
-        share = expected / (expected.sum(axis=1, keepdims=True) + _NEAR_ZERO)
-        due = share * stratum_clicks
-        due, information = evidence.by_period(due), evidence.by_period(due * (1 - share))
-        if duels:
-            due, information = duels.added_to(due, information, qualities)
+        _, clicks, due, information = likelihood.at(qualities)
         if steps_left:
             made_up = _MADE_UP_CLICKS * qualities / typical
             step = (arm_clicks - due.sum(axis=0) - made_up) / (information.sum(axis=0) + made_up)

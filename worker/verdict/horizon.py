@@ -9,8 +9,6 @@ from worker.core.periods import period_lengths
 from worker.core.table import Ints, Table
 from worker.core.tally import DELAY_EDGES, Tally
 
-# Waiting for the very last straggler would hold up every verdict, and change none.
-_SHARE_AWAITED = 0.995
 # If clicks can take up to a time T, all of n clicks come within T / 100^(1/n) once in 100 tries.
 _ODDS_AGAINST_SLOWER = 100.0
 
@@ -20,13 +18,18 @@ def horizon_seconds(tally: Tally, active: Ints, window_ms: int) -> float:
 
     In a view of another goal, the delays and the window are those of conversions.
     """
-    if np.count_nonzero(tally.shown_and_clicks()[1][active]) < 2:
+    running_clicks = tally.shown_and_clicks()[1][active]
+    if np.count_nonzero(running_clicks) < 2:
         return window_ms / 1000
     arrived = tally.delays_by_arm.clip(0).cumsum(axis=1)
     clicks = arrived[:, -1]
-    last_bin = (arrived >= _SHARE_AWAITED * clicks[:, None]).argmax(axis=1)
+    # An ad's slowest click is not awaited, nor are as many as half its standard error.
+    awaited = clicks - np.maximum(np.sqrt(clicks) // 2, 1)
+    if np.count_nonzero(running_clicks > 1) < 2:
+        awaited = np.maximum(awaited, clicks > 0)
+    last_bin = (arrived >= awaited[:, None]).argmax(axis=1)
     longest = np.where(last_bin > 0, DELAY_EDGES[last_bin + 1], 0)
-    margin = _ODDS_AGAINST_SLOWER ** (1 / np.maximum(clicks, 1))
+    margin = _ODDS_AGAINST_SLOWER ** (1 / np.maximum(awaited, 1))
     return min(float((longest * margin).max()), window_ms / 1000)
 
 

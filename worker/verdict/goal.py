@@ -1,17 +1,17 @@
 """A tally with the goal in the place of clicks, and how far its counts can be trusted."""
 
-from dataclasses import replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from adbandit.report.baskets import Baskets
-from adbandit.report.design_effect import design_effects
 from schemas.campaign import Goal
 from worker.core.table import Column, Floats, Ints, Mask, Table
 from worker.core.tally import Tally
-from worker.policies.adaptive.goal import as_clicks
-from worker.policies.adaptive.positions import by_worth, in_one_position
+from worker.model.condensing import condensed
+from worker.model.goal import as_clicks
+from worker.model.positions import by_worth, in_one_position, measure_positions
+from worker.verdict.baskets import Baskets
+from worker.verdict.design_effect import design_effects
 
 
 class Allowance(NamedTuple):
@@ -35,24 +35,27 @@ class Allowance(NamedTuple):
         columns: list[Column] = [each[arms] for each in self]
         return type(self)(*columns)
 
-    def factors(self, measured: Floats, least: float = 1) -> Floats:
-        """By which to multiply variances, given the dispersion that was measured over time.
-
-        That includes what large baskets add. `least` is what clicks alone must have.
-        """
+    def with_misses(self, misses: Floats) -> Floats:
+        """The dispersion of shows of which this share is not clicked."""
         large, small = np.maximum(self.dispersion, 1), np.minimum(self.dispersion, 1)
-        factors: Floats = np.maximum(measured, large - 1 + least) * small * self.design_effect
-        return factors
+        dispersion: Floats = (large - 1 + misses) * small
+        return dispersion
 
 
 class GoalView:
-    def __init__(self, tally: Tally, goal: Goal, worth: Floats) -> None:
-        """The tally must be folded. `worth` is that of each position."""
-        view, self._worth = as_clicks(tally, goal), worth
+    def __init__(self, tally: Tally, goal: Goal) -> None:
+        """The tally must be folded."""
+        view = as_clicks(tally, goal)
         self.tally, self.unit = view.tally, view.unit
         """One of the tally's clicks stands for `unit` conversions, or millionths of revenue."""
+        self.positions = measure_positions(view.tally.timeline, view.tally.timeline_pieces)
+        if tally.timeline_pieces:
+            self.tally = condensed(in_one_position(view.tally, self.positions.worth))
         self.unit_variance = 0.0
-        self._baskets = None if goal == "clicks" else Baskets(tally.timeline, goal, len(tally.arms))
+        """Of its logarithm. All ads share it, so it widens their ranges and decides nothing."""
+        self._baskets = None
+        if goal != "clicks":
+            self._baskets = Baskets(_in_two_sides(tally.overview()), goal, len(tally.arms))
         if self._baskets:
             self._caps = view.caps
             self.unit *= self._baskets.loading(self._caps)
@@ -67,21 +70,27 @@ class GoalView:
             only_capped = self._baskets.has_only_capped(dimension, groups, self._caps)
         if len(self.tally.cohorts):
             # Removed ads have no cohorts left, so they are taken to have had users like the rest.
-            rows = self.by_worth(self.tally.kept_rows(self.tally.timeline))
-            cohorts = self.by_worth(self.tally.cohorts)
+            rows = _in_two_sides(self.tally.kept_rows(self.tally.timeline))
             shown = np.bincount(rows[dimension], rows["shown"], groups).astype(float)
+            cohorts = _in_two_sides(self.tally.cohorts)
             effects = design_effects(cohorts, dimension, shown, dispersion)
         return Allowance(dispersion, effects, capping, only_capped)
 
     def by_worth(self, rows: Table) -> Table:
-        return by_worth(rows, self._worth) if "slot" in rows else rows
+        return by_worth(rows, self.positions.worth) if "slot" in rows else rows
 
     def for_audiences(self, design_effects: Floats) -> Tally:
         """In one position, and cut down to as many shows as would tell the same with no users."""
-        tally = in_one_position(self.tally, self._worth)
-        if not len(tally.cohorts) or not len(tally.pairs) or not len(rows := tally.timeline):
+        tally = in_one_position(self.tally, self.positions.worth)
+        if not len(tally.cohorts) or not len(rows := tally.timeline):
             return tally
         share = rows["shown"].sum() / (rows["shown"] @ design_effects[rows["arm"]])
-        timeline = rows.scaled(share, "shown", "clicks", "extra_weight")
-        pairs = tally.pairs.scaled(share, "shown", "clicks")
-        return replace(tally, timeline=timeline, pairs=pairs)
+        return tally.converted(
+            lambda rows: rows.scaled(share, "shown", "clicks", "extra_weight"),
+            lambda pairs: pairs.scaled(share, "shown", "clicks"),
+        )
+
+
+def _in_two_sides(rows: Table) -> Table:
+    """The policy's, and the holdout's."""
+    return rows.replace(holdout=np.minimum(rows["holdout"], 1)) if "holdout" in rows else rows

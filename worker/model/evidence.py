@@ -13,7 +13,7 @@ from worker.core.model import UNIT_WEIGHT
 from worker.core.periods import period_lengths
 from worker.core.table import Column, Floats, Ints, Mask, Table
 from worker.core.tally import Tally
-from worker.policies.adaptive.delay import share_arrived
+from worker.model.delay import share_arrived
 
 # Neighbouring periods are merged until they expect about this many clicks.
 _CLICKS_PER_PERIOD = 12

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from scipy.special import chdtri
 
-from adbandit.report.tastes import Tastes
 from worker.core.table import Floats
+from worker.model.tastes import Tastes
 
 # Every attribute is tested, at every look.
 _RISK = 0.0002
@@ -40,12 +40,15 @@ def that_matter(tastes: Tastes | None) -> Iterator[Finding]:
 def _what_matters(effects: Floats, due: Floats) -> tuple[bool, bool]:
     """Both are arms × one attribute's levels. Squared effects times clicks are chi-squares."""
     per_level = due.sum(axis=0, keepdims=True)
-    shared = (effects * due).sum(axis=0, keepdims=True) / per_level
-    # An ad with nearly all of a level's clicks sets the shared effect, so has no taste to show.
-    return (
-        _is_proven(shared, per_level, per_level),
-        _is_proven(effects - shared, due, due * (1 - due / per_level)),
-    )
+    tastes = effects - (effects * due).sum(axis=0, keepdims=True) / per_level
+    # An ad with nearly all of a level's clicks sets its mean effect, so has no taste to show.
+    has_tastes = _is_proven(tastes, due, due * (1 - due / per_level))
+    # Each ad is shown most where it is liked. So the more that tastes differ, the less one ad's
+    # many clicks say of all ads.
+    weights = due / (1 + due * has_tastes * effects.var(axis=0, ddof=len(due) > 1).mean())
+    known = weights.sum(axis=0, keepdims=True)
+    shared = (effects * weights).sum(axis=0, keepdims=True) / known
+    return _is_proven(shared, known, known), has_tastes
 
 
 def _is_proven(effects: Floats, due: Floats, information: Floats) -> bool:

@@ -1,0 +1,1 @@
+"""The model of the counts that the policy and the verdicts share."""

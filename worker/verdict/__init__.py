@@ -1,0 +1,1 @@
+"""The statistics of a report, with no words. docs/verdicts-method.md gives the method."""

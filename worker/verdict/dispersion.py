@@ -1,0 +1,104 @@
+"""Dispersion: how many times more a comparison varies over time than chance alone would make it.
+
+Real rates swing, and an ad that was up for a while would otherwise pass for a better one. Only the
+difference between ads is measured, so a tide that lifts them all is no noise.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from worker.core.periods import DAY_SECONDS
+from worker.core.table import Floats
+from worker.model.evidence import Evidence
+from worker.verdict.confidence import student_factor
+from worker.verdict.exact_fit import ExactFit
+
+# Before there is evidence, the dispersion is taken to be 1. That guess is worth this many degrees
+# of freedom at first, and never fewer than the second.
+_FIRST_TRUST, _LEAST_TRUST = 10, 2
+# A period that should have had fewer clicks than this tells little of the dispersion.
+_FEW_CLICKS = 4
+# That of the daily cycle in the total, before there is evidence.
+_TIDE_VARIANCE = 0.1
+# The lead, in logarithms, that one swing may give an ad, and about how many clicks fall in one.
+_SWING, _CLICKS_IN_A_SWING = 0.6, 250
+# This many times as many may do so if they came within about this time, and again after a change.
+_MORE_CLICKS, _SHORT_SECONDS = 4, 600
+_NEAR_ZERO = 1e-9
+
+
+class Dispersion(NamedTuple):
+    measured: float = 1
+    freedom: float = _FIRST_TRUST
+    trust: float = _FIRST_TRUST
+    """The degrees of freedom that the guess of 1 started with."""
+
+    @classmethod
+    def of(cls, residuals: Floats, variances: Floats, trust: float = _FIRST_TRUST) -> Self:
+        """Both are periods × comparisons, in clicks. The variances are those of chance alone."""
+        variances = variances + _NEAR_ZERO
+        # A long period shows slow swings best, but there are few long ones to go by.
+        weights = variances / np.sqrt(variances + _FEW_CLICKS)
+        # The mean follows a period closely if that has most of the evidence.
+        shares = variances / variances.sum(axis=0)
+        left, residuals = 1 - shares, residuals - shares * residuals.sum(axis=0)
+        expected = (weights * left).sum() + _NEAR_ZERO
+        ratio = (weights * residuals**2 / variances).sum() / expected
+        freedom = expected**2 / ((weights**2 * (left + 0.5 / variances)).sum() + _NEAR_ZERO)
+        # The more the counts disagree with the guess, the less it counts.
+        guessed = max(trust / max(ratio * min(freedom, 1), 1), _LEAST_TRUST)
+        total = freedom + guessed
+        return cls(float((freedom * ratio + guessed) / total), float(total), trust)
+
+    @classmethod
+    def between_ads(cls, fit: ExactFit, by_chance: Floats, changed_at: float) -> Self:
+        """`by_chance` is how each ad's clicks would vary at a steady rate, against Poisson's.
+
+        Once a bandit has settled, its ads seldom meet. But an ad's swings show in the campaign's
+        total too, so the steadier that has been, the more the guess is trusted.
+        """
+        # The residuals add up to zero, so those of the best-known ad repeat the others'.
+        others = np.arange(len(by_chance)) != fit.information.sum(axis=0).argmax()
+        # A change is no noise, so the periods before and after it each have a mean of their own.
+        is_after = (fit.evidence.ends > changed_at)[:, None]
+        residuals, variances = (
+            np.hstack([each[:, others] * ~is_after, each[:, others] * is_after])
+            for each in (fit.residuals, fit.information * by_chance)
+        )
+        totals = cls.of(*_around_the_tide(fit, by_chance))
+        return cls.of(residuals, variances, totals.freedom / max(totals.measured, 1) ** 2)
+
+    @property
+    def for_ranges(self) -> float:
+        """An excess that is within its own standard error is left out, as on steady traffic."""
+        excess = max(self.measured - 1, 0)
+        return 1 + max(excess - 2 / self.freedom / (excess + _NEAR_ZERO), 0)
+
+    @property
+    def for_claims(self) -> float:
+        return max(self.measured * float(student_factor(self.freedom)), 1)
+
+
+def _around_the_tide(fit: ExactFit, by_chance: Floats) -> tuple[Floats, Floats]:
+    """Each period's clicks less those of the daily cycle that fits best, and their variance."""
+    evidence = fit.evidence
+    clicks, due = evidence.clicks.sum(axis=1), evidence.exposure * fit.qualities
+    due *= clicks.sum() / due.sum()
+    due, variances = due.sum(axis=1), due @ by_chance
+    angles = np.pi * (evidence.starts + evidence.ends) / DAY_SECONDS
+    damping = np.sinc((evidence.ends - evidence.starts) / DAY_SECONDS)
+    waves = np.array([np.ones(len(due)), damping * np.sin(angles), damping * np.cos(angles)])
+    precision = (waves * due) @ waves.T + np.eye(len(waves)) / _TIDE_VARIANCE
+    level = 1 + np.linalg.solve(precision, waves @ (clicks - due)) @ waves
+    return (clicks - due * level)[:, None], (variances * level.clip(_TIDE_VARIANCE))[:, None]
+
+
+def unseen_swing(evidence: Evidence, changed_at: float) -> float:
+    """The lead that proves nothing yet. No dispersion shows a swing that has lasted all along."""
+    is_after = evidence.ends > changed_at
+    seconds = evidence.ends[-1] - max(evidence.starts[0], changed_at)
+    doubts = 1 / (1 + (seconds / _SHORT_SECONDS) ** 2) + (not is_after.all())
+    swings = evidence.clicks[is_after].sum() / (_CLICKS_IN_A_SWING * _MORE_CLICKS**doubts)
+    return _SWING * math.exp(-(swings**2))

@@ -1,0 +1,163 @@
+"""Each ad's like-for-like rate, and how sure it is."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from worker.core.table import Floats, Ints, Mask, Table
+from worker.core.tally import Tally
+from worker.model.beliefs import Beliefs
+from worker.model.evidence import Evidence, modelled_arms
+from worker.verdict.changes import latest_range, since_changes
+from worker.verdict.confidence import RISK, Estimate, critical_z
+from worker.verdict.dispersion import Dispersion, unseen_swing
+from worker.verdict.exact_fit import MADE_UP_CLICKS, ExactFit
+from worker.verdict.goal import Allowance
+from worker.verdict.pooling import Pooled
+
+# The start of a change is picked from among many periods and ads, for looking the most like one.
+_RISK_AFTER_CHANGE = RISK / 100
+# The test is most sensitive to rates that differ by about this, in logarithms.
+_EFFECT = 0.25
+_LEAST_DISPERSION = 0.1
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Arrays have an entry for each of the campaign's arms. Variances are those of log rates."""
+
+    rates: Floats
+    compared: Mask
+    """Which ads have met on like traffic, directly or through others."""
+    clicks: Floats
+    """The real ones that the rate rests on."""
+    variances: Floats
+    claim_variances: Floats
+    """These are larger, since a claim also allows for how little is known of the noise."""
+    noise: Floats
+    """How many real clicks tell as much, in a claim, as one would by chance alone."""
+    latest: Floats
+    """What `latest_range` gives."""
+    changed_at: float = -math.inf
+    """When an ad's rate last changed, in epoch seconds."""
+    trust: float = Dispersion().trust
+    """That of the dispersion, which other comparisons in the campaign can start from."""
+    swing: float = 0
+    """What `unseen_swing` gives."""
+
+    @classmethod
+    def of_nothing(cls, arms: int) -> Self:
+        rates, variances, claim_variances, noise = np.ones((4, arms))
+        nothing = np.zeros(arms, bool), np.zeros(arms)
+        return cls(rates, *nothing, variances, claim_variances, noise, np.ones((2, arms)))
+
+    def estimates(self, highest: float, shared_variance: float) -> dict[int, Estimate]:
+        """Of the ads that have been compared.
+
+        A range also holds the ad's pooled range, which is higher if it was starved, and its latest
+        rate.
+        """
+        [arms] = self.compared.nonzero()
+        ends = [self.latest * self.rates]
+        for rates, variances in ((self.rates, self.variances), self._pooled):
+            clicks = 1 / (variances + shared_variance)
+            ends.append(gammaincinv(clicks, [[0.025], [0.975]]) * rates / clicks)
+        every = np.vstack(ends)
+        table = np.vstack([self.rates, every.min(axis=0), every.max(axis=0)]).clip(0, highest)
+        return dict(zip(arms.tolist(), map(Estimate._make, table.T[arms].tolist()), strict=True))
+
+    def chances_of_best(self, active: Ints) -> Floats:
+        chances = np.zeros(len(self.rates))
+        if len(active):
+            chances[active] = Beliefs.chances_from(self.rates[active], self.variances[active])
+        return chances
+
+    @property
+    def pooled_rates(self) -> Floats:
+        """Each is drawn towards the other ads' by as much as it is unsure."""
+        rates: Floats = self._pooled[0]
+        return rates
+
+    @cached_property
+    def _pooled(self) -> Floats:
+        moments, [arms] = np.array([self.rates, self.variances]), self.compared.nonzero()
+        if len(arms):
+            moments[:, arms] = self.pooled(arms, self.variances).moments()
+        return moments
+
+    def pooled(self, arms: Ints, variances: Floats) -> Pooled:
+        """Some of the arms must have been compared."""
+        clicks = (self.compared / variances)[arms]
+        return Pooled.of(clicks, clicks / self.rates[arms])
+
+    def beaten_by(self, arm: int) -> Mask:
+        """By the likelihood ratio of two Poisson counts, which stays honest at few clicks."""
+        rates, clicks = self.rates.copy(), 1 / self.claim_variances
+        rates[arm] /= math.exp(self.swing)
+        exposure = clicks / rates
+        shared = (clicks + clicks[arm]) / (exposure + exposure[arm])
+        deviance = 2 * (clicks * np.log(rates / shared) + clicks[arm] * np.log(rates[arm] / shared))
+        variance = (1 / exposure + 1 / exposure[arm]) / shared
+        beaten: Mask = (deviance > self.needed_z(variance) ** 2) & (rates < rates[arm])
+        return beaten & self.compared
+
+    def needed_z(self, variance: Floats) -> Floats:
+        risk = RISK if self.changed_at == -math.inf else _RISK_AFTER_CHANGE
+        return critical_z(variance, _EFFECT, risk)
+
+
+def rank(
+    tally: Tally,
+    rows: Table,
+    active: Ints,
+    extrapolation: Floats,
+    allowance: Allowance | None = None,
+) -> Ranking:
+    """From some rows of a folded tally's timeline, whose clicks must all be in.
+
+    `extrapolation` is a further variance of each arm's log rate.
+    """
+    ranking = Ranking.of_nothing(len(tally.arms))
+    if not len(active) or not rows["clicks"].any():
+        return ranking
+    arms = modelled_arms(tally, active)
+    # With no delays in the tally, every show counts in full.
+    whole = Evidence.of(replace(tally, timeline=rows, counts=Counter()), arms)
+    if not whole.clicks.any():
+        # All the clicks belong to ads that were paused too long ago to be modelled.
+        return ranking
+    allowance = (allowance or Allowance.none(len(tally.arms))).of(arms)
+    evidence, doubt, changed_at = since_changes(whole)
+    fit = ExactFit(evidence)
+    qualities = fit.qualities
+    clicks, information = evidence.clicks.sum(axis=0), fit.information.sum(axis=0)
+    best_known = int(np.where(np.isin(arms, active), information, -1).argmax())
+    compared = fit.linked_to(best_known) & ~allowance.has_only_capped
+    if compared.sum() < 2:
+        return ranking
+
+    level = (evidence.clicks / qualities)[:, compared].sum() / evidence.exposure[:, compared].sum()
+    rates = level * np.where(compared, qualities, 1)
+    # A show is clicked at most once, so high rates vary less than Poisson counts do.
+    by_chance = allowance.with_misses(np.maximum(1 - rates, _LEAST_DISPERSION))
+    dispersion = Dispersion.between_ads(
+        fit if evidence is whole else ExactFit(whole), by_chance, changed_at
+    )
+    noise = by_chance * allowance.design_effect
+    own = fit.own_variances(int(np.where(compared, clicks, -1).argmax())) * noise
+    further = doubt + extrapolation[arms] + allowance.capping_variance
+    for column, variances in (
+        (ranking.variances, own * dispersion.for_ranges + further),
+        (ranking.claim_variances, own * dispersion.for_claims + further),
+    ):
+        column[arms] = np.where(compared, np.minimum(variances, 1 / MADE_UP_CLICKS), 1)
+    ranking.rates[arms], ranking.compared[arms], ranking.clicks[arms] = rates, compared, clicks
+    ranking.noise[arms] = noise * dispersion.for_claims
+    ranking.latest[:, arms] = latest_range(evidence, noise * dispersion.for_ranges)
+    swing = unseen_swing(whole, changed_at)
+    return replace(ranking, changed_at=changed_at, trust=dispersion.trust, swing=swing)

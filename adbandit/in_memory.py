@@ -44,7 +44,7 @@ class InMemory:
         self._state.move_baselines()
         unfolded_pairs = sum(map(len, self.tally.recent_pairs))
         if len(self.tally.recent) > _MOST_UNFOLDED or unfolded_pairs > _MOST_UNFOLDED_PAIRS:
-            self.tally.fold(self._state.written_at // 1000)
+            self.tally.fold(self._state.fold_second)
 
     def expire_later(self, campaign: Campaign, new: dict[bytes, Decision]) -> None:
         if new:

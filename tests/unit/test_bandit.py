@@ -164,3 +164,24 @@ def test_a_users_module_that_hides_ours_is_named(tmp_path, own):
     (tmp_path / own).touch()
     said = run_script(tmp_path, "from adbandit import Bandit").stderr
     assert f"ImportError: {tmp_path / own} hides adbandit's own package" in said
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+@pytest.mark.parametrize("clicks", [1, 600], ids=["one click", "enough to fold the store"])
+def test_only_a_newer_show_makes_old_periods_longer(policy, clicks):
+    bandit = Bandit(["A", "B"], policy=policy, window="1d", holdout=0.5, seed=1)
+    for second in range(10):
+        asked = [{"impression_id": f"i-{60 * second + n}"} for n in range(60)]
+        bandit.decide(asked, at=NOON + second)
+
+    def periods():
+        return {*bandit._store.state(1000 * (NOON + 7200)).as_last_written().timeline["second"]}
+
+    before = periods()
+    assert len(before) == 10
+    for number in range(clicks):
+        bandit.feedback([{"impression_id": f"i-{number}"}], at=NOON + 3600)
+    assert bandit.stats(at=NOON + 7200)["clicks"] == clicks
+    assert periods() == before
+    bandit.decide([{"impression_id": "later"}], at=NOON + 7200)
+    assert len(periods()) <= 3

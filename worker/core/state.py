@@ -44,9 +44,19 @@ class State:
                 for name in names:
                     older[name], newer[name] = newer.get(name, 0), now[name]
 
+    def can_have_had(self, baselines: list[dict[str, int]]) -> bool:
+        """Whether these may be earlier readings of its outcomes."""
+        return not any(Counter(each) - self._lifetime_outcomes() for each in baselines)
+
+    @property
+    def fold_second(self) -> int:
+        """The time of the latest show, unless the tally has been folded further already."""
+        recent = (int(rows["second"].max(initial=0)) for rows in self.tally.recent)
+        return max([self.tally.folded_at, *recent])
+
     def as_last_written(self) -> Tally:
-        """Folded as of the last write, so that an idle campaign's timeline gets no coarser."""
-        return self.tally.as_of(self.written_at // 1000)
+        """Folded as of the latest show, so that an idle campaign's timeline gets no coarser."""
+        return self.tally.as_of(self.fold_second)
 
     def _lifetime_outcomes(self) -> Counter[str]:
         return self.tally.outcomes + Counter(shown=self.tally.totals["shown"].total())

@@ -9,18 +9,23 @@ _MOST_ROWS, _MOST_VIEWER_BYTES = 80_000, 12_000_000
 
 
 class DraftTally(Tally):
-    """It holds only the totals, the histograms, and the rows that it has yet to store."""
+    """It holds only the totals, the histograms, and the rows that it has yet to store.
+
+    Like a worker's, its tables are folded as of the latest show. As of the time of the repair they
+    would have longer periods, from which a report would work out other figures.
+    """
 
     def __init__(self, draft: Draft, start: Tally, adds_to_tables: bool) -> None:
         """`start` has no tables. With `adds_to_tables`, they are the campaign's own."""
         super().__init__(start.arms, start.values, start.totals, start.counts)
-        self.removed = start.removed
+        self.removed, self.folded_at = start.removed, start.folded_at
         self._draft = draft
         self._must_copy = adds_to_tables
         self._viewers: list[Ints] = []
 
     def add_rows(self, table: Table) -> None:
         super().add_rows(table)
+        self.folded_at = int(table["second"].max(initial=self.folded_at))
         if "tracked" in table:
             # The keys of these totals exist once a show has had a conversion window.
             for measure in TOTALS:
@@ -30,21 +35,20 @@ class DraftTally(Tally):
         self._viewers.append(rows)
 
     def fold(self, second: int) -> None:
-        self.folded_at = second
+        """It stores its rows once they are many, whatever the second."""
         viewer_bytes = sum(rows.nbytes for rows in self._viewers)
         if sum(map(len, self.recent)) > _MOST_ROWS or viewer_bytes > _MOST_VIEWER_BYTES:
-            self.store(second)
+            self.store()
 
     @property
     def has_unstored_rows(self) -> bool:
         return bool(self.recent or self._viewers)
 
-    def store(self, second: int) -> None:
-        """Afterwards the draft's tables are whole, and folded as of this second."""
+    def store(self) -> None:
+        """Afterwards the draft's tables are whole."""
         if self._must_copy:
             self._draft.copy_tables()
             self._must_copy = False
-        self.folded_at = second
         self._draft.fold(self, self._viewers)
         self.recent, self._viewers = [], []
         self._shed_removed()

@@ -69,6 +69,9 @@ class Rewrite:
         self._base, state = base, base or StoredState(Tally(self.campaign.arms, values))
         self._tally = DraftTally(self._draft, state.tally, adds_to_tables=bool(base))
         self._state = replace(state, tally=self._tally)
+        # The topics cannot tell a repeated id from a decision that was published twice.
+        if repeated := self._counted_before["repeated"]:
+            self._tally.counts["outcome", "repeated"] = repeated
         self._forgotten_before = state.forgotten_through
         self._looked_up: dict[bytes, Decision | None] = {}
 
@@ -93,7 +96,7 @@ class Rewrite:
         recount.tally()
         # Many campaigns are repaired together, so none keeps its rows until the end.
         if self._tally.has_unstored_rows:
-            self._tally.store(horizon.now // 1000)
+            self._tally.store()
         self._draft.remember(join.take_kept())
         self._mark = join.mark
 
@@ -193,7 +196,10 @@ class Rewrite:
         else:
             draft.remember_early(self._early)
             self._tally.removed, self._tally.read_to = self.campaign.removed_numbers, horizon.now
-            self._tally.store(horizon.now // 1000)
+            self._tally.store()
+            # Without its baselines, a campaign would warn again of faults that ended long ago.
+            if (held := self._plan.state) and state.can_have_had(held.baselines):
+                state.baselines = held.baselines
             draft.set_state(_advanced(state, horizon, incomplete))
             release = draft.put_in_place("changed" if self._base else "everything")
         if release == "merged":

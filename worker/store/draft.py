@@ -108,8 +108,11 @@ class Draft:
     def fold(self, tally: Tally, viewers: Sequence[Ints]) -> None:
         """Add the tally's recent rows and these viewers to the draft's tables."""
         key = self._keys[_DRAFT["tables"] - 1]
-        merger = Merger(partial(read_slices, self._redis, key), self._starts(key), tally)
-        self._write_tables(merger.fields(Table.joined(*tally.recent), viewers, tally.folded_at))
+        starts = self._starts(key)
+        # Tables that were copied may be from a version that did not note when it folded them.
+        second = max([tally.folded_at, *starts["timeline"]])
+        merger = Merger(partial(read_slices, self._redis, key), starts, tally)
+        self._write_tables(merger.fields(Table.joined(*tally.recent), viewers, second))
         self._write("HDEL", _DRAFT["tables"], zip(merger.emptied))
 
     def _starts(self, key: str) -> dict[str, list[int]]:
@@ -134,6 +137,7 @@ class Draft:
             "folded_at": tally.folded_at,
             "read_to": tally.read_to,
             "forgotten_through": state.forgotten_through,
+            "baselines": json.dumps(state.baselines, separators=(",", ":")),
             "checkpoint": json.dumps(state.checkpoint),
             "fold": uuid.uuid4().hex,
         }

@@ -1,4 +1,4 @@
-# docker compose up                          plays a made-up shop
+# docker compose up                          plays a made-up shop until Ctrl-C
 # CSV=my.csv POLICY=ucb docker compose up    plays your own file, as a campaign of its own
 # docker compose up --scale worker=3         runs three workers
 name: adbandit
@@ -74,9 +74,10 @@ services:
   producer:
     <<: *adbandit
     command: >-
-      produce --sample shop --policy ${POLICY:-adaptive}
+      produce --sample endless-shop --policy ${POLICY:-adaptive}
       ${CSV:+/data/clicks.csv --campaign "${CSV}-${POLICY:-adaptive}" --rate 500}
       ${RATE:+--rate ${RATE}}
+      ${ROWS:+--rows ${ROWS}}
     volumes:
       - type: bind
         source: ${CSV:-/dev/null}

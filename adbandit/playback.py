@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -32,6 +32,7 @@ def play(
     pacing: Pacing,
     on_silence: Callable[[], None],
 ) -> None:
+    """A programme that has no end returns at Ctrl-C."""
     feedback = find_layout(admin).feedback
 
     def wait_until_counted(offsets: Mapping[int, int]) -> None:
@@ -47,23 +48,25 @@ def play(
                 raise UnavailableError("no worker is counting the clicks")
             time.sleep(0.0005)
 
-    was_silent, drawn_at, tenths = False, 0.0, 0
+    is_endless = programme.score.rows is None
+    was_silent, drawn_at, noted = False, 0.0, 0
 
     def on_progress(score: Score) -> None:
-        nonlocal was_silent, drawn_at, tenths
+        nonlocal was_silent, drawn_at, noted
         silent = score.silent_seconds > _SILENCE_SECONDS
         if silent and not was_silent:
             on_silence()
         was_silent = silent
         if not terminal.err.is_terminal:
-            if score.answered * 10 // score.rows > tenths:
-                tenths = score.answered * 10 // score.rows
+            if _milestone(score) > noted:
+                noted = _milestone(score)
                 terminal.note(_progress_line(score))
-        elif time.monotonic() > drawn_at + 0.2:
+        elif time.monotonic() > drawn_at + (1 if is_endless else 0.2):
             live.update(Group(_table(score), terminal.text(_progress_line(score))), refresh=True)
             drawn_at = time.monotonic()
 
     with (
+        suppress(KeyboardInterrupt) if is_endless else nullcontext(),
         classify_errors(admin.settings),
         closing(Link(admin.settings)) as link,
         Live(console=terminal.err, transient=True, auto_refresh=False) as live,
@@ -104,8 +107,16 @@ def _print_comparison(score: Score, campaign: Campaign, as_json: bool) -> None:
     terminal.say(f"The best single ad, {best}, would win {score.possible[best]:,}.")
 
 
+def _milestone(score: Score) -> int:
+    """Each tenth of a play is one. With no end it is each doubling, so that a log stays short."""
+    if score.rows is None:
+        return (score.answered // 1000).bit_length()
+    return score.answered * 10 // score.rows
+
+
 def _progress_line(score: Score) -> str:
-    return f"{score.answered:,} of {score.rows:,} impressions, {score.clicks.total():,} clicks"
+    of_all = "" if score.rows is None else f" of {score.rows:,}"
+    return f"{score.answered:,}{of_all} impressions, {score.clicks.total():,} clicks"
 
 
 def _table(score: Score) -> RenderableType:

@@ -35,7 +35,10 @@ def file_programme(
 def shop_programme(
     redis: Connection, admin: Admin, rows: int | None, policy: PolicyName | None, seed: int | None
 ) -> Programme:
-    """The shop's campaigns are created if they are missing, and else go on from where they were."""
+    """The shop's campaigns are created if they are missing, and else go on from where they were.
+
+    With no `rows`, it has no end.
+    """
     now = datetime.fromtimestamp(redis_now(redis) // 1000, UTC)
     wanted, campaigns = shop.shop_campaigns(now, policy), Campaigns(redis, admin)
     stored = Definitions(redis).load(wanted)
@@ -50,7 +53,7 @@ def shop_programme(
             stored[name] = campaigns.create(name, terms)
         elif policy and terms.goal == "clicks":
             stored[name] = campaigns.change(name, lambda _: {"policy": policy})
-    score = Score([arm for terms in wanted.values() for arm in terms.arms], rows or shop.VISITS)
+    score = Score([arm for terms in wanted.values() for arm in terms.arms], rows)
     return Programme([stored[name] for name in wanted], shop.shop_visits(seed), score)
 
 

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import math
 import random
 import time
 import uuid
@@ -27,14 +26,20 @@ class Pacing:
     mean_click_delay: float = 0.0
     """In seconds. Delays are exponential."""
     seed: int | None = None
-    seconds: float = math.inf
-    """No impression is sent later than this after the first answer."""
+    later_rate: tuple[int, float] | None = None
+    """A number of impressions, and the rate once that many are sent."""
+
+    def rate_after(self, sent: int) -> float | None:
+        if self.later_rate and sent >= self.later_rate[0]:
+            return self.later_rate[1]
+        return self.rate
 
 
 @dataclass
 class Score:
     arms: list[str]
-    rows: int
+    rows: int | None
+    """None if the play has no end."""
     answered: int = 0
     shown: Counter[str] = field(default_factory=Counter)
     clicks: Counter[str] = field(default_factory=Counter)
@@ -42,6 +47,9 @@ class Score:
     """Per ad, the clicks that showing it to every viewer would have won."""
     silent_seconds: float = 0.0
     """How long impressions have waited with no answer to any."""
+
+    def has_more_than(self, rows: int) -> bool:
+        return self.rows is None or self.rows > rows
 
 
 class Replay:
@@ -63,14 +71,14 @@ class Replay:
         # Each run has ids of its own, or the worker would take a second run for repeats.
         self._run_id = uuid.uuid4().hex[:12]
         self._sent = 0
-        self._next_send_at, self._ends_at = 0.0, math.inf
+        self._next_send_at = 0.0
         self._waiting: dict[str, Visit] = {}
         self._feedback_due: list[tuple[float, int, str, Event]] = []
         self._turns = itertools.count()
 
     def run(self, on_progress: Callable[[Score], None]) -> Score:
         score, heard_at = self.score, time.monotonic()
-        while score.answered < score.rows or self._feedback_due:
+        while score.has_more_than(score.answered) or self._feedback_due:
             self._send_impressions()
             answered = score.answered
             for decision in self._link.decisions(self._time_to_next_send()):
@@ -86,18 +94,16 @@ class Replay:
         return score
 
     def _may_send(self) -> bool:
-        return self._sent < self.score.rows and len(self._waiting) < self._pacing.in_flight
+        return self.score.has_more_than(self._sent) and len(self._waiting) < self._pacing.in_flight
 
     def _send_impressions(self) -> None:
         now = time.monotonic()
-        if now >= self._ends_at:
-            self.score.rows = self._sent
         while self._may_send() and self._next_send_at <= now:
             self._sent += 1
             impression_id = f"{self._run_id}-{self._sent}"
             self._waiting[impression_id] = visit = next(self._visits)
             self._link.send_impression(impression_id, visit.impression)
-            if rate := self._pacing.rate:
+            if rate := self._pacing.rate_after(self._sent):
                 # After a delay it catches up only a little, so that it sends no burst.
                 self._next_send_at = max(self._next_send_at or now, now - 0.05) + 1 / rate
 
@@ -112,7 +118,6 @@ class Replay:
         if visit is None:
             return
         score, due = self.score, time.monotonic()
-        self._ends_at = min(self._ends_at, due + self._pacing.seconds)
         score.answered += 1
         score.possible.update(visit.would_click)
         if decision.arm is None:

@@ -9,10 +9,9 @@ from producer.visit import Event, Visit
 from schemas.campaign import DEFAULT_POLICY, PolicyName, Terms
 
 VISITS, VISITS_PER_SECOND = 40_000, 2000
-SECONDS = 21
-"""Up to half a minute, reports judge a campaign as one snapshot. Over that, they allow for rates
-that wobble with time, and need some minutes more for a verdict. A slow machine plays fewer visits.
-"""
+"""Enough for verdicts, and slow enough to be watched."""
+CALM_VISITS_PER_SECOND = 2
+"""An endless shop goes on at this rate, so that a night of it takes little disk and power."""
 
 _OFFER, _BANNER, _PRODUCTS = "sample-offer", "sample-banner", "sample-products"
 

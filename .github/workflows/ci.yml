@@ -30,7 +30,7 @@ jobs:
       - name: Play the sample through three workers
         run: |
           docker compose up --detach --wait --scale worker=3 worker dashboard gateway
-          docker compose up --no-deps --exit-code-from producer producer | tee result.log
+          ROWS=40000 docker compose up --no-deps --exit-code-from producer producer | tee result.log
           grep "The shop's campaigns won" result.log
           docker compose run --no-deps --rm producer audit sample-offer
           curl --fail http://127.0.0.1:8080/api/overview

@@ -63,7 +63,7 @@ def demo(
         bool,
         typer.Option(
             "--dashboard",
-            help="Serve the dashboard until Ctrl-C. With no file, play a made-up shop.",
+            help="Serve the dashboard until Ctrl-C. With no file, a made-up shop keeps playing.",
         ),
     ] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's.")] = 8080,
@@ -97,13 +97,16 @@ def demo(
         if dashboard:
             serving = stack.enter_context(open_dashboard(redis, admin.settings, listener))
             terminal.note(f"The dashboard is at {url_of(listener)}", "bold")
+        if programme.score.rows is None:
+            terminal.note("The shop plays until Ctrl-C.")
         playback.play(redis, admin, programme, pacing, lambda: child.require_running("The worker"))
         playback.print_result(programme, as_json)
         if plot:
             score, [campaign] = programme.score, programme.campaigns
             shown = [score.shown[arm] for arm in score.arms]
             plots.save_histogram(plot, score.arms, {campaign.policy: shown})
-        if dashboard:
+        # A play that has no end was stopped by Ctrl-C, which is meant for the dashboard too.
+        if dashboard and programme.score.rows is not None:
             terminal.note(f"The dashboard stays at {url_of(listener)} until Ctrl-C.", "bold")
             serving.result()
 
@@ -179,14 +182,19 @@ def produce(
     click_delay: ClickDelay = "0s",
     seed: Seed = None,
     sample: Annotated[
-        Literal["clicks", "shop"],
-        typer.Option(help="What to play if no file is given. The shop has three campaigns."),
+        Literal["clicks", "shop", "endless-shop"],
+        typer.Option(
+            help="What to play if no file is given. The shop has three campaigns, "
+            "and the endless one plays until Ctrl-C."
+        ),
     ] = "clicks",
     as_json: AsJson = False,
 ) -> None:
     """Stream a click file as impressions, and send its clicks back."""
     end_like_ctrl_c()
-    plays_shop = sample == "shop" and not csv
+    plays_shop = sample != "clicks" and not csv
+    if plays_shop and sample == "shop":
+        rows = rows or shop.VISITS
     if plays_shop and campaign:
         raise UserError("the shop has campaigns of its own, so leave out --campaign")
     pacing = Pacing(in_flight, rate, _seconds(click_delay), seed)
@@ -208,16 +216,18 @@ def produce(
         else:
             programme = shop_programme(redis, admin, rows, policy, seed)
             names = ", ".join(each.name for each in programme.campaigns)
-            terminal.note(f"Playing {programme.score.rows:,} visits into the campaigns {names}")
+            visits = f"{rows:,} visits" if rows else "until Ctrl-C"
+            terminal.note(f"Playing {visits} into the campaigns {names}")
         playback.play(redis, admin, programme, pacing, lambda: terminal.note(silence, "yellow"))
     playback.print_result(programme, as_json)
 
 
 def _for_the_shop(pacing: Pacing, rows: int | None) -> Pacing:
-    """Slow enough to be watched, and over in seconds unless it is given its rows or its rate."""
-    if rows or pacing.rate:
-        return replace(pacing, rate=pacing.rate or shop.VISITS_PER_SECOND)
-    return replace(pacing, rate=shop.VISITS_PER_SECOND, seconds=shop.SECONDS)
+    """Unless it is given a rate, it starts briskly, and calms down if it has no end."""
+    if pacing.rate:
+        return pacing
+    calm = None if rows else (shop.VISITS, shop.CALM_VISITS_PER_SECOND)
+    return replace(pacing, rate=shop.VISITS_PER_SECOND, later_rate=calm)
 
 
 def _open_clicks(csv: Path | None, scratch: Path, rows: int | None) -> ClickFile:

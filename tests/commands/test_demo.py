@@ -103,6 +103,36 @@ def test_the_demo_with_a_dashboard_plays_the_shop_and_stays_until_ctrl_c(world):
     assert demo.process.wait(60) == 0 and world.redis_keys() == []
 
 
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_the_demos_shop_plays_until_it_is_stopped(world, ending):
+    demo = world.start_command("demo", "--dashboard", "--port", free_port())
+    said(demo, "The shop plays until Ctrl-C")
+    said(demo, " impressions, ")
+    demo.process.send_signal(ending)
+    assert demo.process.wait(60) == 0 and world.redis_keys() == []
+    assert "The shop's campaigns won" in demo.log.read_text()
+
+
+@pytest.mark.long
+def test_produce_plays_the_shop_to_an_end_unless_it_is_endless(world):
+    world.start_worker()
+    result = world.json("produce", "--sample", "shop", "--rate", 100_000, "--in-flight", 2000)
+    assert result["impressions"] == 40_000
+    assert world.json("produce", "--sample", "endless-shop", "--rows", 50)["impressions"] == 50
+
+    def offers():
+        return world.total("shown", "sample-offer")
+
+    before = offers()
+    producer = world.start_command("produce", "--sample", "endless-shop", "--json")
+    said(producer, " impressions, ")
+    producer.process.terminate()
+    assert producer.process.wait(60) == 0
+    log = producer.log.read_text()
+    stopped = json.loads(log[log.index("{") :])
+    assert stopped.keys() == result.keys() and stopped["impressions"] >= 1000 and offers() > before
+
+
 def test_the_shop_is_counted_as_played_and_keeps_out_of_other_campaigns(world):
     world.create("sample-banner", ["Real"])
     assert "other ads" in world.run("produce", "--sample", "shop", status=1).stderr

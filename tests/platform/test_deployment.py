@@ -40,9 +40,10 @@ def test_compose_is_pinned_checked_and_on_loopback():
         "producer"
     ]
     assert not {"ports", "container_name"} & services["worker"].keys(), "so that it can be scaled"
-    shop = ["produce", "--sample", "shop", "--policy", "adaptive"]
+    shop = ["produce", "--sample", "endless-shop", "--policy", "adaptive"]
     assert services["producer"]["command"] == shop
     assert compose_services(RATE="5")["producer"]["command"] == [*shop, "--rate", "5"]
+    assert compose_services(ROWS="9")["producer"]["command"] == [*shop, "--rows", "9"]
 
 
 @pytest.mark.extra
@@ -105,6 +106,11 @@ def test_the_workflow_expects_a_score_that_no_choice_of_ads_can_change(world, tm
         world.start_worker()
     output = world.run("produce", tmp_path / "my.csv", "--policy", "ucb").stdout
     assert re.search(r'grep "(ucb won .*)"', workflow)[1] in output
+
+
+def test_the_workflow_gives_each_play_an_end():
+    plays = re.findall(r".*--exit-code-from.*", (ROOT / ".github/workflows/ci.yml").read_text())
+    assert plays and all(re.match(r" *(ROWS|CSV)=", play) for play in plays)
 
 
 def test_the_kubernetes_manifest_fits_its_schema_and_our_settings():

@@ -146,7 +146,7 @@ def _arms(
     shares = estimates.present_shares(timeline, verdict.active, count)
     # A show has one click at most, and any number of orders.
     highest = 1 if campaign.goal == "clicks" else math.inf
-    like_for_like = verdict.ranking.estimates(highest, verdict.view.unit_variance)
+    like_for_like = verdict.ranking.estimates(highest, verdict.view)
     scale, paused = verdict.view.unit * RATE_SCALES[campaign.goal], set(campaign.paused)
     stopped = dict.fromkeys(paused, "paused") | dict.fromkeys(campaign.removed, "removed")
     chances = verdict.ranking.chances_of_best(verdict.active)

@@ -103,7 +103,9 @@ def _what_is_left(report: Mapping[str, Any]) -> Iterator[str]:
     proof, most = report["proof"], report["most_to_gain"]
     if report["winner"]:
         yield f"Proven since {as_utc(report['winner_since'])} UTC"
-    elif most is not None and not report["tie"]:
+    elif most == 0 and not report["tie"]:
+        yield "No other ad is likely to be better than the leader"
+    elif most and not report["tie"]:
         advice = "" if proof else " With `prove`, the campaign would spend traffic to settle that."
         yield f"Another ad may still be up to {as_share(most)} better than the leader.{advice}"
     if proof and proof["cost"] is not None:

@@ -59,16 +59,8 @@ class StoredState(State):
 
     @property
     def fold_second(self) -> int:
-        """The time of the latest show, unless the tables have been folded further already.
-
-        Only newer shows are to make old periods longer. The last write is no guide to that, since
-        a restart of Redis, a late click and an impression that gets no ad all write.
-        """
-        recent = (int(rows["second"].max(initial=0)) for rows in self.tally.recent)
-        return max([self.tally.folded_at, *self.starts.get("timeline", ()), *recent])
-
-    def as_last_written(self) -> Tally:
-        return self.tally.as_of(self.fold_second)
+        """The last write is no guide to it, since a restart of Redis and a late click write too."""
+        return max([super().fold_second, *self.starts.get("timeline", ())])
 
 
 def read_states(

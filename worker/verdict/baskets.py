@@ -81,6 +81,10 @@ class Baskets:
         squares += max(self._unseen - caps.max(), 0) ** 2
         return float(squares / (self._counts @ self._whole) ** 2)
 
+    def headroom(self) -> float:
+        """The factor by which one more large basket would raise the total."""
+        return 1 + self._unseen / float(self._counts @ self._whole)
+
     def capping_variance(self, dimension: str, groups: int, caps: Floats) -> Floats:
         """Of each group's log total. One loading for all is unfair to a group that earned another.
 

@@ -23,9 +23,9 @@ _FEW_CLICKS = 4
 # That of the daily cycle in the total, before there is evidence.
 _TIDE_VARIANCE = 0.1
 # The lead, in logarithms, that one swing may give an ad, and about how many clicks fall in one.
-_SWING, _CLICKS_IN_A_SWING = 0.6, 250
+_SWING, _CLICKS_IN_A_SWING = 0.6, 100
 # This many times as many may do so if they came within about this time, and again after a change.
-_MORE_CLICKS, _SHORT_SECONDS = 4, 600
+_MORE_CLICKS, _SHORT_SECONDS = 10, 600
 _NEAR_ZERO = 1e-9
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from schemas.campaign import Campaign
 from worker.core.claims import Claims, Lift
 from worker.core.table import Floats
-from worker.verdict.confidence import RISK
 from worker.verdict.counterfactual import Counterfactual
 from worker.verdict.lift import WIDEST_REACH, holdout_lift
 from worker.verdict.verdict import Verdict
@@ -19,6 +18,8 @@ _MOST_LEFT_OUT = 0.5
 # The range of a lift with no holdout leaves out this much of the posterior at each end. That is
 # little, since the range is looked at again and again, and rests on a prior.
 _TAIL = 0.005
+# No other ad is better than the leader by more than `most_to_gain`, with this chance.
+_SURE = 0.99
 
 NoRange = Literal["eligible_lists", "targeting"]
 
@@ -87,7 +88,7 @@ class _Model:
             return 0
         best = self._draws[:, self._arms.searchsorted(contenders)].max(axis=1)
         ratios = best / self._draws[:, self._arms.searchsorted(leader)]
-        return float(np.quantile(ratios, 1 - RISK) - 1)
+        return float(np.quantile(ratios, _SURE) - 1)
 
     def cost(self) -> float | None:
         if not (clicks := float(self._other.clicks.sum())):

@@ -53,6 +53,8 @@ class GoalView:
             self.tally = condensed(in_one_position(view.tally, self.positions.worth))
         self.unit_variance = 0.0
         """Of its logarithm. All ads share it, so it widens their ranges and decides nothing."""
+        self.headroom = 1.0
+        """It raises the upper end of a range, since a total is low if it lacks its rare orders."""
         self._baskets = None
         if goal != "clicks":
             self._baskets = Baskets(_in_two_sides(tally.overview()), goal, len(tally.arms))
@@ -60,6 +62,7 @@ class GoalView:
             self._caps = view.caps
             self.unit *= self._baskets.loading(self._caps)
             self.unit_variance = self._baskets.loading_variance(self._caps)
+            self.headroom = self._baskets.headroom()
 
     def allowance(self, dimension: Literal["arm", "holdout"]) -> Allowance:
         groups = len(self.tally.arms) if dimension == "arm" else 2

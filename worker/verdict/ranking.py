@@ -17,7 +17,7 @@ from worker.verdict.changes import latest_range, since_changes
 from worker.verdict.confidence import RISK, Estimate, critical_z
 from worker.verdict.dispersion import Dispersion, unseen_swing
 from worker.verdict.exact_fit import MADE_UP_CLICKS, ExactFit
-from worker.verdict.goal import Allowance
+from worker.verdict.goal import Allowance, GoalView
 from worker.verdict.pooling import Pooled
 
 # The start of a change is picked from among many periods and ads, for looking the most like one.
@@ -56,7 +56,7 @@ class Ranking:
         nothing = np.zeros(arms, bool), np.zeros(arms)
         return cls(rates, *nothing, variances, claim_variances, noise, np.ones((2, arms)))
 
-    def estimates(self, highest: float, shared_variance: float) -> dict[int, Estimate]:
+    def estimates(self, highest: float, view: GoalView) -> dict[int, Estimate]:
         """Of the ads that have been compared.
 
         A range also holds the ad's pooled range, which is higher if it was starved, and its latest
@@ -65,10 +65,10 @@ class Ranking:
         [arms] = self.compared.nonzero()
         ends = [self.latest * self.rates]
         for rates, variances in ((self.rates, self.variances), self._pooled):
-            clicks = 1 / (variances + shared_variance)
+            clicks = 1 / (variances + view.unit_variance)
             ends.append(gammaincinv(clicks, [[0.025], [0.975]]) * rates / clicks)
-        every = np.vstack(ends)
-        table = np.vstack([self.rates, every.min(axis=0), every.max(axis=0)]).clip(0, highest)
+        low, high = np.vstack(ends).min(axis=0), np.vstack(ends).max(axis=0) * view.headroom
+        table = np.vstack([self.rates, low, high]).clip(0, highest)
         return dict(zip(arms.tolist(), map(Estimate._make, table.T[arms].tolist()), strict=True))
 
     def chances_of_best(self, active: Ints) -> Floats:

@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 
 from schemas.limits import MAX_ORDERS
 from tests.store.bench import ARMS, Bench
-from worker.core.model import NO_ARM, Decision, Order, Reaction, Show, digest_of
+from worker.core.model import (
+    AGREED,
+    NO_ARM,
+    UNIT_WEIGHT,
+    Decision,
+    Order,
+    Reaction,
+    Show,
+    digest_of,
+)
 from worker.core.tally import Tally
 from worker.replay.compare import compare
 from worker.replay.join import Published
@@ -181,6 +190,8 @@ def decisions(draw):
         shows.append(
             Show(draw(arms), 0.25, held, rival, weight, *shared, *timing, slot, cohort, window)
         )
+    if held and draw(st.booleans()):
+        shows[0] = shows[0]._replace(holdout=AGREED, weight=UNIT_WEIGHT)
     reaction = st.builds(Reaction, st.booleans(), st.none() | st.integers(0, 46))
     reactions = tuple(draw(reaction) for _ in shows)
     order = Order(b"12345678", 0, True, 10**12, 10**15, 3)

@@ -100,6 +100,7 @@ class Shape:
         terms = {"context": dict.fromkeys(self.attributes, "category"), "max_age": "1h"}
         if not self._plain:
             terms |= {"goal": "revenue", "conversion_window": "30d", "holdout": 0.1}
+            terms["prove"] = True
         return world.create(name, self.arms, **terms)
 
     def impressions(self, numbers, campaign="spring"):

@@ -1,9 +1,12 @@
 """Reports on tallies and on simulated runs."""
 
 import io
+import json
 
+import numpy as np
 from rich.console import Console
 
+from adbandit import Bandit
 from adbandit.report.campaign import campaign_report
 from adbandit.report.render import as_tables
 from adbandit.simulator.play import play_scenario
@@ -32,3 +35,32 @@ def printed(report):
     console = Console(width=80, file=io.StringIO())
     console.print(as_tables([report], pipeline | {"dead_letters": {}, "dead_letters_error": None}))
     return console.file.getvalue()
+
+
+class Visits:
+    """A campaign in `Bandit`, whose viewers click at once with the rates that are given."""
+
+    def __init__(self, arms, seed=0, tick_seconds=60, **terms):
+        self.bandit, self.now = Bandit(list(arms), seed=seed, **terms), 1_790_000_000
+        self.decisions, self._seconds, self._count = [], tick_seconds, 0
+        self._rng = np.random.default_rng([seed, 1])
+
+    def play(self, ticks, rates, size=1000, viewer=lambda n: {}):
+        """The report after each tick. `rates` go by ad, or are a function of the decision."""
+        rate_of = rates if callable(rates) else lambda decision: rates[decision["arm"]]
+        reports = []
+        for _ in range(ticks):
+            numbers = range(self._count, self._count + size)
+            asked = [{"impression_id": n} | viewer(n) for n in numbers]
+            self.decisions, self._count = self.bandit.decide(asked, at=self.now), numbers.stop
+            clicked = [each for each in self.decisions if self._rng.random() < rate_of(each)]
+            clicks = [{"impression_id": each["impression_id"]} for each in clicked]
+            self.bandit.feedback(clicks, at=self.now)
+            self.now += self._seconds
+            reports.append(self.stats())
+        return reports
+
+    def stats(self, **options):
+        report = self.bandit.stats(at=self.now, **options)
+        assert json.loads(json.dumps(report, allow_nan=False)) == report
+        return report

@@ -24,12 +24,12 @@ class ExactFit:
     """By Newton's method, on the logarithms of the qualities. Results are periods × arms."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
         arms, duels = evidence.clicks.shape[1], evidence.duels
         # A duel with the field does not say whom the ad met, so it cannot rank two ads.
-        self._duels = duels.where((duels.winner < arms) & (duels.loser < arms) & (duels.points > 0))
+        duels = duels.where((duels.winner < arms) & (duels.loser < arms) & (duels.points > 0))
+        self.evidence = replace(evidence, duels=duels)
         self._joint = np.argsort(-evidence.clicks.sum(axis=0), kind="stable")[:_MOST_JOINT]
-        likelihood = Likelihood(replace(evidence, duels=self._duels))
+        likelihood = Likelihood(self.evidence)
         typical = (evidence.open_clicks.sum() + 1) / (evidence.open_exposure.sum() + 1)
         self.qualities: Floats = likelihood.first_qualities(typical, MADE_UP_CLICKS) / typical
         """Relative to a typical ad."""
@@ -70,7 +70,7 @@ class ExactFit:
         """The ads that met this one where there were clicks, directly or through others."""
         evidence = self.evidence
         present = (evidence.open_exposure > 0) & evidence.open_clicks.any(axis=1, keepdims=True)
-        _, winner, loser, _ = self._duels
+        _, winner, loser, _ = evidence.duels
         linked: Mask = np.arange(len(self.qualities)) == arm
         count = 0
         while count < (count := int(linked.sum())):

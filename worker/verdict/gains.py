@@ -11,6 +11,7 @@ from worker.core.claims import Claims, Lift
 from worker.core.table import Floats
 from worker.verdict.counterfactual import Counterfactual
 from worker.verdict.lift import WIDEST_REACH, holdout_lift
+from worker.verdict.pooling import Pooled
 from worker.verdict.verdict import Verdict
 
 # With more of its shows left out than this, a figure would not be about the campaign.
@@ -67,7 +68,8 @@ class _Model:
     def _draws(self) -> Floats:
         ranking = self._verdict.ranking
         variances = ranking.claim_variances + (ranking.swing / 2) ** 2
-        return ranking.pooled(self._arms, variances).draws(self._rng)
+        rates, clicks = ranking.claim_rates, ranking.compared / variances
+        return Pooled.of(rates[self._arms], clicks[self._arms]).draws(self._rng)
 
     def lift(self) -> Lift | None:
         if not (clicks := float(self._other.clicks.sum())):

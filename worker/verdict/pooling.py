@@ -31,8 +31,9 @@ class Pooled(NamedTuple):
     chances: Floats
 
     @classmethod
-    def of(cls, clicks: Floats, exposure: Floats) -> Self:
-        """An ad of which nothing is known has zero of both."""
+    def of(cls, rates: Floats, clicks: Floats) -> Self:
+        """Each rate is as sure as so many clicks make it. With none, it says nothing."""
+        exposure = clicks / rates
         shapes, typical = _SPREADS[:, None] ** -2, clicks.sum() / exposure.sum()
         for _ in range(3):
             weights = shapes / (shapes + typical * exposure)

@@ -19,6 +19,7 @@ from worker.verdict.dispersion import Dispersion, unseen_swing
 from worker.verdict.exact_fit import MADE_UP_CLICKS, ExactFit
 from worker.verdict.goal import Allowance, GoalView
 from worker.verdict.pooling import Pooled
+from worker.verdict.steadiness import with_anchor
 
 # The start of a change is picked from among many periods and ads, for looking the most like one.
 _RISK_AFTER_CHANGE = RISK / 100
@@ -32,13 +33,14 @@ class Ranking:
     """Arrays have an entry for each of the campaign's arms. Variances are those of log rates."""
 
     rates: Floats
+    variances: Floats
+    claim_rates: Floats
+    claim_variances: Floats
+    """A claim takes no steady traffic for granted, and allows for how little it knows of noise."""
     compared: Mask
     """Which ads have met on like traffic, directly or through others."""
     clicks: Floats
     """The real ones that the rate rests on."""
-    variances: Floats
-    claim_variances: Floats
-    """These are larger, since a claim also allows for how little is known of the noise."""
     noise: Floats
     """How many real clicks tell as much, in a claim, as one would by chance alone."""
     latest: Floats
@@ -52,9 +54,9 @@ class Ranking:
 
     @classmethod
     def of_nothing(cls, arms: int) -> Self:
-        rates, variances, claim_variances, noise = np.ones((4, arms))
-        nothing = np.zeros(arms, bool), np.zeros(arms)
-        return cls(rates, *nothing, variances, claim_variances, noise, np.ones((2, arms)))
+        rates, variances, claim_rates, claim_variances, noise = np.ones((5, arms))
+        rest = np.zeros(arms, bool), np.zeros(arms), noise, np.ones((2, arms))
+        return cls(rates, variances, claim_rates, claim_variances, *rest)
 
     def estimates(self, highest: float, view: GoalView) -> dict[int, Estimate]:
         """Of the ads that have been compared.
@@ -87,17 +89,12 @@ class Ranking:
     def _pooled(self) -> Floats:
         moments, [arms] = np.array([self.rates, self.variances]), self.compared.nonzero()
         if len(arms):
-            moments[:, arms] = self.pooled(arms, self.variances).moments()
+            moments[:, arms] = Pooled.of(self.rates[arms], 1 / self.variances[arms]).moments()
         return moments
-
-    def pooled(self, arms: Ints, variances: Floats) -> Pooled:
-        """Some of the arms must have been compared."""
-        clicks = (self.compared / variances)[arms]
-        return Pooled.of(clicks, clicks / self.rates[arms])
 
     def beaten_by(self, arm: int) -> Mask:
         """By the likelihood ratio of two Poisson counts, which stays honest at few clicks."""
-        rates, clicks = self.rates.copy(), 1 / self.claim_variances
+        rates, clicks = self.claim_rates.copy(), 1 / self.claim_variances
         rates[arm] /= math.exp(self.swing)
         exposure = clicks / rates
         shared = (clicks + clicks[arm]) / (exposure + exposure[arm])
@@ -134,30 +131,37 @@ def rank(
     allowance = (allowance or Allowance.none(len(tally.arms))).of(arms)
     evidence, doubt, changed_at = since_changes(whole)
     fit = ExactFit(evidence)
-    qualities = fit.qualities
     clicks, information = evidence.clicks.sum(axis=0), fit.information.sum(axis=0)
     best_known = int(np.where(np.isin(arms, active), information, -1).argmax())
     compared = fit.linked_to(best_known) & ~allowance.has_only_capped
     if compared.sum() < 2:
         return ranking
 
-    level = (evidence.clicks / qualities)[:, compared].sum() / evidence.exposure[:, compared].sum()
-    rates = level * np.where(compared, qualities, 1)
     # A show is clicked at most once, so high rates vary less than Poisson counts do.
-    by_chance = allowance.with_misses(np.maximum(1 - rates, _LEAST_DISPERSION))
-    dispersion = Dispersion.between_ads(
-        fit if evidence is whole else ExactFit(whole), by_chance, changed_at
-    )
-    noise = by_chance * allowance.design_effect
-    own = fit.own_variances(int(np.where(compared, clicks, -1).argmax())) * noise
+    misses = np.maximum(1 - _rates(fit.qualities, evidence, compared), _LEAST_DISPERSION)
+    by_chance = allowance.with_misses(misses)
+    whole_fit = fit if evidence is whole else ExactFit(whole)
+    dispersion = Dispersion.between_ads(whole_fit, by_chance, changed_at)
+    noise, most_clicked = by_chance * allowance.design_effect, int((compared * clicks).argmax())
     further = doubt + extrapolation[arms] + allowance.capping_variance
-    for column, variances in (
-        (ranking.variances, own * dispersion.for_ranges + further),
-        (ranking.claim_variances, own * dispersion.for_claims + further),
-    ):
-        column[arms] = np.where(compared, np.minimum(variances, 1 / MADE_UP_CLICKS), 1)
-    ranking.rates[arms], ranking.compared[arms], ranking.clicks[arms] = rates, compared, clicks
+
+    def estimated(fit: ExactFit, factor: float) -> tuple[Floats, Floats]:
+        own = fit.own_variances(most_clicked)[: len(arms)] * noise * factor
+        variances = np.where(compared, np.minimum(own + further, 1 / MADE_UP_CLICKS), 1)
+        return _rates(fit.qualities[: len(arms)], evidence, compared), variances
+
+    anchored = ExactFit(with_anchor(fit, by_chance))
+    ranking.rates[arms], ranking.variances[arms] = estimated(anchored, dispersion.for_ranges)
+    ranking.claim_rates[arms], ranking.claim_variances[arms] = estimated(fit, dispersion.for_claims)
+    ranking.compared[arms], ranking.clicks[arms] = compared, clicks
     ranking.noise[arms] = noise * dispersion.for_claims
     ranking.latest[:, arms] = latest_range(evidence, noise * dispersion.for_ranges)
     swing = unseen_swing(whole, changed_at)
     return replace(ranking, changed_at=changed_at, trust=dispersion.trust, swing=swing)
+
+
+def _rates(qualities: Floats, evidence: Evidence, compared: Mask) -> Floats:
+    """At the mean level of the campaign. An ad that has not been compared is a typical one."""
+    level = (evidence.clicks / qualities)[:, compared].sum() / evidence.exposure[:, compared].sum()
+    rates: Floats = level * np.where(compared, qualities, 1)
+    return rates

@@ -53,7 +53,7 @@ def with_standing(before: Claims, ranking: Ranking, active: Ints, now: int) -> C
 def _is_reversed(ranking: Ranking, loser: int, other: int) -> bool:
     """A lead of three standard errors does not turn by chance, so the rates must have changed."""
     is_known = ranking.compared[loser] and ranking.compared[other]
-    return bool(is_known and ranking.rates[loser] > ranking.rates[other])
+    return bool(is_known and ranking.claim_rates[loser] > ranking.claim_rates[other])
 
 
 def _withdrawal(
@@ -63,8 +63,7 @@ def _withdrawal(
     if winner not in active or not len(others):
         return Withdrawal(winner, now)
     other = int(others[ranking.pooled_rates[others].argmax()])
-    is_overtaken = other in before.beaten_by and ranking.rates[other] > ranking.rates[winner]
-    return Withdrawal(winner, now, other, bool(is_overtaken) or winner not in left)
+    return Withdrawal(winner, now, other, other in before.beaten_by or winner not in left)
 
 
 def _is_tie(before: Claims, ranking: Ranking, left: Ints, leader: int | None) -> bool:
@@ -80,5 +79,5 @@ def _is_tie(before: Claims, ranking: Ranking, left: Ints, leader: int | None) ->
 
 def against(ranking: Ranking, leader: int, others: Ints) -> tuple[Floats, Floats]:
     """The logarithm of the leader's rate over each other ad's, and its variance for a claim."""
-    rates, variances = ranking.rates, ranking.claim_variances
+    rates, variances = ranking.claim_rates, ranking.claim_variances
     return np.log(rates[leader] / rates[others]), variances[leader] + variances[others]

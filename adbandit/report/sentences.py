@@ -11,7 +11,6 @@ from adbandit.report.figures import (
     as_span,
     as_utc,
     counted,
-    some_of,
 )
 
 _MOST_AUDIENCES = 5
@@ -27,6 +26,7 @@ _NOT_COUNTED = {
 _OBSTACLES = {
     "eligible_lists": "most impressions have eligible lists",
     "targeting": "the ads went to different viewers",
+    "too_many_ads": "the campaign has had so many ads",
 }
 _CAUSES = {
     "miss": "that report a miss",
@@ -44,7 +44,9 @@ def summary(report: Mapping[str, Any]) -> str:
     running = [arm for arm in report["arms"] if arm["status"] == "running"]
     if not running:
         so_far = f" ({report['no_arm']:,} so far)" if report["no_arm"] else ""
-        return f"No ad is running, so impressions get no ad{so_far}."
+        past = [f"“{report['winner']}” was the winner"] * bool(report["winner"])
+        past += filter(None, [report["lift"] and _gain(report)])
+        return "; ".join([f"No ad is running, so impressions get no ad{so_far}", *past]) + "."
     if not report["shown"]:
         return "No ad has been shown yet."
     if report["mixed_currencies"] and report["goal"] == "revenue":
@@ -57,7 +59,7 @@ def _standing(report: Mapping[str, Any], running: list[Mapping[str, Any]]) -> st
     if len(running) == 1 and not report["winner"]:
         return f"“{running[0]['arm']}” is the only ad that is running"
     if report["tie"]:
-        return f"{some_of([f'“{name}”' for name in report['tie']])} are about equally good"
+        return f"No ad is clearly best, since {len(report['tie']):,} are about equally good"
     if not (leader := next((arm for arm in running if arm["arm"] == report["leader"]), None)):
         return f"It is too early to tell which of the {len(running):,} ads is best"
     name, share = f"“{leader['arm']}”", f"gets {as_share(leader['share'])} of the shows"
@@ -69,7 +71,7 @@ def _standing(report: Mapping[str, Any], running: list[Mapping[str, Any]]) -> st
 
 def _gain(report: Mapping[str, Any]) -> str | None:
     lift, goal = report["lift"], report["goal"]
-    if report["policy"] == "uniform" or (report["holdout"] == 1 and not lift):
+    if report["policy"] == "uniform" or (_why_no_other_split(report) and not lift):
         return None
     if not lift:
         if report["lift_obstacle"]:
@@ -90,6 +92,14 @@ def _gain(report: Mapping[str, Any]) -> str | None:
     )
 
 
+def _why_no_other_split(report: Mapping[str, Any]) -> str | None:
+    if len(report["arms"]) + report["unlisted_arms"] == 1:
+        return "there is only one ad"
+    if report["policy"] == "uniform" and not report["holdout"]:
+        return "this is an even split"
+    return "all traffic is held out" if report["holdout"] == 1 else None
+
+
 def _rounded(amount: float, report: Mapping[str, Any], rounding: str = ROUND_HALF_UP) -> str:
     """An amount of the goal. No estimate here is good for more than two digits."""
     amount = float(Context(2, rounding).create_decimal(amount))
@@ -102,11 +112,13 @@ def _what_is_left(report: Mapping[str, Any]) -> Iterator[str]:
     """Whether one can stop, and if not, what it would take."""
     proof, most = report["proof"], report["most_to_gain"]
     if report["winner"]:
-        yield f"Proven since {as_utc(report['winner_since'])} UTC"
+        yield f"{report['winner']} has been the winner since {as_utc(report['winner_since'])} UTC"
     elif most == 0 and not report["tie"]:
-        yield "No other ad is likely to be better than the leader"
+        yield "Going by how much these ads differ, no other is likely to be better than the leader"
     elif most and not report["tie"]:
-        advice = "" if proof else " With `prove`, the campaign would spend traffic to settle that."
+        # Where audiences like different ads, no single winner is wanted.
+        is_advised = not (proof or report["audiences"])
+        advice = " With `prove`, the campaign would spend traffic to settle that." * is_advised
         yield f"Another ad may still be up to {as_share(most)} better than the leader.{advice}"
     if proof and proof["cost"] is not None:
         cost = f"{_rounded(proof['cost'], report)} {'in ' * (report['goal'] == 'revenue')}"
@@ -128,8 +140,8 @@ def _withdrawals(report: Mapping[str, Any]) -> Iterator[str]:
 
 def findings(report: Mapping[str, Any]) -> Iterator[str]:
     yield report["verdict"]
-    yield from _withdrawals(report)
     yield from _what_is_left(report)
+    yield from _withdrawals(report)
     if audiences := report["audiences"]:
         some = [f"{each['best']} for {each['attribute']} {each['value']}" for each in audiences]
         if (more := len(some) - _MOST_AUDIENCES) > 0:
@@ -177,10 +189,8 @@ def lift_in_words(report: Mapping[str, Any]) -> tuple[str, str, str]:
         return name, "", "the currencies are mixed"
     if report["lift_obstacle"]:
         return name, "", f"it takes a holdout, since {_OBSTACLES[report['lift_obstacle']]}"
-    if report["policy"] == "uniform" and not report["holdout"]:
-        return name, "", "this is an even split"
-    if report["holdout"] == 1:
-        return name, "", "all traffic is held out"
+    if why := _why_no_other_split(report):
+        return name, "", why
     if report["shown"] and not report["judged_shown"]:
         return name, "", f"waiting for slow {events_of(report)}"
     return name, "", f"too few {events_of(report)} to tell"

@@ -21,7 +21,7 @@ def in_words(campaign: Campaign, verdict: Verdict) -> str:
         return f"Winner{by_goal}: {campaign.arms[claims.winner]}, with 95% confidence"
     if claims.tie:
         names = some_of([campaign.arms[arm] for arm in claims.tie])
-        return f"Tie{by_goal}: {names} differ by less than {TIE_MARGIN:.0%}, with 95% confidence"
+        return f"Tie{by_goal}: {names}, which differ by under {TIE_MARGIN:.0%}, with 95% confidence"
     if len(verdict.active) < 2:
         return "No winner: fewer than two ads are running."
     if verdict.has_mixed_currencies:

@@ -100,7 +100,7 @@ def with_holdout(policy_clicks, shown, proven):
 
 
 def test_a_proven_gain_stays_until_a_surer_figure_is_lower():
-    proven = Lift(0.2, 0.02, 0.4, earned=1200)
+    proven = Lift(0.2, 0.02, 0.4, earned=1200, is_from_holdout=True)
     slipped, vague, surer = (
         with_holdout(clicks, shown, proven)
         for clicks, shown in ((1080, 10_000), (190, 2000), (9900, 100_000))
@@ -230,3 +230,35 @@ def test_a_dull_first_hour_beats_no_ad_that_was_shown_only_then():
     rows += [[3600 * hour, 0, 0, 1200, 150] for hour in range(1, 10)]
     report = report_of(tally_from(rows, now=36_000))
     assert report["winner"] is None and report["lift"]["low"] < 0
+
+
+def test_the_gain_covers_the_whole_past_whatever_becomes_of_the_ads():
+    visits, reports = won()
+    gain = pytest.approx(reports[-1]["gain"], rel=0.1)
+    visits.bandit.set(holdout=0.05)
+    visits.play(1, FAR_APART, 100)
+    for terms in ({"holdout": 0}, {"removed": ["A"]}, {"paused": ["B", "C", "D"]}):
+        visits.bandit.set(**terms)
+        # With no claims to go by, the gain must come from the counts.
+        tally = replace(visits.bandit._store.state(1000 * visits.now).tally, claims=Claims())
+        assert report_of(tally, visits.bandit._campaign)["gain"] == gain
+    summary = visits.stats()["summary"]
+    assert "no ad; “D” was the winner; the campaign has earned at least" in summary
+
+
+def test_the_gain_and_the_cost_cover_the_time_before_a_change():
+    visits, before = Visits("AB", prove=True), {"A": 0.05, "B": 0.15}
+    early = visits.play(20, before)[-1]
+    report = visits.play(30, before | {"B": 0.01})[-1]
+    true = report["clicks"] / (20_000 * 0.1 + 30_000 * 0.03) - 1
+    assert report["lift"]["low"] < true < report["lift"]["high"]
+    assert report["gain"] > early["gain_low"] and report["proof"]["cost"] > early["proof"]["cost"]
+
+
+def test_the_luck_of_an_even_split_is_no_gain():
+    for seed in range(8):
+        visits = Visits(FAR_APART, seed, policy="uniform")
+        visits.play(1, FAR_APART, 10_000)
+        visits.bandit.set(policy="adaptive")
+        lift = visits.stats()["lift"]
+        assert lift["low"] < 0 < lift["high"]

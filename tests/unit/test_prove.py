@@ -46,7 +46,7 @@ def test_equal_ads_end_in_a_tie_and_then_get_no_more_of_its_traffic():
     visits = Visits("AB", prove=True, tick_seconds=3600)
     reports = visits.play(40, {"A": 0.5, "B": 0.5}, 2000)
     assert not any(each["winner"] for each in reports)
-    assert reports[-1]["verdict"] == "Tie: A, B differ by less than 5%, with 95% confidence"
+    assert reports[-1]["verdict"] == "Tie: A, B, which differ by under 5%, with 95% confidence"
     assert reports[-1]["tie"] == ["A", "B"] and reports[-1]["proof"]["shows_needed"] == 0
     assert not reports[-1]["proof"]["is_running"]
 
@@ -91,3 +91,11 @@ def test_the_holdouts_agreed_shows_are_a_sample_of_the_policys(min_share):
     policy = shares([each for each in visits.decisions if not each["holdout"]])
     assert len(agreed) > 3000 and all(each["holdout"] for each in agreed)
     assert dict.fromkeys(policy, 0) | shares(agreed) == pytest.approx(policy, abs=0.025)
+
+
+def test_no_end_is_promised_while_an_ad_cannot_be_compared():
+    def viewer(n):
+        return {"eligible_arms": ["B", "C"]}
+
+    report = Visits(RATES, prove=True).play(3, RATES, viewer=viewer)[-1]
+    assert report["proof"] == {"is_running": True, "cost": None, "shows_needed": None}

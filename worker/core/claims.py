@@ -20,6 +20,8 @@ class Lift(NamedTuple):
     high: float
     earned: float
     """Of the goal, by the shows that it was measured on."""
+    is_from_holdout: bool
+    """If not, it rests on the model of the ads."""
 
     def gain_at(self, lift: float) -> float:
         return self.earned * lift / (1 + lift)

@@ -18,8 +18,9 @@ def horizon_seconds(tally: Tally, active: Ints, window_ms: int) -> float:
 
     In a view of another goal, the delays and the window are those of conversions.
     """
-    running_clicks = tally.shown_and_clicks()[1][active]
-    if np.count_nonzero(running_clicks) < 2:
+    # With fewer than two ads running, the verdicts are about the past.
+    running_clicks = tally.shown_and_clicks()[1][active if len(active) > 1 else slice(None)]
+    if np.count_nonzero(running_clicks) < min(len(running_clicks), 2):
         return window_ms / 1000
     arrived = tally.delays_by_arm.clip(0).cumsum(axis=1)
     clicks = arrived[:, -1]

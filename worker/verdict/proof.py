@@ -19,14 +19,17 @@ def shows_needed(verdict: Verdict) -> float | None:
     ranking, arms = verdict.ranking, verdict.contenders
     if is_settled(verdict):
         return 0
-    if (leader := leader_of(ranking, arms)) is None:
+    if (leader := leader_of(ranking, arms)) is None or not ranking.compared[arms].all():
         return None
     others = arms[arms != leader]
     gaps, variances = against(ranking, leader, others)
+    # A gap that looks tiny on little evidence is seldom that tiny.
+    gaps = np.maximum(abs(gaps), np.sqrt(variances))
     # The range of a gap must shrink until it leaves out zero, or fits within the margin of a tie.
-    reach = np.maximum(abs(gaps), np.log1p(TIE_MARGIN) - abs(gaps))
+    reach = np.maximum(gaps, np.log1p(TIE_MARGIN) - gaps)
     wanted = (reach / ranking.needed_z((reach / USUAL_Z) ** 2)) ** 2
     share = PROOF_SHARE / len(arms)
     pair = ranking.noise[others] / share + ranking.noise[leader] / (1 - PROOF_SHARE + share)
     shows = np.maximum(1 / wanted - 1 / variances, 1) * pair / ranking.rates[leader]
-    return float(shows.max())
+    # An ad that is beaten leaves its share to the others, so it is the mean that counts.
+    return float(shows.mean())

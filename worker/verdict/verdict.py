@@ -12,7 +12,7 @@ from worker.core.tally import Tally
 from worker.model.evidence import modelled_arms
 from worker.model.tastes import Tastes
 from worker.verdict.currencies import mixed_currencies, without_revenue
-from worker.verdict.goal import GoalView
+from worker.verdict.goal import Allowance, GoalView
 from worker.verdict.horizon import horizon_seconds, old_enough
 from worker.verdict.ranking import Ranking, rank
 from worker.verdict.standing import contenders, leader_of, with_standing
@@ -35,8 +35,7 @@ class Verdict(NamedTuple):
     tastes: Tastes | None
     fair: Untargeted
     """The judged rows as the ranking reads them."""
-    unpriced: Ints
-    """The active arms whose only baskets are so large that they were capped."""
+    allowance: Allowance
     ranking: Ranking
     claims: Claims
     has_mixed_currencies: bool
@@ -59,10 +58,10 @@ class Verdict(NamedTuple):
         if tastes and len(targeted) and judged["clicks"].any():
             fair = untargeted(seen, fair.rows, targeted, tastes)
         ranking = rank(view.tally, fair.rows, active, fair.variances, allowance)
-        claims = with_standing(before, ranking, active, tally.folded_at)
-        unpriced = active[allowance.has_only_capped[active]]
+        # A campaign that has ended keeps its winner.
+        claims = with_standing(before, ranking, active, tally.folded_at) if len(active) else before
         return cls(
-            active, view, seen, horizon, judged, tastes, fair, unpriced, ranking, claims, is_mixed
+            active, view, seen, horizon, judged, tastes, fair, allowance, ranking, claims, is_mixed
         )
 
     @property
@@ -79,6 +78,11 @@ class Verdict(NamedTuple):
             is_sure = self.ranking.chances_of_best(self.active)[leader] > _SURE_ENOUGH_UNCHECKED
             return leader if is_sure else None
         return leader
+
+    @property
+    def unpriced(self) -> Ints:
+        """The active arms whose only baskets are so large that they were capped."""
+        return self.active[self.allowance.has_only_capped[self.active]]
 
     @property
     def uncompared(self) -> Ints:

@@ -36,6 +36,16 @@ def world(*ads, **keys):
     return Scenario.model_validate(traffic | {"arms": arms} | keys)
 
 
+def week(*ads, **keys):
+    """210,000 shows by the hour, under a daily tide and with no holdout."""
+    traffic = {"ticks": 168, "tick_seconds": 3600, "impressions_per_tick": 1250, "holdout": 0}
+    tide, delay = (
+        {"amplitude": 0.3, "period_ticks": 24},
+        {"kind": "exponential", "mean_seconds": 60},
+    )
+    return world(*ads, **traffic | keys, tide=tide, delay=delay)
+
+
 def placements(hidden):
     """A fifth of the traffic is five times as keen, and C runs only there."""
     return [
@@ -51,6 +61,11 @@ KEEN_DEVICES = {"device": {"values": 3, "effect": 0.5}, "idle": {"values": 8}}
 SHOP = {"rate": 0.3, "median_value": 20, "sigma": 1, "large_share": 0.005, "large_factor": 30}
 REVENUE = {"goal": "revenue", "conversions": SHOP | {"delay": QUICK["delay"]}}
 FEW_AND_DEAR = {"rate": 0.006, "conversions": {"median_value": 100}}
+DEVICES = [
+    {"name": "phone", "share": 55, "factors": {"A": 2.7, "B": 1.8}},
+    {"name": "desktop", "share": 35, "factors": {"A": 1.7, "B": 2.3}},
+    {"name": "tablet", "share": 10, "factors": {"A": 2.2, "B": 2}},
+]
 PROVE = {"prove": True, "holdout": 0}
 SLOTS = [1, 0.4, 0.15]
 RETURNING = {"count": 2000, "effect": 0.8}
@@ -91,7 +106,14 @@ A_IS_BEST = {
     "better-returning-users": world(0.03, 0.02, users=RETURNING),
     "better-heavy-users": world(0.03, 0.02, users=HEAVY),
 }
-WORLDS = IDENTICAL | A_IS_BEST
+WEEKS = {
+    "close": week(0.023, 0.02),
+    "five-apart": week(0.04, 0.034, 0.032, 0.03, 0.028),
+    "devices": week(0.01, 0.01, segments=DEVICES),
+}
+"""A is best here too. Under `--policy uniform` each is an A/B test."""
+PROVING = {f"{name}-prove": each.model_copy(update=PROVE) for name, each in WEEKS.items()}
+WORLDS = IDENTICAL | A_IS_BEST | WEEKS | PROVING
 BOUNDED = ("slow", "noisy", "keen-placement", "better")
 """The worlds in which `adaptive` must keep to `is_within_bounds`, here and in the tests."""
 
@@ -150,16 +172,22 @@ def count_claims(name, policy, seeds, views=(as_counted,)):
     for seed in seeds:
         claimed, kept = [set() for _ in views], [NO_CLAIMS for _ in views]
 
-        def look(campaign, tally, claimed=claimed, kept=kept):
+        has_winner = []
+
+        def look(campaign, tally, claimed=claimed, kept=kept, has_winner=has_winner):
             for n, view in enumerate(views):
                 # Under `prove` the policy has claims of its own, which the report goes on from.
                 before = tally.claims if campaign.prove else kept[n]
                 kept[n], lift = judged(campaign, replace(view(tally), claims=before))
                 claimed[n].update(names_of(campaign, kept[n], lift))
+            has_winner.append(kept[0].winner is not None)
 
         run, truths = play_scenario(scenario, policy, seed, watch=look), true_rates(scenario, seed)
         for view, each, count in zip(views, claimed, counts, strict=True):
             count.update([*each, *intervals_that_hold(run.campaign, view(run.tally), truths)])
+        # An A/B test shows only its winner from then on, so that is when its losses end.
+        is_over = policy == "uniform" and any(has_winner)
+        counts[0]["lost"] += run.lost[has_winner.index(True) if is_over else -1]
     return counts
 
 
@@ -170,7 +198,9 @@ def print_row(label, name, counts, runs):
     print(
         f"{label:24} {kind:5} winner {winner:6.1%}   {kind:5} lift {lift:6.1%}   "
         f"intervals hold: raw {raw:4.0%}, like for like {like:4.0%}   "
-        f"withdrawn {counts['withdrawn'] / runs:4.0%}",
+        f"withdrawn {counts['withdrawn'] / runs:4.0%}"
+        + f"   lost {counts['lost'] / runs:.0f}"
+        * (name in WEEKS | PROVING),
         flush=True,
     )
 

@@ -14,6 +14,8 @@ from adbandit.report.figures import (
 )
 
 _MOST_AUDIENCES = 5
+# "At least 0 more clicks" would read as no gain.
+_LEAST_STATED = 2
 # A horizon that is this many times the usual delay needs explaining.
 _FAR_LONGER = 20
 _NOT_COUNTED = {
@@ -85,10 +87,13 @@ def _gain(report: Mapping[str, Any]) -> str | None:
     if lift["high"] < 0:
         less = f"{'less' if goal == 'revenue' else 'fewer'} {what} ({lift['value']:+.0%})"
         return f"the campaign has earned {likely} {less} than an even split would have"
-    least = f"{_rounded(report['gain_low'], report, ROUND_FLOOR)} more {what}"
+    least = f"more {what}"
+    if report["gain_low"] >= _LEAST_STATED:
+        amount = _rounded(report["gain_low"], report, ROUND_FLOOR)
+        least = f"at least {amount} {least} ({as_change(lift['low'])})"
     return (
-        f"the campaign has earned at least {least} ({as_change(lift['low'])}) than an even split "
-        f"would have, and most likely {likely} more ({lift['value']:+.0%})"
+        f"the campaign has earned {least} than an even split would have, and most likely {likely} "
+        f"more ({lift['value']:+.0%})"
     )
 
 

@@ -7,6 +7,7 @@ from tests.support.waiting import eventually
 from worker.core.claims import NO_CLAIMS, Claims
 from worker.core.model import AGREED
 from worker.store.claims import keep_claims
+from worker.store.states import read_states
 
 RATES = {"A": 0.05, "B": 0.6}
 
@@ -67,6 +68,9 @@ def test_claims_from_an_old_reading_are_not_stored(world):
     keep_claims(world.store, campaign, NO_CLAIMS, first)
     keep_claims(world.store, campaign, NO_CLAIMS, second)
     assert world.state().tally.claims == first
+
+    [older] = read_states(world.store, [campaign.model_copy(update={"arms": ["A"]})])
+    assert older.tally.claims == NO_CLAIMS
 
     world.run("campaign", "delete", "spring", "--yes")
     keep_claims(world.store, campaign, NO_CLAIMS, second)

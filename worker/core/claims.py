@@ -54,6 +54,12 @@ class Claims(BaseModel):
     """The latest one whose range was above zero."""
     lift_withdrawn_at: int | None = None
 
+    @property
+    def highest_arm(self) -> int:
+        withdrawn = self.winner_withdrawn or Withdrawal(0, 0)
+        named = *self.beaten_by, *self.beaten_by.values(), *self.tie, self.winner or 0
+        return max(withdrawn.arm, withdrawn.other or 0, *named)
+
 
 NO_CLAIMS = Claims()
 

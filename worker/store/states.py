@@ -226,7 +226,7 @@ def _state(
         folded_at=int(ledger.get("folded_at", 0)),
         read_to=int(ledger.get("read_to", 0)),
         removed=campaign.removed_numbers,
-        claims=Claims.model_validate_json(claims) if claims else NO_CLAIMS,
+        claims=_claims(claims, len(campaign.arms)),
     )
     by_name = dict(zip(layout.TABLES, tables, strict=True))
     state = StoredState(
@@ -246,6 +246,12 @@ def _state(
         starts={name: layout.unpack_starts(table[0]) for name, table in by_name.items()},
     )
     return state, {name: table[1:] for name, table in by_name.items()}
+
+
+def _claims(packed: bytes, arms: int) -> Claims:
+    """Those that name a newer arm are not for the definition that was read."""
+    claims = Claims.model_validate_json(packed) if packed else NO_CLAIMS
+    return claims if not packed or claims.highest_arm < arms else NO_CLAIMS
 
 
 def _of_known_arms(table: AnyTable, arms: int) -> AnyTable:

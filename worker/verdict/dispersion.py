@@ -20,7 +20,7 @@ from worker.verdict.exact_fit import ExactFit
 _FIRST_TRUST, _LEAST_TRUST = 10, 2
 # A period that should have had fewer clicks than this tells little of the dispersion.
 _FEW_CLICKS = 4
-# That of the daily cycle in the total, before there is evidence.
+# Before there is evidence, the daily cycle in the total has about this variance.
 _TIDE_VARIANCE = 0.1
 # The lead, in logarithms, that one swing may give an ad, and about how many clicks fall in one.
 _SWING, _CLICKS_IN_A_SWING = 0.6, 100

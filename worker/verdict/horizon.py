@@ -24,9 +24,10 @@ def horizon_seconds(tally: Tally, active: Ints, window_ms: int) -> float:
         return window_ms / 1000
     arrived = tally.delays_by_arm.clip(0).cumsum(axis=1)
     clicks = arrived[:, -1]
-    # An ad's slowest click is not awaited, nor are as many as half its standard error.
+    # An ad's slowest clicks are not awaited: one, or half the standard error of its count.
     awaited = clicks - np.maximum(np.sqrt(clicks) // 2, 1)
     if np.count_nonzero(running_clicks > 1) < 2:
+        # A lone click is then all that tells of the second ad.
         awaited = np.maximum(awaited, clicks > 0)
     last_bin = (arrived >= awaited[:, None]).argmax(axis=1)
     longest = np.where(last_bin > 0, DELAY_EDGES[last_bin + 1], 0)

@@ -325,7 +325,7 @@ def test_the_address_names_the_campaign_and_a_wrong_one_shows_no_numbers(still, 
 def test_it_leads_with_the_same_sentence_and_figures_as_stats(still, visit):
     page, stats = visit(still, campaign="shop"), still.json("stats", "shop")
     assert page.inner_text("#summary") == stats["summary"]
-    assert re.fullmatch(r"“Red” is the winner .* about [\d,]+ more in revenue .*", stats["summary"])
+    assert re.fullmatch(r"“Red” is the winner .* least [\d,]+ more in revenue .*", stats["summary"])
     assert tile(page, "Revenue").inner_text() == f"{stats['revenue']:,.2f}"
     assert tile(page, "Lift in revenue over an even split").inner_text() == (
         f"{stats['lift']['value']:+.1%}"
@@ -349,7 +349,8 @@ def test_audiences_flights_and_slots(still, visit):
     assert [*flight.values()] == ["Later waiting", "2999-03-01 09:00:00", "–", "12.5%", "–"]
     first, second = rows(visit(still, campaign="slots"), "Slots")
     assert (first["Position"], first["Shown"], first["Worth"]) == ("Slot 1", "900", "100%")
-    assert 35 < int(second["Worth"].rstrip("%")) < 65
+    worth, low, high = map(int, re.findall(r"\d+", second["Worth"]))
+    assert 35 < worth < 65 and low < worth < high
 
 
 def test_a_segment_gives_its_best_ad_and_a_small_holdout_is_not_zero(still, visit):

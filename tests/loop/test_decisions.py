@@ -37,7 +37,7 @@ def test_one_impression_one_ad_one_count(make_world, client):
     jsonschema.validate(first, DECISION_SCHEMA)
     absent = {"reason", "context", "weight", "rival", "lineup", "cohort"}
     absent |= {"arms", "probabilities", "weights", "rivals", "not_shown_slots", "needs_slot"}
-    absent |= {"conversion_window_ends_at", "eligible_key"}
+    absent |= {"conversion_window_ends_at", "eligible_key", "agreed"}
     assert first.keys() == Decision.model_fields.keys() - absent
     assert (first["probability"], first["policy"], first["stale"]) == (0.5, "uniform", False)
     assert (world.total("shown"), world.counts("clicks")) == (2, {first["arm"]: 1})

@@ -26,7 +26,8 @@ NOT_COMPARED = {
     *("revenue_per_thousand", "revenue_per_thousand_low", "revenue_per_thousand_high"),
     *("conversion_delay_seconds", "unlisted_arms", "status", "starts", "ends", "min_share"),
     *("is_young", "summary", "gain", "currency", "mixed_currencies", "skipped_by_cause"),
-    "strangers",
+    *("strangers", "prove", "proof", "winner_since", "winner_withdrawn", "tie", "most_to_gain"),
+    *("gain_low", "lift_source", "lift_obstacle", "lift_withdrawn_at"),
 }
 
 

@@ -12,7 +12,7 @@ from tests.support.servers import shared_file
 from tests.support.tallies import table_of, tally_of
 from worker.core.chances import Chances, Scope
 from worker.core.context import Values
-from worker.core.model import NO_ARM
+from worker.core.model import AGREED, HELD, NO_ARM
 from worker.core.periods import by_period, period_lengths
 from worker.core.sampler import Sampler
 from worker.core.table import Table
@@ -154,7 +154,7 @@ def test_ready_chances_are_drawn_by_as_often_as_they_say_in_each_segment(count):
         expected, arms = np.insert(chances, 1, 0), arms.astype(int)
         assert probabilities.tolist() == expected.astype(np.float32)[arms].tolist()
         assert np.bincount(arms, minlength=4) / 3000 == pytest.approx(expected, abs=0.03)
-        assert set(holdouts) == {kind == 3}
+        assert set(holdouts) == ({HELD, AGREED} if kind == 3 else {0})
 
 
 @pytest.mark.parametrize("policy", POLICY_NAMES)

@@ -81,7 +81,9 @@ class Bandit:
     ) -> None:
         if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
             raise ValueError("seed: must be a whole number, at least 0")
-        self._rng = np.random.default_rng(seed)
+        # A caller's own `default_rng(seed)` must not repeat these draws, or a simulation with the
+        # same seed would tie each viewer to an ad.
+        [self._rng] = np.random.default_rng(seed).spawn(1)
         self._is_named = name is not None
         self._store, self._waiting = InMemory(), Waiting()
         self._impressions_seen = self._feedback_seen = 0

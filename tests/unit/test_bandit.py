@@ -185,3 +185,11 @@ def test_only_a_newer_show_makes_old_periods_longer(policy, clicks):
     assert periods() == before
     bandit.decide([{"impression_id": "later"}], at=NOON + 7200)
     assert len(periods()) <= 3
+
+
+def test_a_simulation_with_the_same_seed_does_not_tie_viewers_to_ads():
+    is_phone = np.random.default_rng(7).random(2000) < 0.5
+    decisions = Bandit(["A", "B"], seed=7).decide([{"impression_id": n} for n in range(2000)])
+    assert np.mean(is_phone == [each["arm"] == "A" for each in decisions]) == pytest.approx(
+        0.5, abs=0.05
+    )

@@ -18,7 +18,7 @@ def test_the_rate_has_wilsons_interval(shown, clicks):
 
 
 def lift_of(rows):
-    return holdout_lift(table_of(rows).summed(), Allowance.none(2), trust=10)
+    return holdout_lift(table_of(rows).summed(), Allowance.none(2))
 
 
 def test_lift_is_covered_by_its_interval_although_rates_and_holdout_both_change():

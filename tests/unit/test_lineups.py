@@ -108,7 +108,7 @@ def test_stats_names_no_winner_among_identical_ads_of_which_one_is_paused_at_nig
 def test_identical_ads_give_no_lift_although_one_is_paused_at_night():
     day = [[0, 0, 8500, 510], [1, 0, 500, 30], [0, 1, 500, 30], [1, 1, 500, 30]]
     rows = days_and_nights(day, [[0, 0, 9000, 180], [0, 1, 1000, 20]]).timeline
-    value, _, _ = holdout_lift(rows, Allowance.none(2), trust=10)
+    value, _, _ = holdout_lift(rows, Allowance.none(2))
     assert value == pytest.approx(0, abs=1e-9)
 
 

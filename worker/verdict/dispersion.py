@@ -18,26 +18,29 @@ from worker.verdict.exact_fit import ExactFit
 # Before there is evidence, the dispersion is taken to be 1. That guess is worth this many degrees
 # of freedom at first, and never fewer than the second.
 _FIRST_TRUST, _LEAST_TRUST = 10, 2
+# The total can also move for reasons that all ads share, so it vouches for no more than this.
+_MOST_FROM_TOTALS = 2
 # A period that should have had fewer clicks than this tells little of the dispersion.
 _FEW_CLICKS = 4
 # Before there is evidence, the daily cycle in the total has about this variance.
 _TIDE_VARIANCE = 0.1
 # The lead, in logarithms, that one swing may give an ad, and about how many clicks fall in one.
-_SWING, _CLICKS_IN_A_SWING = 0.6, 100
+_SWING, _CLICKS_IN_A_SWING = 0.6, 150
 # This many times as many may do so if they came within about this time, and again after a change.
-_MORE_CLICKS, _SHORT_SECONDS = 10, 600
+_MORE_CLICKS, _SHORT_SECONDS = 7, 600
 _NEAR_ZERO = 1e-9
 
 
 class Dispersion(NamedTuple):
-    measured: float = 1
-    freedom: float = _FIRST_TRUST
-    trust: float = _FIRST_TRUST
-    """The degrees of freedom that the guess of 1 started with."""
+    measured: float
+    freedom: float
 
     @classmethod
     def of(cls, residuals: Floats, variances: Floats, trust: float = _FIRST_TRUST) -> Self:
-        """Both are periods × comparisons, in clicks. The variances are those of chance alone."""
+        """Both are periods × comparisons, in clicks. The variances are those of chance alone.
+
+        `trust` is the degrees of freedom of the guess that the dispersion is 1.
+        """
         variances = variances + _NEAR_ZERO
         # A long period shows slow swings best, but there are few long ones to go by.
         weights = variances / np.sqrt(variances + _FEW_CLICKS)
@@ -50,7 +53,7 @@ class Dispersion(NamedTuple):
         # The more the counts disagree with the guess, the less it counts.
         guessed = max(trust / max(ratio * min(freedom, 1), 1), _LEAST_TRUST)
         total = freedom + guessed
-        return cls(float((freedom * ratio + guessed) / total), float(total), trust)
+        return cls(float((freedom * ratio + guessed) / total), float(total))
 
     @classmethod
     def between_ads(cls, fit: ExactFit, by_chance: Floats, changed_at: float) -> Self:
@@ -61,14 +64,20 @@ class Dispersion(NamedTuple):
         """
         # The residuals add up to zero, so those of the best-known ad repeat the others'.
         others = np.arange(len(by_chance)) != fit.information.sum(axis=0).argmax()
-        # A change is no noise, so the periods before and after it each have a mean of their own.
         is_after = (fit.evidence.ends > changed_at)[:, None]
-        residuals, variances = (
-            np.hstack([each[:, others] * ~is_after, each[:, others] * is_after])
-            for each in (fit.residuals, fit.information * by_chance)
-        )
+
+        def split(each: Floats) -> Floats:
+            """A change is no noise, so the periods before and after it each get their own mean."""
+            return np.hstack([each * ~is_after, each * is_after])
+
         totals = cls.of(*_around_the_tide(fit, by_chance))
-        return cls.of(residuals, variances, totals.freedom / max(totals.measured, 1) ** 2)
+        residuals, variances = fit.residuals[:, others], (fit.information * by_chance)[:, others]
+        trust = totals.freedom / max(totals.measured, 1) ** 4
+        found = cls.of(split(residuals), split(variances), trust)
+        # Among many looks, some find too little by chance. An unsteady total rules those out,
+        # unless a change explains it.
+        least = min(totals.for_ranges, _MOST_FROM_TOTALS) if is_after.all() else 0
+        return found._replace(measured=max(found.measured, least))
 
     @property
     def for_ranges(self) -> float:

@@ -67,8 +67,8 @@ def _beside_a_holdout(rows: Table) -> Mask:
 
 
 def _from_holdout(verdict: Verdict) -> Lift | None:
-    rows, trust = verdict.judged, verdict.ranking.trust
-    if not (found := holdout_lift(rows, verdict.view.allowance("holdout"), trust)):
+    rows = verdict.judged
+    if not (found := holdout_lift(rows, verdict.view.allowance("holdout"))):
         return None
     clicks = float(rows["clicks"] @ (_beside_a_holdout(rows) & (rows["holdout"] == 0)))
     return Lift(*found, earned=clicks * verdict.view.unit, is_from_holdout=True)

@@ -20,7 +20,7 @@ from worker.verdict.verdict import Verdict
 
 # The range of a lift leaves out this much of the posterior at each end. That is little, since the
 # range is looked at again and again, and rests on a prior.
-_TAIL = 0.005
+_TAIL = 0.01
 
 
 class _Stretch(NamedTuple):

@@ -17,12 +17,14 @@ from worker.verdict.goal import Allowance
 
 # The range is narrowest where a lift of about this is about to be proven.
 _EFFECT = 0.15
+# A holdout has few clicks in a period, so chance is nearly all of its noise as a rule.
+_TRUST = 30
 
 WIDEST_REACH = 1.5
 """In logarithms. A range that reaches further than this, and also holds zero, says nothing."""
 
 
-def holdout_lift(rows: Table, allowance: Allowance, trust: float) -> Estimate | None:
+def holdout_lift(rows: Table, allowance: Allowance) -> Estimate | None:
     """The Mantel-Haenszel risk ratio less one, with a 95% confidence sequence."""
     starts, sizes = rows.periods()
     stratum, periods, _ = rows.strata(np.arange(len(starts)).repeat(sizes))
@@ -51,7 +53,7 @@ def holdout_lift(rows: Table, allowance: Allowance, trust: float) -> Estimate | 
         for each in (policy / scale - even, parts.sum(axis=0))
     )
     variance = parts.sum(axis=1) @ allowance.design_effect
-    variance *= Dispersion.of(residuals, variances, trust).for_claims
+    variance *= Dispersion.of(residuals, variances, _TRUST).for_claims
     # However well the two sides agree, the holdout might have had one click more or less.
     variance = (variance + 1) / even.sum() ** 2 + allowance.capping_variance.sum()
     middle, reach = math.log(scale), float(critical_z(variance, _EFFECT)) * math.sqrt(variance)

@@ -6,7 +6,7 @@ from worker.verdict.confidence import USUAL_Z
 from worker.verdict.standing import TIE_MARGIN, against, leader_of
 from worker.verdict.verdict import Verdict
 
-PROOF_SHARE = 0.5
+PROOF_SHARE = 0.55
 """Of the traffic. It is split evenly among the ads that are not beaten."""
 
 

@@ -47,8 +47,6 @@ class Ranking:
     """What `latest_range` gives."""
     changed_at: float = -math.inf
     """When an ad's rate last changed, in epoch seconds."""
-    trust: float = Dispersion().trust
-    """That of the dispersion, which other comparisons in the campaign can start from."""
     swing: float = 0
     """What `unseen_swing` gives."""
 
@@ -157,7 +155,7 @@ def rank(
     ranking.noise[arms] = noise * dispersion.for_claims
     ranking.latest[:, arms] = latest_range(evidence, noise * dispersion.for_ranges)
     swing = unseen_swing(whole, changed_at)
-    return replace(ranking, changed_at=changed_at, trust=dispersion.trust, swing=swing)
+    return replace(ranking, changed_at=changed_at, swing=swing)
 
 
 def _rates(qualities: Floats, evidence: Evidence, compared: Mask) -> Floats:

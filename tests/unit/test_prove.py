@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from adbandit import Bandit
-from tests.support.reports import Visits, printed
+from tests.support.reports import Visits, printed, report_of
+from tests.support.tallies import tally_from
 
 RATES = {"A": 0.02, "B": 0.08, "C": 0.1}
 
@@ -32,14 +32,18 @@ def test_it_tests_the_ads_that_are_not_beaten_and_stops_at_a_winner(policy):
     assert "Testing has cost about" in printed(report)
 
 
-def test_the_shows_that_it_still_needs_are_about_right():
-    ratios = []
-    for seed in range(9):
-        reports = Visits("BC", seed, prove=True, tick_seconds=3600).play(40, RATES)
-        if (first := next(n for n, each in enumerate(reports) if each["winner"])) > 4:
-            ratios.append(reports[3]["proof"]["shows_needed"] / (1000 * (first - 3)))
-            assert "A winner or a tie needs about" in printed(reports[3])
-    assert len(ratios) > 4 and 0.5 < np.median(ratios) < 2
+@pytest.mark.parametrize("clicks", [24, 25, 26])
+def test_the_shows_that_it_still_needs_are_about_right_if_the_rates_hold(clicks):
+    def after(hours):
+        shows = (0, 700, 70), (1, 300, clicks)
+        rows = [[3600 * n, arm, 0, *both] for n in range(hours) for arm, *both in shows]
+        return report_of(tally_from(rows, now=3600 * hours), prove=True)
+
+    early = after(8)
+    hours = (early["shown"] + early["proof"]["shows_needed"]) / 1000
+    assert "A winner or a tie needs about" in printed(early)
+    assert after(round(0.75 * hours))["proof"]["is_running"]
+    assert not after(round(1.25 * hours))["proof"]["is_running"]
 
 
 def test_equal_ads_end_in_a_tie_and_then_get_no_more_of_its_traffic():

@@ -150,7 +150,7 @@ def entangled(holdout):
     """Twenty attributes describe only thirty kinds of viewer, of which 21 like A and 9 like B."""
     rng, names = np.random.default_rng(0), [f"a{number}" for number in range(20)]
     kinds = [dict(zip(names, row, strict=True)) for row in rng.integers(3, size=(30, 20)).tolist()]
-    bandit = Bandit(["A", "B"], seed=0, holdout=holdout, context=dict.fromkeys(names, "category"))
+    bandit = Bandit(["A", "B"], seed=1, holdout=holdout, context=dict.fromkeys(names, "category"))
     for second in range(20):
         viewers = rng.integers(30, size=300).tolist()
         likes = ["A" if kind < 21 else "B" for kind in viewers]

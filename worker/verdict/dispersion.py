@@ -25,9 +25,9 @@ _FEW_CLICKS = 4
 # Before there is evidence, the daily cycle in the total has about this variance.
 _TIDE_VARIANCE = 0.1
 # The lead, in logarithms, that one swing may give an ad, and about how many clicks fall in one.
-_SWING, _CLICKS_IN_A_SWING = 0.6, 150
+_SWING, _CLICKS_IN_A_SWING = 0.6, 300
 # This many times as many may do so if they came within about this time, and again after a change.
-_MORE_CLICKS, _SHORT_SECONDS = 7, 600
+_MORE_CLICKS, _SHORT_SECONDS = 3.5, 600
 _NEAR_ZERO = 1e-9
 
 
@@ -104,10 +104,13 @@ def _around_the_tide(fit: ExactFit, by_chance: Floats) -> tuple[Floats, Floats]:
     return (clicks - due * level)[:, None], (variances * level.clip(_TIDE_VARIANCE))[:, None]
 
 
-def unseen_swing(evidence: Evidence, changed_at: float) -> float:
-    """The lead that proves nothing yet. No dispersion shows a swing that has lasted all along."""
+def unseen_swing(evidence: Evidence, changed_at: float, per_click: float) -> float:
+    """The lead that proves nothing yet. No dispersion shows a swing that has lasted all along.
+
+    Under another goal, one of the evidence's clicks stands for `per_click` baskets.
+    """
     is_after = evidence.ends > changed_at
     seconds = evidence.ends[-1] - max(evidence.starts[0], changed_at)
     doubts = 1 / (1 + (seconds / _SHORT_SECONDS) ** 2) + (not is_after.all())
-    swings = evidence.clicks[is_after].sum() / (_CLICKS_IN_A_SWING * _MORE_CLICKS**doubts)
-    return _SWING * math.exp(-(swings**2))
+    clicks = per_click * evidence.clicks[is_after].sum()
+    return _SWING * math.exp(-((clicks / (_CLICKS_IN_A_SWING * _MORE_CLICKS**doubts)) ** 2))

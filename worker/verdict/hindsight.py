@@ -20,7 +20,7 @@ from worker.verdict.verdict import Verdict
 
 # The range of a lift leaves out this much of the posterior at each end. That is little, since the
 # range is looked at again and again, and rests on a prior.
-_TAIL = 0.01
+_TAIL = 0.0075
 
 
 class _Stretch(NamedTuple):
@@ -38,18 +38,29 @@ class Hindsight:
     def lift(self) -> Lift | None:
         if not self._clicks:
             return None
-        rng = np.random.default_rng(0)
-        lifts = self._clicks / sum(self._even_split(each, rng) for each in self._stretches) - 1
-        low, value, high = np.quantile(lifts, [_TAIL, 0.5, 1 - _TAIL]).tolist()
+        # The caution of a claim draws a lift towards zero, so the likeliest one goes without it.
+        likely, cautious = (self._lifts(for_claim) for for_claim in (False, True))
+        low, high = np.quantile(cautious, [_TAIL, 1 - _TAIL]).tolist()
+        value = float(np.clip(np.median(likely), low, high))
         is_telling = low > 0 or 1 + high < (1 + low) * math.exp(2 * WIDEST_REACH)
         earned = self._clicks * self._verdict.view.unit
         return Lift(value, low, high, earned, is_from_holdout=False) if is_telling else None
 
-    def _even_split(self, stretch: _Stretch, rng: np.random.Generator) -> Floats:
+    def _lifts(self, for_claim: bool) -> Floats:
+        rng = np.random.default_rng(0)
+        even = np.sum([self._even_split(each, for_claim, rng) for each in self._stretches], axis=0)
+        lifts: Floats = self._clicks / even - 1
+        return lifts
+
+    def _even_split(self, stretch: _Stretch, for_claim: bool, rng: np.random.Generator) -> Floats:
         """Draws of its clicks."""
         (ranking, other), arms = stretch, self._arms
-        clicks = ranking.compared / (ranking.claim_variances + (ranking.swing / 2) ** 2)
-        rates = Pooled.of(ranking.claim_rates[arms], clicks[arms]).draws(rng)
+        rates, variances = ranking.rates, ranking.variances
+        if for_claim:
+            # A range's ends are nearer than a winner's boundary, and so need less of its caution.
+            variances = np.sqrt(variances * ranking.claim_variances) + (ranking.swing / 2) ** 2
+            rates = ranking.claim_rates
+        rates = Pooled.of(rates[arms], (ranking.compared / variances)[arms]).draws(rng)
         # An ad's rate among all viewers is less sure than that among the viewers whom it had.
         spreads = np.sqrt(self._verdict.fair.variances[arms])
         among_all = rates * np.exp(spreads * rng.standard_normal(rates.shape))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from worker.verdict.confidence import USUAL_Z
-from worker.verdict.standing import TIE_MARGIN, against, leader_of
+from worker.verdict.standing import TIE_MARGIN, leader_of
 from worker.verdict.verdict import Verdict
 
 PROOF_SHARE = 0.55
@@ -22,7 +22,9 @@ def shows_needed(verdict: Verdict) -> float | None:
     if (leader := leader_of(ranking, arms)) is None or not ranking.compared[arms].all():
         return None
     others = arms[arms != leader]
-    gaps, variances = against(ranking, leader, others)
+    # By then the noise will be known, so a claim's caution about it is left out.
+    gaps = np.log(ranking.rates[leader] / ranking.rates[others])
+    variances = ranking.variances[leader] + ranking.variances[others]
     # A gap that looks tiny on little evidence is seldom that tiny.
     gaps = np.maximum(abs(gaps), np.sqrt(variances))
     # The range of a gap must shrink until it leaves out zero, or fits within the margin of a tie.

@@ -42,7 +42,7 @@ class Ranking:
     clicks: Floats
     """The real ones that the rate rests on."""
     noise: Floats
-    """How many real clicks tell as much, in a claim, as one would by chance alone."""
+    """How many real clicks tell as much as one would by chance alone."""
     latest: Floats
     """What `latest_range` gives."""
     changed_at: float = -math.inf
@@ -152,9 +152,10 @@ def rank(
     ranking.rates[arms], ranking.variances[arms] = estimated(anchored, dispersion.for_ranges)
     ranking.claim_rates[arms], ranking.claim_variances[arms] = estimated(fit, dispersion.for_claims)
     ranking.compared[arms], ranking.clicks[arms] = compared, clicks
-    ranking.noise[arms] = noise * dispersion.for_claims
-    ranking.latest[:, arms] = latest_range(evidence, noise * dispersion.for_ranges)
-    swing = unseen_swing(whole, changed_at)
+    ranking.noise[arms] = noise * dispersion.for_ranges
+    ranking.latest[:, arms] = latest_range(evidence, ranking.noise[arms])
+    per_click = max(tally.totals["clicks"].total() / tally.timeline["clicks"].sum(), 1)
+    swing = unseen_swing(whole, changed_at, per_click)
     return replace(ranking, changed_at=changed_at, swing=swing)
 
 

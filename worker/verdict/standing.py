@@ -3,7 +3,7 @@
 import numpy as np
 
 from worker.core.claims import Claims, Withdrawal
-from worker.core.table import Floats, Ints
+from worker.core.table import Ints
 from worker.verdict.ranking import Ranking
 
 TIE_MARGIN = 0.05
@@ -72,12 +72,8 @@ def _is_tie(before: Claims, ranking: Ranking, left: Ints, leader: int | None) ->
     was_tied = set(left.tolist()) <= set(before.tie)
     if leader is None or not ranking.compared[left].all():
         return was_tied
-    gaps, variances = against(ranking, leader, left[left != leader])
+    others = left[left != leader]
+    gaps = np.log(ranking.claim_rates[leader] / ranking.claim_rates[others])
+    variances = ranking.claim_variances[leader] + ranking.claim_variances[others]
     reach = 0 if was_tied else ranking.needed_z(variances) * np.sqrt(variances)
     return bool((abs(gaps) + reach < np.log1p(TIE_MARGIN)).all())
-
-
-def against(ranking: Ranking, leader: int, others: Ints) -> tuple[Floats, Floats]:
-    """The logarithm of the leader's rate over each other ad's, and its variance for a claim."""
-    rates, variances = ranking.claim_rates, ranking.claim_variances
-    return np.log(rates[leader] / rates[others]), variances[leader] + variances[others]

@@ -20,7 +20,7 @@ from worker.verdict.verdict import Verdict
 
 # The range of a lift leaves out this much of the posterior at each end. That is little, since the
 # range is looked at again and again, and rests on a prior.
-_TAIL = 0.0075
+_TAIL = 0.01
 
 
 class _Stretch(NamedTuple):
@@ -57,9 +57,8 @@ class Hindsight:
         (ranking, other), arms = stretch, self._arms
         rates, variances = ranking.rates, ranking.variances
         if for_claim:
-            # A range's ends are nearer than a winner's boundary, and so need less of its caution.
-            variances = np.sqrt(variances * ranking.claim_variances) + (ranking.swing / 2) ** 2
             rates = ranking.claim_rates
+            variances = ranking.claim_variances + (ranking.swing / 2) ** 2
         rates = Pooled.of(rates[arms], (ranking.compared / variances)[arms]).draws(rng)
         # An ad's rate among all viewers is less sure than that among the viewers whom it had.
         spreads = np.sqrt(self._verdict.fair.variances[arms])

@@ -3,12 +3,13 @@ import pytest
 from scipy.stats import binomtest
 
 from adbandit.report import estimates
-from tests.support.tallies import table_of
+from tests.support.tallies import table_of, tally_from
 from worker.core.model import AGREED, HELD
 from worker.verdict.confidence import critical_z
 from worker.verdict.dispersion import Dispersion
 from worker.verdict.goal import Allowance
 from worker.verdict.lift import holdout_lift
+from worker.verdict.ranking import rank
 
 
 @pytest.mark.parametrize(("shown", "clicks"), [(10, 0), (10, 10), (1000, 31)])
@@ -92,3 +93,18 @@ def test_the_dispersion_is_found_from_the_periods(true):
     found = [Dispersion.of(rng.normal(0, (true * variances) ** 0.5), variances) for _ in range(200)]
     assert np.median([each.for_ranges for each in found]) == pytest.approx(true, rel=0.15)
     assert all(each.for_claims >= each.for_ranges for each in found)
+
+
+@pytest.mark.parametrize("first_hour", [0, 7, 15])
+def test_a_daily_tide_costs_a_claim_nothing_whenever_the_campaign_began(first_hour):
+    def claim_variance(amplitude):
+        hours = range(first_hour, first_hour + 168)
+        rows = [
+            [3600 * hour, arm, 0, 5000, round(100 * (1 + amplitude * np.sin(hour * np.pi / 12)))]
+            for hour in hours
+            for arm in (0, 1)
+        ]
+        tally = tally_from(rows, now=3600 * hours.stop)
+        return rank(tally, tally.timeline, np.arange(2), np.zeros(2)).claim_variances.sum()
+
+    assert claim_variance(0.3) == pytest.approx(claim_variance(0), rel=0.02)

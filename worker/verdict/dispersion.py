@@ -94,7 +94,9 @@ def _around_the_tide(fit: ExactFit, by_chance: Floats) -> tuple[Floats, Floats]:
     """Each period's clicks less those of the daily cycle that fits best, and their variance."""
     evidence = fit.evidence
     clicks, due = evidence.clicks.sum(axis=1), evidence.exposure * fit.qualities
-    due *= clicks.sum() / due.sum()
+    # The first period began before the campaign did, so the hours of its shows are not known.
+    clicks[0] = due[0] = 0
+    due *= clicks.sum() / (due.sum() + _NEAR_ZERO)
     due, variances = due.sum(axis=1), due @ by_chance
     angles = np.pi * (evidence.starts + evidence.ends) / DAY_SECONDS
     damping = np.sinc((evidence.ends - evidence.starts) / DAY_SECONDS)

@@ -149,7 +149,6 @@ def _arms(
     like_for_like = verdict.ranking.estimates(highest, verdict.view)
     scale, paused = verdict.view.unit * RATE_SCALES[campaign.goal], set(campaign.paused)
     stopped = dict.fromkeys(paused, "paused") | dict.fromkeys(campaign.removed, "removed")
-    chances = verdict.ranking.chances_of_best(verdict.active)
     rows, no_flight = [], _NO_FLIGHT.model_dump()
     for arm in np.flatnonzero(is_listed).tolist():
         name = campaign.arms[arm]
@@ -158,7 +157,7 @@ def _arms(
         rows.append(
             {"arm": name}
             | rates.of(arm, Counts(shown, clicks, int(tracked[arm]), conversions, revenue))
-            | {"chance_best": float(chances[arm]), "share": float(shares[arm])}
+            | {"chance_best": float(verdict.chances[arm]), "share": float(shares[arm])}
             | {"paused": name in paused, "status": stopped.get(name) or flight.status_at(now)}
             | (no_flight if flight is _NO_FLIGHT else flight.model_dump())
             | with_interval("like_for_like", like_for_like.get(arm), scale)

@@ -33,7 +33,7 @@ def in_words(campaign: Campaign, verdict: Verdict) -> str:
         return f"No winner yet: an ad may only seem worse because its {events} are on the way."
     sentences = ["No winner yet."]
     if verdict.leader is not None:
-        chance = as_chance(verdict.ranking.chances_of_best(verdict.active)[verdict.leader])
+        chance = as_chance(verdict.chances[verdict.leader])
         name = campaign.arms[verdict.leader]
         sentences.append(f"{name} leads, and its chance of being best is {chance}.")
     if verdict.fair.is_unchecked and verdict.leader is None:

@@ -28,14 +28,7 @@ def play(world, seconds):
     for second in range(seconds):
         began = time.monotonic()
         decisions = world.decide(*(f"{second}-{number}" for number in range(150)))
-        # The clicks say when they happened, so that a slow machine does not make them look slow.
-        clicks = (
-            {key: each[key] for key in ("impression_id", "campaign")}
-            | {"timestamp": each["decided_at"]}
-            for each in decisions
-            if rng.random() < RATES[each["arm"]]
-        )
-        world.send(world.topics.feedback, *clicks)
+        world.click_at_rates(decisions, RATES, rng)
         time.sleep(max(began + 1 - time.monotonic(), 0))
     world.settle()
 

@@ -17,13 +17,7 @@ def visits(world):
     rng = random.Random(0)
     for step in count():
         decisions = world.decide(*(f"{step}-{n}" for n in range(400)))
-        clicks = (
-            {key: each[key] for key in ("impression_id", "campaign")}
-            | {"timestamp": each["decided_at"]}
-            for each in decisions
-            if rng.random() < RATES[each["arm"]]
-        )
-        world.send(world.topics.feedback, *clicks)
+        world.click_at_rates(decisions, RATES, rng)
         world.settle()
         yield decisions
 

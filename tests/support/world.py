@@ -154,6 +154,16 @@ class World:
         events = ({"impression_id": i, "campaign": campaign, **fields} for i in ids)
         self.send(self.topics.feedback, *events)
 
+    def click_at_rates(self, decisions, rates, rng):
+        """The clicks say when they happened, so that a slow machine does not make them slow."""
+        clicks = (
+            {key: each[key] for key in ("impression_id", "campaign")}
+            | {"timestamp": each["decided_at"]}
+            for each in decisions
+            if rng.random() < rates[each["arm"]]
+        )
+        self.send(self.topics.feedback, *clicks)
+
     def decide(self, *ids, **fields):
         """Send impressions, and return the latest decision for each."""
         self.impress(*ids, **fields)

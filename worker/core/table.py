@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from schemas.limits import MAX_SLOTS
+from worker.core.model import UNIT_WEIGHT
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -236,6 +237,10 @@ class Table(Columns):
         *("slot", "tracked", "cohort", "basket"),
     )
     MEASURES = (*COUNTED, "extra_weight", "wins", "losses")
+
+    def weighted_shows(self) -> Floats:
+        """Each show counted by its weight."""
+        return self["shown"] + self["extra_weight"] / UNIT_WEIGHT
 
     def periods(self) -> tuple[Ints, Ints]:
         """Of a table that is oldest first: each `second` that it has, and how many rows have it."""

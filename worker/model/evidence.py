@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from worker.core.duels import THE_FIELD, UNIT_POINTS
-from worker.core.model import UNIT_WEIGHT
 from worker.core.periods import period_lengths
 from worker.core.table import Column, Floats, Ints, Mask, Table
 from worker.core.tally import Tally
@@ -79,7 +78,7 @@ class Evidence:
             sums = np.bincount(period * len(arms) + arm, values, length * len(arms))
             return sums.astype(float, copy=False).reshape(length, len(arms))
 
-        weights = rows["shown"] + rows["extra_weight"] / UNIT_WEIGHT
+        weights = rows.weighted_shows()
         delays = tally.delays_by_arm[arms].clip(0)
         arrived = share_arrived(delays, ages, table(period, len(starts), weights))
         exposure, clicks = weights * arrived[period, arm], rows["clicks"].astype(float)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas.limits import MAX_SLOTS
-from worker.core.model import UNIT_WEIGHT
 from worker.core.table import DEPTHS, LATER_SLOTS, Floats, Pairs, Table
 from worker.core.tally import Tally
 
@@ -29,15 +28,11 @@ class Positions(NamedTuple):
     """Of the logarithm of each worth. NaN where no click compares the position with another."""
 
 
-def position_worth(timeline: Table, more: Iterable[Table] = ()) -> Floats:
+def measure_positions(timeline: Table, more: Iterable[Table] = ()) -> Positions:
     """By a table's `slot`, where 0 is a lone ad. The best position that was used is worth 1.
 
     `more` has the rest of a timeline that is in pieces.
     """
-    return measure_positions(timeline, more).worth
-
-
-def measure_positions(timeline: Table, more: Iterable[Table] = ()) -> Positions:
     groups, is_used = np.zeros((2, 0, MAX_SLOTS + 1)), np.zeros(MAX_SLOTS + 1, bool)
     slots = 1
     for rows in filter(len, chain(timeline.pieces(), more)):
@@ -74,7 +69,7 @@ def _telling_groups(rows: Table) -> Floats:
     found: Floats = np.array(
         [
             np.bincount(cell, each[kept], has_events.sum() * slots).reshape(-1, slots)
-            for each in (rows["shown"] + rows["extra_weight"] / UNIT_WEIGHT, events)
+            for each in (rows.weighted_shows(), events)
         ]
     )
     return found[:, np.count_nonzero(found[0], axis=1) > 1]

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from worker.core.model import UNIT_WEIGHT
 from worker.core.table import Floats, Ints, Mask, Table
 
 
@@ -20,7 +19,7 @@ class Counterfactual:
         self.shown: Floats = np.bincount(stratum, rows["shown"], len(periods)).astype(float)
         self.clicks: Floats = np.bincount(stratum, rows["clicks"], len(periods)).astype(float)
         self._exposure = np.zeros((len(periods), len(arms)))
-        weights = rows["shown"] + rows["extra_weight"] / UNIT_WEIGHT
+        weights = rows.weighted_shows()
         np.add.at(self._exposure, (stratum, arms.searchsorted(rows["arm"])), weights)
         lineups, self._slots = np.zeros((2, len(periods)), np.int64)
         lineups[stratum], self._slots[stratum] = rows["lineup"], rows["slot"]

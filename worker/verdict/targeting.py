@@ -88,7 +88,7 @@ def _scales(tally: Tally, periods: Ints, tastes: Tastes, in_waves: bool) -> tupl
         return np.bincount(rows["arm"], values, len(tally.arms))[tastes.arms].astype(float)
 
     targeted, shown = _is_in(rows, periods), rows["shown"]
-    logged = (per_arm(_weights(rows) * targeted) + 1) / (per_arm(shown * targeted) + 1)
+    logged = (per_arm(rows.weighted_shows() * targeted) + 1) / (per_arm(shown * targeted) + 1)
     # An open show that was not targeted went to an average viewer. The rest explain the mean.
     average, total = per_arm(shown * (~targeted & (rows["restricted"] == 0))), per_arm(shown)
     found = (tastes.own_weights * total - average + 1) / (total - average + 1)
@@ -135,7 +135,7 @@ def _drift(targeted: Table, scales: Floats) -> Floats:
     the attributes are changed, a change in an ad passes for a taste, and goes into its weights.
     One scale for all periods is then wrong, and the counts cannot tell what would be right.
     """
-    arm, shown, weights = targeted["arm"], targeted["shown"], _weights(targeted)
+    arm, shown, weights = targeted["arm"], targeted["shown"], targeted.weighted_shows()
 
     def per_arm(values: Floats | Ints) -> Floats:
         return np.bincount(arm, values, len(scales)).astype(float)
@@ -188,18 +188,14 @@ def _excess(tally: Tally, rows: Table, scaled: Table, tastes: Tastes) -> Floats:
 def _unweighted(rows: Table) -> Table:
     """The rows of a show's duels follow its own, and their points were divided by its weight."""
     own = np.maximum.accumulate(np.where(rows["shown"] > 0, np.arange(len(rows)), 0))
-    weights = _weights(rows) / np.maximum(rows["shown"], 1)
+    weights = rows.weighted_shows() / np.maximum(rows["shown"], 1)
     return rows.without("extra_weight").replace(wins=rows["wins"] * weights[own])
 
 
 def _scaled(rows: Table, periods: Ints, scales: Floats) -> Table:
     scale = np.where(_is_in(rows, periods), scales[rows["arm"]], 1)
-    extra = UNIT_WEIGHT * (_weights(rows) * scale - rows["shown"])
+    extra = UNIT_WEIGHT * (rows.weighted_shows() * scale - rows["shown"])
     return rows.replace(extra_weight=np.rint(extra), wins=rows["wins"] / scale)
-
-
-def _weights(rows: Table) -> Floats:
-    return rows["shown"] + rows["extra_weight"] / UNIT_WEIGHT
 
 
 def _is_in(rows: Table, periods: Ints) -> Mask:

@@ -1,13 +1,15 @@
 """Which ad is best, from a tally and the claims that it already has."""
 
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from schemas.campaign import Campaign
 from worker.core.claims import Claims
 from worker.core.context import Attributes
-from worker.core.table import Ints, Table
+from worker.core.table import Floats, Ints, Table
 from worker.core.tally import Tally
 from worker.model.evidence import modelled_arms
 from worker.model.tastes import Tastes
@@ -22,7 +24,8 @@ from worker.verdict.targeting import Untargeted, targeted_periods, untargeted
 _SURE_ENOUGH_UNCHECKED = 0.99
 
 
-class Verdict(NamedTuple):
+@dataclass(frozen=True)
+class Verdict:
     """Its clicks stand for the campaign's goal."""
 
     active: Ints
@@ -68,14 +71,19 @@ class Verdict(NamedTuple):
     def contenders(self) -> Ints:
         return contenders(self.claims, self.active)
 
-    @property
+    @cached_property
+    def chances(self) -> Floats:
+        """Per arm, that it is the best of the active ones."""
+        return self.ranking.chances_of_best(self.active)
+
+    @cached_property
     def leader(self) -> int | None:
         """The winner, or else the best by estimate of two or more ads that have been compared."""
         if self.claims.winner is not None or self.ranking.compared[self.active].sum() < 2:
             return self.claims.winner
         leader = leader_of(self.ranking, self.contenders)
         if leader is not None and self.fair.is_unchecked:
-            is_sure = self.ranking.chances_of_best(self.active)[leader] > _SURE_ENOUGH_UNCHECKED
+            is_sure = self.chances[leader] > _SURE_ENOUGH_UNCHECKED
             return leader if is_sure else None
         return leader
 

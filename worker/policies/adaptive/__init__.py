@@ -14,7 +14,7 @@ from worker.core.tally import Tally
 from worker.model.condensing import condensed
 from worker.model.goal import as_clicks
 from worker.model.levels import Levels
-from worker.model.positions import in_one_position, position_worth
+from worker.model.positions import in_one_position, measure_positions
 from worker.policies import thompson
 from worker.policies.adaptive.audiences import Audiences
 from worker.policies.adaptive.by_viewer import ByViewer
@@ -43,7 +43,7 @@ def fit(tally: Tally, scope: Scope) -> Fit:
 def _read(tally: Tally, scope: Scope) -> tuple[Qualities, Levels | None, Mask]:
     """All that the rest of a fit needs. The tables that are made on the way can then be freed."""
     view = as_clicks(tally, scope.goal)
-    worth = position_worth(tally.timeline, tally.timeline_pieces)
+    worth = measure_positions(tally.timeline, tally.timeline_pieces).worth
     tally = condensed(in_one_position(view.tally, worth))
     qualities = Qualities(tally, scope.active)
     scope.rest()

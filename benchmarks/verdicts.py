@@ -36,11 +36,11 @@ def world(*ads, **keys):
     return Scenario.model_validate(traffic | {"arms": arms} | keys)
 
 
-def week(*ads, **keys):
+def week(*ads, amplitude=0.3, **keys):
     """210,000 shows by the hour, under a daily tide and with no holdout."""
     traffic = {"ticks": 168, "tick_seconds": 3600, "impressions_per_tick": 1250, "holdout": 0}
     tide, delay = (
-        {"amplitude": 0.3, "period_ticks": 24},
+        {"amplitude": amplitude, "period_ticks": 24},
         {"kind": "exponential", "mean_seconds": 60},
     )
     return world(*ads, **traffic | keys, tide=tide, delay=delay)
@@ -84,6 +84,7 @@ IDENTICAL = {
     "keen-segment": world(0.03, 0.03, 0.03, segments=placements(hidden=False)),
     "capped": world({"capped": 0.5}, {"capped": 0.1}),
     "tide": world(0.03, 0.03, tick_seconds=4 * 3600, tide={"amplitude": 0.6, "period_ticks": 6}),
+    "dusk": week(0.02, 0.02, amplitude=-0.4),
     "context": world(0.03, 0.03, context=KEEN_DEVICES),
     "revenue": world(0.03, 0.03, **REVENUE),
     "revenue-few-and-dear": world(0.03, FEW_AND_DEAR, **REVENUE),

@@ -94,7 +94,7 @@ class Breakdowns:
             return self._raw_chances(shown, clicks)
         if not len(arms := self._arms[shown[self._arms] > 0]):
             return chances
-        rates, variances = verdict.ranking.rates[arms], verdict.ranking.variances[arms]
+        rates, variances = (each[arms] for each in verdict.ranking.likely)
         if tastes := verdict.tastes:
             rows = tastes.arms.searchsorted(arms)
             weights, spreads = (each[rows] for each in tastes.weights_for(attribute, label))

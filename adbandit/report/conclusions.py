@@ -7,7 +7,6 @@ from adbandit.report.analysis import Analysis
 from adbandit.report.wording import in_words, withdrawal_in_words
 from schemas.values import MILLIONTHS, rfc3339
 from worker.verdict.proof import is_settled, shows_needed
-from worker.verdict.standing import TIE_MARGIN
 
 
 def conclusions(analysis: Analysis) -> dict[str, Any]:
@@ -23,7 +22,7 @@ def conclusions(analysis: Analysis) -> dict[str, Any]:
         "most_to_gain": gains.most_to_gain,
         "verdict": in_words(campaign, verdict),
         "proof": None,
-        "is_young": verdict.ranking.swing > math.log1p(TIE_MARGIN),
+        "is_young": verdict.is_young,
         "horizon_seconds": verdict.horizon,
         "judged_shown": int(verdict.judged["shown"].sum()),
         "lift": lift and {"value": lift.value, "low": lift.low, "high": lift.high},

@@ -4,7 +4,7 @@ from adbandit.report.figures import as_chance, some_of
 from schemas.campaign import Campaign
 from worker.core.claims import Withdrawal
 from worker.policies import POLICIES
-from worker.verdict.standing import TIE_MARGIN
+from worker.verdict.contest import TIE_MARGIN
 from worker.verdict.verdict import Verdict
 
 _SO_FAR = {

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 from scipy.special import ndtr, ndtri
 
-from adbandit.simulator.keys import Share, Strict, TickNumber
+from adbandit.simulator.keys import Strict, TickNumber
 from worker.core.table import Floats
 
 
@@ -35,7 +35,7 @@ Delay = Annotated[Exponential | Lognormal | None, Field(discriminator="kind")]
 
 
 class Tide(Strict):
-    amplitude: Share
+    amplitude: Annotated[float, Field(ge=-1, le=1)]
     period_ticks: PositiveFloat
 
 

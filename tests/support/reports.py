@@ -12,11 +12,27 @@ from adbandit.report.render import as_tables
 from adbandit.simulator.play import play_scenario
 from schemas.campaign import Campaign
 from worker.core.state import State
+from worker.model.evidence import modelled_arms
+from worker.verdict.goal import GoalView
+from worker.verdict.lift import holdout_lift
+from worker.verdict.ranking import rank
+from worker.verdict.targeting import Untargeted
 
 
 def report_of(tally, campaign=None, **terms):
     campaign = campaign or Campaign(name="spring", generation=1, arms=tally.arms, **terms)
     return campaign_report(campaign, State(tally, tally.read_to, tally.read_to))
+
+
+def ranking_of(tally, active=None):
+    """Of the whole timeline, by clicks."""
+    active = np.arange(len(tally.arms)) if active is None else active
+    fair = Untargeted(tally.timeline, np.zeros(len(tally.arms)))
+    return rank(GoalView(tally, "clicks"), fair, modelled_arms(tally, active), active)
+
+
+def lift_from(tally):
+    return holdout_lift(tally.timeline, GoalView(tally, "clicks"), ranking_of(tally).swings)
 
 
 def played(scenario, policy="adaptive", seed=0):

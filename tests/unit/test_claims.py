@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import beta
 
 from adbandit.report.sentences import findings, lift_in_words
-from tests.support.reports import Visits, printed, report_of
+from tests.support.reports import Visits, covers, printed, report_of
 from tests.support.tallies import tally_from, tally_of
 from worker.core.claims import Claims, Lift
 
@@ -143,8 +143,9 @@ def test_a_tide_is_no_noise():
     assert chance(0.5) == pytest.approx(chance(0), abs=0.002) and chance(0) < 0.01
 
 
-def test_a_default_campaign_states_its_gain_and_what_is_left():
-    rates = {"A": 0.028, "B": 0.03, "C": 0.032, "D": 0.034, "E": 0.08}
+@pytest.mark.parametrize(("best", "least_proven"), [(0.06, 4), (0.08, 9)])
+def test_a_default_campaign_states_its_gain_and_what_is_left(best, least_proven):
+    rates = {"A": 0.028, "B": 0.03, "C": 0.032, "D": 0.034, "E": best}
     proven = held = 0
     for seed in range(10):
         report = Visits(rates, seed, tick_seconds=3600).play(40, rates, 500)[-1]
@@ -154,7 +155,7 @@ def test_a_default_campaign_states_its_gain_and_what_is_left():
         assert report["holdout_shown"] == 0 and report["lift_source"] == "model"
         assert max(rates.values()) <= rates[report["leader"]] * (1 + report["most_to_gain"])
         assert ("has earned" in report["summary"]) == (lift["low"] > 0)
-    assert proven >= 8 and held >= 9
+    assert proven >= least_proven and held >= 9
 
 
 def test_a_gain_is_not_guessed_where_it_is_unknown_what_else_could_have_been_shown():
@@ -232,6 +233,16 @@ def test_a_dull_first_hour_beats_no_ad_that_was_shown_only_then():
     assert report["winner"] is None and report["lift"]["low"] < 0
 
 
+def test_an_ad_that_was_shown_only_at_dusk_is_not_beaten_once_the_hours_are_merged():
+    rows = [
+        [3600 * hour, arm, 0, shown, round(shown * 0.02 * (1 - 0.5 * np.sin(hour * np.pi / 12)))]
+        for hour in range(168)
+        for arm, shown in enumerate((2000, 2000) if hour < 8 else (4000,))
+    ]
+    report = report_of(tally_from(rows, now=168 * 3600))
+    assert report["winner"] is None and report["lift"]["low"] < 0 and covers(report, [0.02] * 2)
+
+
 def test_the_gain_covers_the_whole_past_whatever_becomes_of_the_ads():
     visits, reports = won()
     gain = pytest.approx(reports[-1]["gain"], rel=0.1)
@@ -252,7 +263,7 @@ def test_the_gain_and_the_cost_cover_the_time_before_a_change():
     report = visits.play(30, before | {"B": 0.01})[-1]
     true = report["clicks"] / (20_000 * 0.1 + 30_000 * 0.03) - 1
     assert report["lift"]["low"] < true < report["lift"]["high"]
-    assert report["gain"] > early["gain_low"] and report["proof"]["cost"] > early["proof"]["cost"]
+    assert report["gain"] > early["gain"] and report["proof"]["cost"] > early["proof"]["cost"]
 
 
 def test_the_luck_of_an_even_split_is_no_gain():

@@ -1,15 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 
 from adbandit.report import estimates
+from tests.support.reports import lift_from, ranking_of
 from tests.support.tallies import table_of, tally_from
 from worker.core.model import AGREED, HELD
 from worker.verdict.confidence import critical_z
-from worker.verdict.dispersion import Dispersion
-from worker.verdict.goal import Allowance
-from worker.verdict.lift import holdout_lift
-from worker.verdict.ranking import rank
 
 
 @pytest.mark.parametrize(("shown", "clicks"), [(10, 0), (10, 10), (1000, 31)])
@@ -19,7 +18,7 @@ def test_the_rate_has_wilsons_interval(shown, clicks):
 
 
 def lift_of(rows):
-    return holdout_lift(table_of(rows).summed(), Allowance.none(2))
+    return lift_from(replace(tally_from(rows, now=20), timeline=table_of(rows).summed()))
 
 
 def test_lift_is_covered_by_its_interval_although_rates_and_holdout_both_change():
@@ -87,12 +86,28 @@ def test_a_range_that_says_nothing_is_not_given():
     assert lift_of([[0, 0, 0, 100, 9], [0, 0, HELD, 100, 2]]) is None
 
 
-@pytest.mark.parametrize("true", [1, 4])
-def test_the_dispersion_is_found_from_the_periods(true):
-    rng, variances = np.random.default_rng(0), np.full((40, 1), 30.0)
-    found = [Dispersion.of(rng.normal(0, (true * variances) ** 0.5), variances) for _ in range(200)]
-    assert np.median([each.for_ranges for each in found]) == pytest.approx(true, rel=0.15)
-    assert all(each.for_claims >= each.for_ranges for each in found)
+def swinging(seed, size, together=False, seconds=600):
+    """Two equal ads with 6,000 clicks each, whose rates are drawn anew for every 200 of both."""
+    rng = np.random.default_rng(seed)
+    rates = 0.02 * rng.lognormal(0, size, (60, 1 if together else 2)) * np.ones(2)
+    rows = [
+        [seconds * n, arm, 0, 5000, rng.poisson(5000 * x)] for (n, arm), x in np.ndenumerate(rates)
+    ]
+    return ranking_of(tally_from(rows, now=60 * seconds))
+
+
+@pytest.mark.parametrize("seconds", [1, 600, 86_400])
+@pytest.mark.parametrize(("size", "together"), [(0, False), (0.2, False), (0.2, True)])
+def test_the_ads_own_swings_widen_a_comparison_at_any_speed(size, together, seconds):
+    found = [swinging(seed, size, together, seconds) for seed in range(20)]
+    true = 2 / 6000 + 2 * size**2 / 60 * (not together)
+    # Neighbouring kinds of swing differ by a factor of four.
+    assert (
+        0.9
+        < np.median([each.likely.variances.sum() for each in found]) / true
+        < (2.5 if size else 1.1)
+    )
+    assert all((each.cautious.variances > 0.99 * each.likely.variances).all() for each in found)
 
 
 @pytest.mark.parametrize("first_hour", [0, 7, 15])
@@ -105,6 +120,6 @@ def test_a_daily_tide_costs_a_claim_nothing_whenever_the_campaign_began(first_ho
             for arm in (0, 1)
         ]
         tally = tally_from(rows, now=3600 * hours.stop)
-        return rank(tally, tally.timeline, np.arange(2), np.zeros(2)).claim_variances.sum()
+        return ranking_of(tally).cautious.variances.sum()
 
     assert claim_variance(0.3) == pytest.approx(claim_variance(0), rel=0.02)

@@ -1,6 +1,7 @@
 """Pausing an ad must neither flatter it nor break what is learned of the others."""
 
 import json
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -12,6 +13,7 @@ from adbandit.simulator.scenario import load_scenario
 from adbandit.simulator.traffic import traffic
 from schemas import events
 from schemas.campaign import Campaign
+from tests.support.reports import lift_from, ranking_of
 from tests.support.servers import ROOT
 from tests.support.tallies import tally_from
 from worker.core.chances import Scope
@@ -24,9 +26,7 @@ from worker.model.evidence import Evidence, modelled_arms
 from worker.model.levels import Levels
 from worker.model.quality import compare
 from worker.policies.adaptive.audiences import Audiences
-from worker.verdict.goal import Allowance
-from worker.verdict.lift import holdout_lift
-from worker.verdict.ranking import rank
+from worker.verdict.contest import Contest
 
 NIGHT = 2
 
@@ -85,10 +85,10 @@ def test_the_simulator_counts_line_ups():
 def test_an_ad_that_is_paused_at_night_is_compared_by_day_alone(clicks):
     tally = days_and_nights([[0, 0, 1000, 60], [1, 0, 1000, clicks]], [[0, 0, 2000, 40]])
     arms = np.arange(2)
-    ranking = rank(tally, tally.timeline, arms, np.zeros(2))
-    for rates in (compare(Evidence.of(tally, arms)).qualities, ranking.rates):
+    ranking = ranking_of(tally)
+    for rates in (compare(Evidence.of(tally, arms)).qualities, ranking.likely.values):
         assert rates[1] / rates[0] == pytest.approx(clicks / 60, rel=0.01)
-    assert ranking.beaten_by(0)[1] == (clicks < 60)
+    assert Contest(ranking, gap=0.4).beaten_by(0)[1] == (clicks < 60)
 
 
 def test_stats_names_no_winner_among_identical_ads_of_which_one_is_paused_at_night():
@@ -107,8 +107,7 @@ def test_stats_names_no_winner_among_identical_ads_of_which_one_is_paused_at_nig
 
 def test_identical_ads_give_no_lift_although_one_is_paused_at_night():
     day = [[0, 0, 8500, 510], [1, 0, 500, 30], [0, 1, 500, 30], [1, 1, 500, 30]]
-    rows = days_and_nights(day, [[0, 0, 9000, 180], [0, 1, 1000, 20]]).timeline
-    value, _, _ = holdout_lift(rows, Allowance.none(2))
+    value, _, _ = lift_from(days_and_nights(day, [[0, 0, 9000, 180], [0, 1, 1000, 20]]))
     assert value == pytest.approx(0, abs=1e-9)
 
 
@@ -116,8 +115,7 @@ def test_nothing_is_ranked_if_only_ads_that_are_not_modelled_have_been_judged():
     rows = [[0, 0, 0, 100, 10], *([1000, arm, 0, 100, 10] for arm in range(1, 35))]
     tally = tally_from(rows, now=1001)
     judged = tally.timeline.where(tally.timeline["arm"] == 0)
-    ranking = rank(tally, judged, np.array([33, 34]), np.zeros(35))
-    assert not ranking.compared.any()
+    assert not ranking_of(replace(tally, timeline=judged), np.array([33, 34])).compared.any()
 
 
 def test_an_ad_shown_at_second_zero_is_modelled_before_those_never_shown():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from adbandit import Bandit
@@ -44,6 +45,23 @@ def test_the_shows_that_it_still_needs_are_about_right_if_the_rates_hold(clicks)
     assert "A winner or a tie needs about" in printed(early)
     assert after(round(0.75 * hours))["proof"]["is_running"]
     assert not after(round(1.25 * hours))["proof"]["is_running"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "size"),
+    [({"A": 0.08, "B": 0.1}, 1000), ({"A": 0.5, "B": 0.5}, 2000)],
+    ids=["winner", "tie"],
+)
+def test_the_shows_that_it_still_needs_are_about_right_in_the_middle_run(rates, size):
+    ratios = []
+    for seed in range(15):
+        visits = Visits(rates, seed, prove=True, tick_seconds=3600)
+        report = early = visits.play(5, rates, size)[-1]
+        while report["proof"]["is_running"]:
+            [report] = visits.play(1, rates, size)
+        if report is not early:
+            ratios.append(early["proof"]["shows_needed"] / (report["shown"] - early["shown"]))
+    assert len(ratios) > 10 and 1 / 2 < np.median(ratios) < 2
 
 
 def test_equal_ads_end_in_a_tie_and_then_get_no_more_of_its_traffic():

@@ -19,6 +19,7 @@ from worker.model.shapes import Shapes
 _KINDS = np.array(
     [[0.97, 0, 0, 0], [0.024, 0.1, 0.002, 0], [0.004, 0.1, 0.05, 0], [0.002, 0.1, 0.05, 0.3]]
 )
+DAILY_VARIANCE = _KINDS[1, 1]
 _DRIFT_SECONDS = (3 * 3600, 600)
 # Beyond this many of its time scales a drift is forgotten. Smaller numbers would be slow to use.
 _FORGOTTEN = 30
@@ -62,8 +63,8 @@ class Tide:
     def __init__(self, evidence: Evidence) -> None:
         starts, ends = evidence.starts[: evidence.settled], evidence.ends[: evidence.settled]
         starts, ends = starts - starts[0], ends - starts[0]
-        drifts = (_drift(starts / seconds, ends / seconds) for seconds in _DRIFT_SECONDS)
-        processes = np.array([_daily_cycle(starts, ends), *drifts])
+        drifts = (drift(starts / seconds, ends / seconds) for seconds in _DRIFT_SECONDS)
+        processes = np.array([daily_cycle(starts, ends), *drifts])
         self._covariances = 1 + np.tensordot(_KINDS[:, 1:], processes, 1)
 
     def allow_step(self, period: int) -> None:
@@ -88,7 +89,7 @@ class Tide:
         return covariance
 
 
-def _daily_cycle(starts: Floats, ends: Floats) -> Floats:
+def daily_cycle(starts: Floats, ends: Floats) -> Floats:
     """The covariance of a sine wave's means over the periods."""
     damping = np.sinc((ends - starts) / DAY_SECONDS)
     phases = np.pi * (starts + ends) / DAY_SECONDS
@@ -97,7 +98,7 @@ def _daily_cycle(starts: Floats, ends: Floats) -> Floats:
     return covariance
 
 
-def _drift(starts: Floats, ends: Floats) -> Floats:
+def drift(starts: Floats, ends: Floats) -> Floats:
     """The covariance of an Ornstein-Uhlenbeck process's means over the periods."""
     lengths = ends - starts
     at_edge = -np.expm1(-lengths) / lengths

@@ -12,13 +12,13 @@ from worker.core.tally import Tally
 from worker.verdict.proof import PROOF_SHARE, is_settled
 from worker.verdict.verdict import Verdict
 
-# A verdict takes longer than a fit, so it is kept until there are this many more shows or clicks.
+# A verdict takes longer than a fit, so it is kept until there are this many more events.
 _NEWS_TO_JUDGE = 100
 
 
 def with_proof(fit: Fit, campaign: Campaign, tally: Tally, scope: Scope) -> Fit:
     """The tally must be folded. It gets the claims of the verdict."""
-    counted = sum(per_arm.total() for per_arm in tally.totals.values())
+    counted = sum(tally.totals[name].total() for name in ("shown", "clicks", "conversions"))
     if abs(counted - scope.hints.get("judged", -_NEWS_TO_JUDGE)) >= _NEWS_TO_JUDGE:
         verdict = Verdict.of(campaign, tally.without_removed())
         contends = np.isin(scope.active, verdict.contenders) & (not is_settled(verdict))

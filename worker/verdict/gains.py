@@ -10,7 +10,6 @@ from worker.core.claims import Claims, Lift
 from worker.core.table import Mask, Table
 from worker.verdict.hindsight import Hindsight
 from worker.verdict.lift import holdout_lift
-from worker.verdict.pooling import Pooled
 from worker.verdict.verdict import Verdict
 
 # With more of its shows left out than this, a figure would not be about the campaign.
@@ -36,18 +35,15 @@ class Gains(NamedTuple):
 
     @classmethod
     def of(cls, campaign: Campaign, verdict: Verdict) -> Self:
-        rows, no_range, lift = verdict.judged, _why_no_range(verdict), None
-        uses_holdout = campaign.holdout or no_range or _is_most(rows, _beside_a_holdout(rows))
-        uses_model = not uses_holdout and campaign.policy != "uniform"
-        past = Hindsight(verdict) if uses_model or (campaign.prove and not no_range) else None
-        if uses_holdout:
-            lift = _from_holdout(verdict)
-        elif past and uses_model:
-            lift = past.lift()
-        claims, lift = _with_lift(verdict, lift)
-        cost = past.cost() if past and campaign.prove else None
-        no_range = None if lift or campaign.holdout else no_range
-        return cls(lift, no_range, _most_to_gain(verdict), cost, claims)
+        rows, no_range, past = verdict.judged, _why_no_range(verdict), Hindsight(verdict)
+        if campaign.holdout or no_range or _is_most(rows, _beside_a_holdout(rows)):
+            found = _from_holdout(verdict)
+        else:
+            found = None if campaign.policy == "uniform" else past.lift()
+        claims, lift = _with_lift(verdict, found)
+        cost = past.cost() if campaign.prove and not no_range else None
+        is_wanting = not (lift or campaign.holdout)
+        return cls(lift, no_range if is_wanting else None, _most_to_gain(verdict), cost, claims)
 
 
 def _why_no_range(verdict: Verdict) -> NoRange | None:
@@ -68,7 +64,7 @@ def _beside_a_holdout(rows: Table) -> Mask:
 
 def _from_holdout(verdict: Verdict) -> Lift | None:
     rows = verdict.judged
-    if not (found := holdout_lift(rows, verdict.view.allowance("holdout"))):
+    if not (found := holdout_lift(rows, verdict.view, verdict.ranking.swings)):
         return None
     clicks = float(rows["clicks"] @ (_beside_a_holdout(rows) & (rows["holdout"] == 0)))
     return Lift(*found, earned=clicks * verdict.view.unit, is_from_holdout=True)
@@ -96,9 +92,6 @@ def _most_to_gain(verdict: Verdict) -> float | None:
     # A beaten ad is proven worse, although its draws may now and then say otherwise.
     if len(contenders := verdict.contenders) < 2:
         return 0
-    ranking = verdict.ranking
-    arms = np.union1d(np.flatnonzero(ranking.compared), contenders)
-    pooled = Pooled.of(ranking.rates[arms], (ranking.compared / ranking.variances)[arms])
-    draws = pooled.draws(np.random.default_rng(0))
+    arms, draws = verdict.ranking.arms, verdict.ranking.likely_draws
     best = draws[:, arms.searchsorted(contenders)].max(axis=1)
     return float(np.quantile(best / draws[:, arms.searchsorted(leader)], _SURE) - 1)

@@ -55,6 +55,11 @@ class GoalView:
         """Of its logarithm. All ads share it, so it widens their ranges and decides nothing."""
         self.headroom = 1.0
         """It raises the upper end of a range, since a total is low if it lacks its rare orders."""
+        shown, clicks, orders = (
+            tally.totals[x].total() for x in ("shown", "clicks", "conversions")
+        )
+        self.clicks_per_show = max(clicks, orders) / max(shown, 1)
+        """The real ones, whatever the goal is. Swings are timed by them."""
         self._baskets = None
         if goal != "clicks":
             self._baskets = Baskets(_in_two_sides(tally.overview()), goal, len(tally.arms))
@@ -63,6 +68,7 @@ class GoalView:
             self.unit *= self._baskets.loading(self._caps)
             self.unit_variance = self._baskets.loading_variance(self._caps)
             self.headroom = self._baskets.headroom()
+        self.by_arm = self.allowance("arm")
 
     def allowance(self, dimension: Literal["arm", "holdout"]) -> Allowance:
         groups = len(self.tally.arms) if dimension == "arm" else 2
@@ -82,12 +88,12 @@ class GoalView:
     def by_worth(self, rows: Table) -> Table:
         return by_worth(rows, self.positions.worth) if "slot" in rows else rows
 
-    def for_audiences(self, design_effects: Floats) -> Tally:
+    def for_audiences(self) -> Tally:
         """In one position, and cut down to as many shows as would tell the same with no users."""
         tally = in_one_position(self.tally, self.positions.worth)
         if not len(tally.cohorts) or not len(rows := tally.timeline):
             return tally
-        share = rows["shown"].sum() / (rows["shown"] @ design_effects[rows["arm"]])
+        share = rows["shown"].sum() / (rows["shown"] @ self.by_arm.design_effect[rows["arm"]])
         return tally.converted(
             lambda rows: rows.scaled(share, "shown", "clicks", "extra_weight"),
             lambda pairs: pairs.scaled(share, "shown", "clicks"),

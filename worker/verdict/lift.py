@@ -12,21 +12,19 @@ import numpy as np
 from worker.core.model import AGREED, HELD
 from worker.core.table import Table
 from worker.verdict.confidence import Estimate, critical_z
-from worker.verdict.dispersion import Dispersion
-from worker.verdict.goal import Allowance
+from worker.verdict.goal import GoalView
+from worker.verdict.swings import Swings
 
 # The range is narrowest where a lift of about this is about to be proven.
 _EFFECT = 0.15
-# A holdout has few clicks in a period, so chance is nearly all of its noise as a rule.
-_TRUST = 30
 
 WIDEST_REACH = 1.5
 """In logarithms. A range that reaches further than this, and also holds zero, says nothing."""
 
 
-def holdout_lift(rows: Table, allowance: Allowance) -> Estimate | None:
+def holdout_lift(rows: Table, view: GoalView, swings: Swings) -> Estimate | None:
     """The Mantel-Haenszel risk ratio less one, with a 95% confidence sequence."""
-    starts, sizes = rows.periods()
+    allowance, (starts, sizes) = view.allowance("holdout"), rows.periods()
     stratum, periods, _ = rows.strata(np.arange(len(starts)).repeat(sizes))
     # Impressions with an eligible list are compared apart, since the policy is not asked of them.
     stratum, periods = 2 * stratum + rows["restricted"], periods.repeat(2)
@@ -48,14 +46,12 @@ def holdout_lift(rows: Table, allowance: Allowance) -> Estimate | None:
     of_policy = (held / scale - agreed) ** 2 * rate * (1 - rate).clip(0) / like_policy
     of_holdout = (other_clicks * (1 - 2 * rate) + others * rate**2).clip(0)
     parts = policy_share**2 * np.array([of_policy, of_holdout]) * allowance.dispersion[:, None]
-    residuals, variances = (
-        np.bincount(periods, each).astype(float)[:, None]
-        for each in (policy / scale - even, parts.sum(axis=0))
-    )
     variance = parts.sum(axis=1) @ allowance.design_effect
-    variance *= Dispersion.of(residuals, variances, _TRUST).for_claims
     # However well the two sides agree, the holdout might have had one click more or less.
     variance = (variance + 1) / even.sum() ** 2 + allowance.capping_variance.sum()
+    # The policy shows one ad as a rule, and that ad's swings are no merit of the policy.
+    span = (shown + held) @ (held > 0) * view.clicks_per_show
+    [variance] = swings.likely(np.array([variance]), np.array([span]))
     middle, reach = math.log(scale), float(critical_z(variance, _EFFECT)) * math.sqrt(variance)
     if reach > max(WIDEST_REACH, abs(middle)):
         return None

@@ -55,8 +55,9 @@ class Pooled(NamedTuple):
         means = self.chances @ rates
         return means, self.chances @ ((rates - means) ** 2 + rates**2 / clicks) / means**2
 
-    def draws(self, rng: np.random.Generator) -> Floats:
-        """Draws × ads, of the rates."""
+    def draws(self) -> Floats:
+        """Draws × ads, of the rates. They are seeded, so that a report repeats."""
+        rng = np.random.default_rng(0)
         count = min(_MOST_DRAWS, _MOST_NUMBERS // len(self.clicks))
         drawn = self.chances.cumsum().searchsorted((np.arange(count) + 0.5) / count)
         rates = rng.gamma(self.prior_clicks[drawn] + self.clicks)

@@ -4,10 +4,8 @@ import numpy as np
 
 from worker.core.claims import Claims, Withdrawal
 from worker.core.table import Ints
+from worker.verdict.contest import Contest
 from worker.verdict.ranking import Ranking
-
-TIE_MARGIN = 0.05
-"""Ads are tied once their rates are proven to differ by less than this."""
 
 
 def contenders(claims: Claims, active: Ints) -> Ints:
@@ -18,19 +16,19 @@ def contenders(claims: Claims, active: Ints) -> Ints:
 def leader_of(ranking: Ranking, arms: Ints) -> int | None:
     """The one that is estimated to be best. It must have been compared, and have had a click."""
     arms = arms[ranking.compared[arms] & (ranking.clicks[arms] > 0)]
-    return int(arms[ranking.pooled_rates[arms].argmax()]) if len(arms) else None
+    return int(arms[ranking.pooled.values[arms].argmax()]) if len(arms) else None
 
 
-def with_standing(before: Claims, ranking: Ranking, active: Ints, now: int) -> Claims:
-    running = set(active.tolist())
+def with_standing(before: Claims, contest: Contest, active: Ints, now: int) -> Claims:
+    ranking, running = contest.ranking, set(active.tolist())
     beaten_by = {
         loser: other
         for loser, other in before.beaten_by.items()
-        if other in running and not _is_reversed(ranking, loser, other)
+        if other in running and not contest.is_reversed(loser, other)
     }
     claims = before.model_copy(update={"beaten_by": beaten_by})
     if (leader := leader_of(ranking, contenders(claims, active))) is not None:
-        for loser in active[ranking.beaten_by(leader)[active]].tolist():
+        for loser in active[contest.beaten_by(leader)[active]].tolist():
             beaten_by.setdefault(loser, leader)
 
     left = contenders(claims, active)
@@ -45,15 +43,9 @@ def with_standing(before: Claims, ranking: Ranking, active: Ints, now: int) -> C
             "winner": winner,
             "winner_since": before.winner_since if winner == before.winner else since,
             "winner_withdrawn": None if withdrawn and withdrawn.arm == winner else withdrawn,
-            "tie": left.tolist() if _is_tie(before, ranking, left, leader) else [],
+            "tie": left.tolist() if _is_tie(before, contest, left, leader) else [],
         }
     )
-
-
-def _is_reversed(ranking: Ranking, loser: int, other: int) -> bool:
-    """A lead of three standard errors does not turn by chance, so the rates must have changed."""
-    is_known = ranking.compared[loser] and ranking.compared[other]
-    return bool(is_known and ranking.claim_rates[loser] > ranking.claim_rates[other])
 
 
 def _withdrawal(
@@ -62,18 +54,14 @@ def _withdrawal(
     others = left[left != winner]
     if winner not in active or not len(others):
         return Withdrawal(winner, now)
-    other = int(others[ranking.pooled_rates[others].argmax()])
+    other = int(others[ranking.pooled.values[others].argmax()])
     return Withdrawal(winner, now, other, other in before.beaten_by or winner not in left)
 
 
-def _is_tie(before: Claims, ranking: Ranking, left: Ints, leader: int | None) -> bool:
+def _is_tie(before: Claims, contest: Contest, left: Ints, leader: int | None) -> bool:
     if len(left) < 2:
         return False
     was_tied = set(left.tolist()) <= set(before.tie)
-    if leader is None or not ranking.compared[left].all():
+    if leader is None or not contest.ranking.compared[left].all():
         return was_tied
-    others = left[left != leader]
-    gaps = np.log(ranking.claim_rates[leader] / ranking.claim_rates[others])
-    variances = ranking.claim_variances[leader] + ranking.claim_variances[others]
-    reach = 0 if was_tied else ranking.needed_z(variances) * np.sqrt(variances)
-    return bool((abs(gaps) + reach < np.log1p(TIE_MARGIN)).all())
+    return contest.are_tied(leader, left[left != leader], was_tied)

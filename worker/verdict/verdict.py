@@ -13,11 +13,13 @@ from worker.core.table import Floats, Ints, Table
 from worker.core.tally import Tally
 from worker.model.evidence import modelled_arms
 from worker.model.tastes import Tastes
+from worker.verdict.contest import TIE_MARGIN, Contest
 from worker.verdict.currencies import mixed_currencies, without_revenue
-from worker.verdict.goal import Allowance, GoalView
+from worker.verdict.goal import GoalView
 from worker.verdict.horizon import horizon_seconds, old_enough
 from worker.verdict.ranking import Ranking, rank
 from worker.verdict.standing import contenders, leader_of, with_standing
+from worker.verdict.swings import unseen_variance
 from worker.verdict.targeting import Untargeted, targeted_periods, untargeted
 
 # Unchecked weights can be out by half, which is enough to give the wrong ad a chance of 90%.
@@ -38,8 +40,7 @@ class Verdict:
     tastes: Tastes | None
     fair: Untargeted
     """The judged rows as the ranking reads them."""
-    allowance: Allowance
-    ranking: Ranking
+    contest: Contest
     claims: Claims
     has_mixed_currencies: bool
     """Then it is judged as if there were no revenue."""
@@ -53,19 +54,27 @@ class Verdict:
         view = GoalView(without_revenue(tally) if is_mixed else tally, goal)
         window = max(campaign.window, campaign.conversion_ms * (goal != "clicks"))
         horizon = horizon_seconds(view.tally, active, window)
-        judged, allowance = old_enough(view.tally, horizon), view.allowance("arm")
-        seen = view.for_audiences(allowance.design_effect)
-        tastes = Tastes.of(seen, modelled_arms(seen, active), Attributes(campaign.context))
+        judged, arms = old_enough(view.tally, horizon), modelled_arms(view.tally, active)
+        seen = view.for_audiences()
+        tastes = Tastes.of(seen, arms, Attributes(campaign.context))
         targeted = targeted_periods(view.tally, campaign.policy)
         fair = Untargeted(view.by_worth(judged), np.zeros(len(tally.arms)))
         if tastes and len(targeted) and judged["clicks"].any():
             fair = untargeted(seen, fair.rows, targeted, tastes)
-        ranking = rank(view.tally, fair.rows, active, fair.variances, allowance)
+        contest = Contest.of(campaign, rank(view, fair, arms, active))
         # A campaign that has ended keeps its winner.
-        claims = with_standing(before, ranking, active, tally.folded_at) if len(active) else before
-        return cls(
-            active, view, seen, horizon, judged, tastes, fair, allowance, ranking, claims, is_mixed
-        )
+        claims = with_standing(before, contest, active, tally.folded_at) if len(active) else before
+        return cls(active, view, seen, horizon, judged, tastes, fair, contest, claims, is_mixed)
+
+    @property
+    def ranking(self) -> Ranking:
+        return self.contest.ranking
+
+    @property
+    def is_young(self) -> bool:
+        """So young that one swing may explain any but a large lead."""
+        clicks = self.ranking.clicks_since_change
+        return bool(clicks and unseen_variance(clicks) > TIE_MARGIN**2)
 
     @property
     def contenders(self) -> Ints:
@@ -90,7 +99,7 @@ class Verdict:
     @property
     def unpriced(self) -> Ints:
         """The active arms whose only baskets are so large that they were capped."""
-        return self.active[self.allowance.has_only_capped[self.active]]
+        return self.active[self.view.by_arm.has_only_capped[self.active]]
 
     @property
     def uncompared(self) -> Ints:

@@ -13,16 +13,11 @@ from worker.model.evidence import Evidence
 _LATEST_PART, _MOVED, _LEAST_VARIANCE = 0.2, 3.0, 5
 
 
-def since_changes(whole: Evidence) -> tuple[Evidence, Floats, float]:
-    """The evidence after each ad's last proven change, and the variance that a likely one adds.
-
-    The third is the time of the latest change.
-    """
-    evidence, _, doubt, _ = trace_history(whole)
+def since_changes(whole: Evidence) -> tuple[Evidence, float]:
+    """The evidence after each ad's last proven change, and the time of the latest change."""
+    evidence = trace_history(whole).evidence
     is_cut = (evidence.exposure != whole.exposure).any(axis=1)
-    changed_at = whole.ends[is_cut].max(initial=-math.inf)
-    # A change that is not proven counts by how much likelier than not it is.
-    return evidence, (2 * doubt.chance - 1).clip(0) * doubt.shift**2, float(changed_at)
+    return evidence, float(whole.ends[is_cut].max(initial=-math.inf))
 
 
 def latest_range(evidence: Evidence, dispersion: Floats) -> Floats:

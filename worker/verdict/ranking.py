@@ -122,7 +122,7 @@ def rank(view: GoalView, fair: Untargeted, arms: Ints, active: Ints) -> Ranking:
         # All the clicks belong to ads that were paused too long ago to be modelled.
         return ranking
     allowance = view.by_arm.of(arms)
-    evidence, doubt, changed_at = since_changes(whole)
+    evidence, changed_at = since_changes(whole)
     fit = ExactFit(evidence)
     clicks, information = evidence.clicks.sum(axis=0), fit.information.sum(axis=0)
     best_known = int(np.where(np.isin(arms, active), information, -1).argmax())
@@ -140,7 +140,7 @@ def rank(view: GoalView, fair: Untargeted, arms: Ints, active: Ints) -> Ranking:
     spans = np.minimum(shares, 1) * traffic.sum()
 
     noise, most_clicked = by_chance * allowance.design_effect, int((compared * clicks).argmax())
-    further = doubt + fair.variances[arms] + allowance.capping_variance
+    further = fair.variances[arms] + allowance.capping_variance
     further += swings.daily_variance * part_of_daily_cycle(fit)
     anchored = ExactFit(with_anchor(fit, swings.steadiness))
     steady, loose = (

@@ -23,8 +23,9 @@ _LOWEST_WEIGHT = 0.01
 _RECENT_PARTS = (1 / 4, 1 / 16)
 # An ad's recent weights start from this many shows at its usual weight, since few tell little.
 _SHOWS_MADE_UP = 50
-# In logarithms. With more doubt than this about an ad, the holdout alone tells more.
-_MOST_DRIFT = 0.2
+# In logarithms. Weights move by the first while the policy learns, which does no harm. With more
+# doubt than the second about an ad, the holdout alone tells more.
+_USUAL_DRIFT, _MOST_DRIFT = 0.1, 0.2
 # In standard deviations. It is high because every ad and level is tested, at every look.
 _PROOF = 5
 
@@ -59,7 +60,8 @@ def untargeted(tally: Tally, rows: Table, periods: Ints, tastes: Tastes) -> Unta
         return Untargeted(rows.where(~_is_in(rows, periods)), variances, "entangled")
     in_waves = _came_in_waves(tally.timeline, _is_in(tally.timeline, periods), tastes)
     scales[tastes.arms], doubt = _scales(tally, periods, tastes, in_waves)
-    drift = doubt + _drift(rows.where(_is_in(rows, periods)), scales)[tastes.arms]
+    drift = _drift(rows.where(_is_in(rows, periods)), scales)[tastes.arms]
+    drift = doubt + (drift if in_waves else (drift - _USUAL_DRIFT).clip(0))
     if drift.max() > _MOST_DRIFT and _has_a_holdout(rows):
         return Untargeted(rows.where(~_is_in(rows, periods)), variances, "drifted")
     variances[tastes.arms] = tastes.variances + drift**2

@@ -101,12 +101,9 @@ def swinging(seed, size, together=False, seconds=600):
 def test_the_ads_own_swings_widen_a_comparison_at_any_speed(size, together, seconds):
     found = [swinging(seed, size, together, seconds) for seed in range(20)]
     true = 2 / 6000 + 2 * size**2 / 60 * (not together)
-    # Neighbouring kinds of swing differ by a factor of four.
-    assert (
-        0.9
-        < np.median([each.likely.variances.sum() for each in found]) / true
-        < (2.5 if size else 1.1)
-    )
+    # Neighbouring kinds of swing differ by a factor of up to two.
+    measured = np.median([each.likely.variances.sum() for each in found])
+    assert 0.8 < measured / true < (2 if size else 1.1)
     assert all((each.cautious.variances > 0.99 * each.likely.variances).all() for each in found)
 
 

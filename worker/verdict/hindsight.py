@@ -53,10 +53,10 @@ class Hindsight:
         return Lift(value, low, high, earned, is_from_holdout=False) if is_telling else None
 
     def _lifts(self, draws_of: Callable[[Ranking], Floats]) -> Floats:
-        rng, even = np.random.default_rng(1), []
-        for ranking, other in self._stretches:
-            rates = draws_of(ranking)[:, ranking.arms.searchsorted(self._arms)]
-            even.append(self._even_split(rates, other, rng))
+        rng = np.random.default_rng(1)
+        even = [
+            self._even_split(draws_of(ranking), other, rng) for ranking, other in self._stretches
+        ]
         lifts: Floats = self._clicks / np.sum(even, axis=0) - 1
         return lifts
 
@@ -85,8 +85,8 @@ class Hindsight:
 def _stretches(verdict: Verdict, arms: Ints) -> Iterator[_Stretch]:
     """The latest first. Those in which no two ads were compared are left out."""
     fair, ranking = verdict.fair, verdict.ranking
-    # The verdict's own ranking lacks the ads that were removed, or paused long ago.
-    if not ranking.compared[arms].all():
+    # The verdict's own ranking lacks ads that were removed, and has those yet to be shown.
+    if not np.array_equal(ranking.arms, arms):
         ranking = rank(verdict.view, fair, arms, arms)
     while ranking.compared[arms].any():
         is_earlier = fair.rows["second"] < ranking.changed_at

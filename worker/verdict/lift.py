@@ -24,13 +24,14 @@ WIDEST_REACH = 1.5
 
 def holdout_lift(rows: Table, view: GoalView, swings: Swings) -> Estimate | None:
     """The Mantel-Haenszel risk ratio less one, with a 95% confidence sequence."""
-    allowance, (starts, sizes) = view.allowance("holdout"), rows.periods()
+    allowance = view.allowance("holdout")
+    starts, sizes = rows.periods()
     stratum, periods, _ = rows.strata(np.arange(len(starts)).repeat(sizes))
     # Impressions with an eligible list are compared apart, since the policy is not asked of them.
-    stratum, periods = 2 * stratum + rows["restricted"], periods.repeat(2)
+    stratum = 2 * stratum + rows["restricted"]
     (shown, agreed, others), (clicks, agreed_clicks, other_clicks) = (
         [
-            np.bincount(stratum, rows[measure] * (rows["holdout"] == side), len(periods))
+            np.bincount(stratum, rows[measure] * (rows["holdout"] == side), 2 * len(periods))
             for side in (0, AGREED, HELD)
         ]
         for measure in ("shown", "clicks")

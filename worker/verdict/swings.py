@@ -19,7 +19,7 @@ from worker.verdict.confidence import USUAL_Z
 from worker.verdict.exact_fit import ExactFit
 
 # A kind of swing has one of these standard deviations, and lasts for about so many clicks.
-_SIZES, _LENGTHS = np.array([0.05, 0.1, 0.2, 0.4]), 15 * 4.0 ** np.arange(7)
+_SIZES, _LENGTHS = np.array([0.06, 0.12, 0.2, 0.35]), 15 * 4.0 ** np.arange(7)
 # A swing that outlasts the campaign is no different from a better ad. So the prior odds of the
 # long ones fall quickly, and they count only once they have been seen.
 _ODDS = np.tile(np.minimum(_LENGTHS[2] / _LENGTHS, 1) ** 2, len(_SIZES))

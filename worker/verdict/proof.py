@@ -8,7 +8,7 @@ from worker.verdict.standing import leader_of
 from worker.verdict.swings import unseen_variance
 from worker.verdict.verdict import Verdict
 
-PROOF_SHARE = 0.55
+PROOF_SHARE = 0.5
 """Of the traffic. It is split evenly among the ads that are not beaten."""
 
 # Candidates for the shows that are still needed.

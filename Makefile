@@ -57,7 +57,7 @@ bench-verdicts: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "adbandit needs Python 3.11 or later: run make PYTHON=python3.12")'
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv || { echo "Run this, then try again: sudo apt install python3-venv"; exit 1; }
-	$(PIP) --editable .
+	$(PIP) --editable '.[plots]'
 	@touch $@
 
 .venv/installed-test: .venv/installed

@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.figure import Figure
 
 from adbandit import terminal
 from schemas.campaign import Goal
 from schemas.errors import UserError
 from schemas.values import printable
 from worker.core.table import Floats
+
+try:
+    from matplotlib import rc_context
+    from matplotlib.backend_bases import FigureCanvasBase
+    from matplotlib.figure import Figure
+except ModuleNotFoundError:
+    raise UserError("--plot needs matplotlib: install adbandit with its [plots] extra") from None
 
 
 def require_writable(path: Path) -> None:

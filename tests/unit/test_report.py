@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import re
+import runpy
+import sys
 from dataclasses import replace
 
 import pytest
@@ -11,6 +13,7 @@ from adbandit.report.campaign import campaign_report
 from adbandit.report.spreadsheet import write_csv
 from adbandit.report.warnings import crossed_campaigns
 from schemas.campaign import Campaign
+from schemas.errors import UserError
 from tests.support.reports import printed
 from tests.support.tallies import table_of
 from worker.core.state import State
@@ -117,6 +120,12 @@ def test_long_names_can_be_told_apart_in_a_plot(tmp_path):
     plots.save_histogram(tmp_path / "ads.svg", [*names, "夏"], {"ucb": [1, 2, 3]})
     drawn = (tmp_path / "ads.svg").read_text()
     assert all(f"{label}</text>" in drawn for label in ("banner A", "banner B", "夏"))
+
+
+def test_without_matplotlib_a_plot_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(UserError, match=r"--plot needs matplotlib: .* \[plots\] extra"):
+        runpy.run_path(plots.__file__)
 
 
 def visited(viewers, likes=lambda viewer, arm: arm == "A", **terms):

@@ -2,39 +2,42 @@
 
 import gc
 import math
-import time
+import os
+import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Self, overload
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from adbandit.in_memory import InMemory
-from adbandit.python_events import EventWriter
+from adbandit.files import replacing
+from adbandit.in_process.events import Event, EventWriter, listed, read_each
+from adbandit.in_process.memory import InMemory
+from adbandit.in_process.saving import Saved, Setup, pack, unpack
+from adbandit.in_process.times import Times, milliseconds
 from adbandit.report.campaign import campaign_report
 from schemas import events as models
 from schemas.campaign import Campaign, Terms, removed_for_good
 from schemas.errors import explain
 from schemas.event_format import EventFormat
-from schemas.fields import FEEDBACK_FIELDS, BadRecordError, Fields, places_of
+from schemas.fields import FEEDBACK_FIELDS, Fields, places_of
 from schemas.flights import unchanged_around
 from schemas.parsing import SLOT_ZERO, ParsedFeedback, Parser
 from schemas.values import Name
 from worker.core import rules
-from worker.core.context import Waiting
+from worker.core.claims import Claims
+from worker.core.feedback import outcome_of
 from worker.core.model import Feedback, Impressions
 from worker.core.records import DecisionWriter
 from worker.core.sampler import Sampler
 from worker.policies import policy_of
 
-Events = Iterable[Mapping[str, Any]]
-Times = float | Sequence[float] | None
-Parsed = TypeVar("Parsed")
-
-# The year 2106. A larger number is nearly always a time in milliseconds.
-_LATEST_SECOND = 2**32 - 1
+# A fit takes as long as dozens of decisions. So it is used until the impressions or the feedback
+# have grown by this share, or by this many records.
+_GROWTH_TO_REFIT, _IMPRESSIONS_TO_REFIT, _FEEDBACK_TO_REFIT = 0.05, 500, 50
 _write_feedback = EventWriter(
     [str(key) for name in FEEDBACK_FIELDS for [key] in places_of(name, {})]
 )
@@ -64,16 +67,17 @@ class Bandit:
     """Takes the same events as the topics, and counts them by the same rules as the worker.
 
     >>> bandit = Bandit(["A", "B"], policy="ucb")
-    >>> [decision] = bandit.decide([{"impression_id": "i-1"}])
+    >>> decision = bandit.decide({"impression_id": "i-1"})
     >>> decision["arm"]
     'A'
-    >>> bandit.feedback([{"impression_id": "i-1"}])
+    >>> bandit.feedback({"impression_id": "i-1"})
+    'credited'
     >>> bandit.stats()["clicks"]
     1
 
     `terms` are those of a campaign, such as `policy`, `goal`, `window`, `context` and `flights`.
     With a `name`, an event that names another campaign is refused. `at` is in epoch seconds, and is
-    the present by default. Bad input raises ValueError and changes nothing. Use it from one thread.
+    the present by default. Bad input raises ValueError and changes nothing. Threads may share it.
     """
 
     def __init__(
@@ -81,21 +85,49 @@ class Bandit:
     ) -> None:
         if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
             raise ValueError("seed: must be a whole number, at least 0")
-        # A caller's own `default_rng(seed)` must not repeat these draws, or a simulation with the
-        # same seed would tie each viewer to an ad.
-        [self._rng] = np.random.default_rng(seed).spawn(1)
-        self._is_named = name is not None
-        self._store, self._waiting = InMemory(), Waiting()
-        self._impressions_seen = self._feedback_seen = 0
-        self._latest = {"decide": 0, "feedback": 0}
         try:
             wanted = Terms.model_validate({"arms": arms} | terms)
             own_name = "bandit" if name is None else name
             campaign = Campaign(**wanted.model_dump(), name=own_name, generation=1)
         except ValidationError as error:
             raise ValueError(explain(error)) from None
+        setup = Setup(None if seed is None else int(seed), is_named=name is not None)
+        self._start(Saved(campaign, setup, InMemory()), seed)
+
+    def _start(self, saved: Saved, seed: int | list[int] | None) -> None:
+        campaign, self._setup, self._store = saved
+        # A caller's own `default_rng(seed)` must not repeat these draws, or a simulation with the
+        # same seed would tie each viewer to an ad.
+        self._rng, for_ids = np.random.default_rng(seed).spawn(2)
+        self._id_prefix, self._lock = for_ids.bytes(8).hex(), threading.RLock()
         self._parser = Parser(EventFormat(default_campaign=campaign.name))
-        self._define(campaign, left_out=[])
+        self._define(campaign)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that it knows to a file. If that fails, an older file there stays whole."""
+        packed = self.__getstate__()
+        with replacing(Path(path)) as file:
+            file.write(packed)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        bandit = cls.__new__(cls)
+        try:
+            bandit.__setstate__(Path(path).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+        return bandit
+
+    def __getstate__(self) -> bytes:
+        with self._lock:
+            return pack(Saved(self._campaign, self._setup, self._store))
+
+    def __setstate__(self, packed: bytes) -> None:
+        saved = unpack(packed)
+        seed, impressions = saved.setup.seed, saved.setup.impressions.records
+        self._start(saved, None if seed is None else [seed, impressions])
+        # The ids that were given out after the file was saved must not be given out again.
+        self._id_prefix = os.urandom(8).hex()
 
     def set(self, **terms: Any) -> None:
         """Change any terms, and leave the others as they are.
@@ -103,13 +135,17 @@ class Bandit:
         An arm that a new `arms` leaves out is paused, and keeps its counts and its flight.
         `removed` adds to the arms that were removed before, none of which can come back.
         """
-        before, unlisted = self._campaign, {*self._campaign.removed, *self._left_out}
+        with self._lock:
+            self._set(terms)
+
+    def _set(self, terms: dict[str, Any]) -> None:
+        before, unlisted = self._campaign, {*self._campaign.removed, *self._setup.left_out}
         try:
             # An arm that was left out runs again as soon as it is listed.
             paused = [arm for arm in before.paused if arm not in unlisted]
             lists = _ArmLists.model_validate({"paused": paused} | terms)
-            listed = {*lists.arms} or {*before.arms} - unlisted
-            left_out = [arm for arm in before.arms if arm not in listed]
+            wanted = {*lists.arms} or {*before.arms} - unlisted
+            left_out = [arm for arm in before.arms if arm not in wanted]
             merged = before.model_dump(include={*Terms.model_fields}) | terms
             merged["arms"] = [*lists.arms, *left_out] if lists.arms else before.arms
             merged["paused"] = [*lists.paused, *left_out]
@@ -118,35 +154,42 @@ class Bandit:
         except ValidationError as error:
             raise ValueError(explain(error)) from None
         flown = {*map(str, terms.get("flights", ()))}
-        for term, arms in (("arms", listed - {*lists.paused}), ("flights", flown)):
+        for term, arms in (("arms", wanted - {*lists.paused}), ("flights", flown)):
             if back := arms.intersection(before.removed).difference(lists.removed):
                 raise ValueError(f"{term}: {removed_for_good(min(back))}")
-        self._define(campaign, left_out)
+        self._setup.left_out = left_out
+        self._define(campaign)
 
-    def _define(self, campaign: Campaign, left_out: list[str]) -> None:
-        self._campaign, self._left_out = campaign, left_out
+    def _define(self, campaign: Campaign) -> None:
+        self._campaign, self._policy = campaign, policy_of(campaign)
         self._writer, self._runs_until = DecisionWriter(campaign), -math.inf
         self._write_impression = EventWriter(models.Impression.model_fields, campaign.context)
         tally = self._store.tally
         tally.arms, tally.removed = campaign.arms, campaign.removed_numbers
 
-    def _follow_flights(self, now: int) -> None:
-        if now >= self._runs_until:
-            self._running = self._campaign.at(now)
-            self._sampler = Sampler(self._running, self._rng)
-            _, self._runs_until = unchanged_around(self._campaign.flights.values(), now)
+    @overload
+    def decide(self, impressions: Event, at: Times = None) -> dict[str, Any]: ...
+    @overload
+    def decide(self, impressions: Iterable[Event], at: Times = None) -> list[dict[str, Any]]: ...
+    def decide(self, impressions: Event | Iterable[Event], at: Times = None) -> Any:
+        """A decision for one impression, or a list of them for a list, as on the decisions topic.
 
-    @_no_cycle_search()
-    def decide(self, impressions: Events, at: Times = None) -> list[dict[str, Any]]:
-        """One decision per impression, as on the decisions topic.
-
-        The policy is fitted as of the first time, and again only if a flight starts or ends. All
-        feedback from before then is taken to have been given, so decisions whose window and grace
-        have passed are forgotten.
+        A lone impression with no id gets one. All feedback from before the first time is taken to
+        have been given, so decisions whose window and grace have passed are forgotten.
         """
-        values = _as_json(self._write_impression, impressions, "impressions")
-        times = self._times("decide", at, len(values))
-        events = _each(self._parser.impression, "impressions", values)
+        with self._lock:
+            if not isinstance(impressions, Mapping):
+                with _no_cycle_search():
+                    return self._decide_all(listed(impressions, "impressions"), at)
+            if impressions.get("impression_id") is None:
+                own_id = f"{self._id_prefix}-{self._setup.impressions.records}"
+                impressions = {**impressions, "impression_id": own_id}
+            return self._decide_all([impressions], at)[0]
+
+    def _decide_all(self, impressions: list[Event], at: Times) -> list[dict[str, Any]]:
+        values = read_each(self._write_impression, "impressions", impressions)
+        times = milliseconds(at, len(values), self._setup.impressions.latest)
+        events = read_each(self._parser.impression, "impressions", values)
         self._require_own_campaign(event["campaign"] for event in events)
         decisions: list[dict[str, Any]] = []
         while (start := len(decisions)) < len(events):
@@ -155,19 +198,25 @@ class Bandit:
             decisions += self._decide(events[start:end], times[start:end])
         return decisions
 
+    def _follow_flights(self, now: int) -> None:
+        if now >= self._runs_until:
+            self._sampler = Sampler(self._campaign.at(now), self._rng)
+            _, self._runs_until = unchanged_around(self._campaign.flights.values(), now)
+            self._refit_at = 0.0, 0.0
+
     def _decide(self, events: list[Fields], times: list[int]) -> list[dict[str, Any]]:
-        campaign, store, first = self._running, self._store, self._impressions_seen
-        self._impressions_seen, self._latest["decide"] = first + len(events), times[-1]
+        store, sampler, stream = self._store, self._sampler, self._setup.impressions
+        offsets = range(stream.records, stream.records + len(events))
         store.advance(times[0])
-        policy_of(campaign).refit(self._sampler, store.tally, times[0])
-        asked = Impressions.of(events, [0] * len(events), range(first, first + len(events)), times)
-        viewers = self._sampler.scope.attributes.viewers(asked.segments, asked.contexts)
-        proposals = self._sampler.propose(
+        self._refit_if_due(offsets, times[0])
+        stream.records, stream.latest = offsets.stop, times[-1]
+        asked = Impressions.of(events, [0] * len(events), offsets, times)
+        viewers = sampler.scope.attributes.viewers(asked.segments, asked.contexts)
+        proposals = sampler.propose(
             asked.digests, asked.eligible_arms, viewers, asked.users, asked.slots
         )
-        waiting = self._waiting.counts
+        campaign, waiting = sampler.campaign, store.waiting.counts
         update = rules.decide(campaign, store.memory(), asked, viewers, waiting, proposals, times)
-        self._waiting.note(update.unplaced)
         store.write(update, times[-1])
         store.expire_later(campaign, update.decisions)
 
@@ -177,21 +226,46 @@ class Bandit:
             decision["campaign"] = event["campaign"]
         return decisions
 
-    def feedback(self, events: Events, at: Times = None) -> None:
-        """Count clicks, conversions and `not_shown`, which arrive at `at`."""
-        values = _as_json(_write_feedback, events, "feedback")
-        times = self._times("feedback", at, len(values))
-        parsed = _each(self._read_feedback, "feedback", values, times)
-        skipped = ("skipped",) if self._campaign.conversion_ms else ("skipped", "conversion")
+    def _refit_if_due(self, offsets: range, now: int) -> None:
+        """`offsets` are those of the impressions that are about to be decided."""
+        (last_impression, last_feedback), feedback = self._refit_at, self._setup.feedback.records
+        if offsets.stop > last_impression or feedback > last_feedback or not self._policy.reusable:
+            self._policy.refit(self._sampler, self._store.tally, now)
+            self._refit_at = (
+                offsets.start + min(_GROWTH_TO_REFIT * offsets.start, _IMPRESSIONS_TO_REFIT),
+                feedback + min(_GROWTH_TO_REFIT * feedback, _FEEDBACK_TO_REFIT),
+            )
+
+    @overload
+    def feedback(self, events: Event, at: Times = None) -> str: ...
+    @overload
+    def feedback(self, events: Iterable[Event], at: Times = None) -> list[str]: ...
+    def feedback(self, events: Event | Iterable[Event], at: Times = None) -> str | list[str]:
+        """Count clicks, conversions and `not_shown`, and say what became of each."""
+        with self._lock:
+            if isinstance(events, Mapping):
+                return self._take_feedback([events], at)[0]
+            return self._take_feedback(listed(events, "feedback"), at)
+
+    def _take_feedback(self, events: list[Event], at: Times) -> list[str]:
+        values, stream = read_each(_write_feedback, "feedback", events), self._setup.feedback
+        times, campaign = milliseconds(at, len(values), stream.latest), self._campaign
+        parsed = read_each(self._read_feedback, "feedback", values, times)
+        skipped = ("skipped",) if campaign.conversion_ms else ("skipped", "conversion")
         self._require_own_campaign(each.campaign for each in parsed if each.kind not in skipped)
         if not parsed:
-            return
+            return []
 
-        offsets = range(self._feedback_seen, self._feedback_seen + len(parsed))
-        self._feedback_seen, self._latest["feedback"] = offsets.stop, times[-1]
+        offsets = range(stream.records, stream.records + len(parsed))
+        stream.records, stream.latest = offsets.stop, times[-1]
         records = list(map(Feedback.of, parsed, [0] * len(parsed), offsets, times))
-        update = rules.take_feedback(self._store.memory(), records, times[-1], self._campaign.arms)
+        update = rules.take_feedback(self._store.memory(), records, times[-1], campaign.arms)
         self._store.write(update, times[-1])
+        outcomes = map(outcome_of, update.answers, records, [campaign.arms] * len(records))
+        return [
+            "skipped" if record.kind in skipped and outcome == "unmatched" else outcome
+            for record, outcome in zip(records, outcomes, strict=True)
+        ]
 
     def _read_feedback(self, value: bytes, at: int) -> ParsedFeedback:
         event = self._parser.feedback(value, at)
@@ -206,47 +280,16 @@ class Bandit:
         self, at: float | None = None, by: str | None = None, removed: bool = False
     ) -> dict[str, Any]:
         """What `adbandit stats NAME --json` says of a campaign, with its `--by` and `--removed`."""
-        [now] = _milliseconds(time.time() if at is None else at, 1)
-        store = self._store
-        return campaign_report(self._campaign, store.state(now), by, removed, store.keep_claims)
+        # The report works on a copy, so that other threads can decide meanwhile.
+        with self._lock:
+            campaign, state = self._campaign, self._store.state(*milliseconds(at, 1))
+        return campaign_report(campaign, state, by, removed, self._keep_claims)
 
-    def _times(self, stream: str, at: Times, count: int) -> list[int]:
-        latest = self._latest[stream]
-        if at is None:
-            # The machine's clock may step back.
-            return [max(round(time.time() * 1000), latest)] * count
-        times = _milliseconds(at, count)
-        if times and (times[0] < latest or times != sorted(times)):
-            raise ValueError(f"at: the times given to {stream} must not go backwards")
-        return times
+    def _keep_claims(self, _campaign: Campaign, read: Claims, found: Claims) -> None:
+        with self._lock:
+            if (tally := self._store.tally).claims == read:
+                tally.claims = found
 
     def _require_own_campaign(self, names: Iterable[str]) -> None:
-        if self._is_named and (others := {*names} - {self._campaign.name}):
+        if self._setup.is_named and (others := {*names} - {self._campaign.name}):
             raise ValueError(f"campaign: {min(others)!r} is not {self._campaign.name!r}")
-
-
-def _milliseconds(at: object, count: int) -> list[int]:
-    seconds = np.asarray(at, object if isinstance(at, str) else None)
-    if seconds.size and (
-        seconds.dtype.kind not in "iuf" or not ((seconds >= 0) & (seconds <= _LATEST_SECOND)).all()
-    ):
-        raise ValueError("at: must be in seconds since 1970, such as time.time()")
-    if seconds.shape not in ((), (count,)):
-        raise ValueError(f"at: must be one time, or a list of {count}")
-    times: list[int] = np.broadcast_to(np.rint(seconds * 1000.0).astype(np.int64), count).tolist()
-    return times
-
-
-def _as_json(write: EventWriter, events: Events, what: str) -> list[bytes]:
-    if isinstance(events, Mapping | str | bytes) or not isinstance(events, Iterable):
-        raise ValueError(f'{what}: must be a list of dicts, such as [{{"impression_id": "i-1"}}]')
-    return _each(write, what, list(events))
-
-
-def _each(read: Callable[..., Parsed], what: str, *columns: Sequence[Any]) -> list[Parsed]:
-    results: list[Parsed] = []
-    try:
-        results.extend(map(read, *columns))
-    except (BadRecordError, ValueError) as error:
-        raise ValueError(f"{what}[{len(results)}]: {error}") from None
-    return results

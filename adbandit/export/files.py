@@ -1,8 +1,5 @@
 """Choosing a file's format, and writing the file whole or not at all."""
 
-import os
-import secrets
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,13 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
 
+from adbandit import files
 from adbandit.export.columns import Export
 from adbandit.export.csv_file import write_csv
 from schemas.errors import UserError
 
 Writer = Callable[[BinaryIO, Export], None]
-
-_BUFFER_BYTES = 1 << 20
 
 
 def writer_for(path: Path, nested: bool = False) -> Writer:
@@ -38,22 +34,9 @@ def writer_for(path: Path, nested: bool = False) -> Writer:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A hidden file beside `path`, which takes its place only if the block ends well."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise UserError(f"cannot write {path}: it exists, and is not a file")
-    draft = target.with_name(f".adbandit-{secrets.token_hex(4)}.partial")
+    """As `files.replacing`, with an error for the terminal."""
     try:
-        with draft.open("xb", _BUFFER_BYTES) as file:
-            if target.exists():
-                # An export that was made private stays so.
-                shutil.copymode(target, draft)
+        with files.replacing(path) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()

@@ -30,12 +30,13 @@ def test_the_tutorials_loop_gives_the_courses_result(monkeypatch, capsys):
     assert capsys.readouterr().out == "2178\n"
 
 
-def test_the_manuals_examples(capsys):
+def test_the_manuals_examples(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     assert doctest.testmod(adbandit.bandit) == (0, 5)
     names = {}
     for example in python_in("docs/python.md"):
         exec(example, names)
-    assert capsys.readouterr().out == "1\n25 to 35\n3\nlate\n"
+    assert capsys.readouterr().out == "credited\n1\n25 to 35\n3\nlate\n"
 
 
 def test_decisions_are_those_of_the_topic():
@@ -92,7 +93,7 @@ def test_set_keeps_the_counts_and_pauses_what_is_left_out():
     ("mistake", "words"),
     [
         (lambda b: b.decide([*events("new"), {}]), r"impressions\[1\]: impression_id: is missing"),
-        (lambda b: b.decide({"impression_id": "new"}), "must be a list of dicts"),
+        (lambda b: b.decide("new"), "must be a list of dicts"),
         (lambda b: b.decide(["new"]), r"impressions\[0\]: .*object"),
         (lambda b: b.decide(events("new", object())), r"impressions\[1\]: .*part of an event"),
         (lambda b: b.decide(events("new", campaign="summer")), "'summer' is not 'spring'"),

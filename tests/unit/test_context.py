@@ -88,7 +88,7 @@ def test_an_attribute_that_never_repeats_takes_bounded_room_and_harms_no_other()
         decisions = decide(bandit, *({"context": {"user": n, "device": n % 3}} for n in users))
     tally = folded(bandit)
     assert len(tally.values.names) == 16 + 3 and len(tally.pairs) <= 2 * 16 + 2 * 3
-    assert len(bandit._waiting.counts) <= 4096
+    assert len(bandit._store.waiting.counts) <= 4096
     assert decisions[-1]["context"] == {"device": str(19_999 % 3)}
 
 

@@ -5,8 +5,20 @@ from collections.abc import Iterable, Sequence
 from schemas.parsing import SLOT_ZERO
 from worker.core.model import NO_ARM, UNNAMED, Decision, Feedback, Reaction, Show
 from worker.core.orders import count_orders, skip_conversions, with_order
-from worker.core.outcomes import ORDERS_BY_CURRENCY, SKIPPED_BY_CAUSE
+from worker.core.outcomes import (
+    CLICK_OUTCOMES,
+    CONVERSION_OUTCOMES,
+    ORDERS_BY_CURRENCY,
+    SKIPPED_BY_CAUSE,
+)
 from worker.core.tally import Changes, delay_bin
+
+_OUTCOMES = {
+    "click": CLICK_OUTCOMES,
+    "conversion": CONVERSION_OUTCOMES,
+    "not_shown": ("not_shown",),
+    "skipped": ("skipped",),
+}
 
 
 def apply_feedback(
@@ -47,6 +59,15 @@ def apply_feedback(
     elif kind == "conversion":
         skip_conversions(changes)
     return None
+
+
+def outcome_of(decision: Decision | None, feedback: Feedback, arms: Sequence[str]) -> str:
+    """What becomes of this one record, in a report's words."""
+    apply_feedback(decision, feedback, changes := Changes(), arms)
+    for outcome in _OUTCOMES[feedback.kind]:
+        if changes.counts["outcome", outcome] > 0:
+            return outcome.removeprefix("conversion_")
+    return "unmatched"
 
 
 def may_be_early(decision: Decision | None, feedback: Feedback) -> bool:

@@ -64,7 +64,10 @@ class Update:
         self.holds_until = math.inf
         """After this time, an impression that it counts would be stale."""
         self.answers: list[Decision | None] = []
-        """One per impression. None if it is being read again, and its decision is forgotten."""
+        """One per impression. None if it is being read again, and its decision is forgotten.
+
+        For feedback, one per record that is new: the decision as that record found it.
+        """
 
 
 def decide(
@@ -215,6 +218,7 @@ def take_feedback(
         update.applied[feedback.partition] = feedback.offset
         update.feedback_read_to = max(update.feedback_read_to, min(feedback.appended, now))
         before = update.decisions.get(feedback.digest) or memory.decisions.get(feedback.digest)
+        update.answers.append(before)
         after = apply_feedback(before, feedback, update.changes, arms)
         if may_be_early(after, feedback):
             note_early(update.early, feedback, now)

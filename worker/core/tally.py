@@ -109,13 +109,13 @@ class Changes:
     def add_delay(self, arm: int, bin_: int, amount: int = 1, histogram: Delays = "delay") -> None:
         self.counts[histogram, f"{bin_}/{arm}"] += amount
 
-    def take_back(self, other: "Changes") -> None:
+    def add(self, other: "Changes", times: int = 1) -> None:
         for cell, amount in other.cells.items():
-            self.cells[cell] -= amount
+            self.cells[cell] += times * amount
         for viewer, amount in other.viewers.items():
-            self.viewers[viewer] -= amount
+            self.viewers[viewer] += times * amount
         for count, amount in other.counts.items():
-            self.counts[count] -= amount
+            self.counts[count] += times * amount
 
 
 def _cell(show: Show, measure: int, basket: int = 0, rival: int = THE_FIELD) -> tuple[int, ...]:

@@ -78,7 +78,7 @@ class Recount:
             if not (remembered and remembered.identity == decision.identity):
                 rules.count_shows(changes, decision.shows)
         if take_back:
-            self._changes.take_back(changes)
+            self._changes.add(changes, -1)
         return ending
 
     def _numbered(self, published: Published) -> Decision:

@@ -1,12 +1,35 @@
 """Events as Python programs hold them, written as JSON so that each is read as on a topic."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_json
+
+from schemas.fields import BadRecordError
+
+Event = Mapping[str, Any]
+Parsed = TypeVar("Parsed")
+
+
+def read_each(read: Callable[..., Parsed], what: str, *columns: Sequence[Any]) -> list[Parsed]:
+    """An error says which of the events it is about."""
+    results: list[Parsed] = []
+    try:
+        results.extend(map(read, *columns))
+    except (BadRecordError, ValueError) as error:
+        raise ValueError(f"{what}[{len(results)}]: {error}") from None
+    return results
+
+
+def listed(events: Iterable[Event], what: str) -> list[Event]:
+    if isinstance(events, str | bytes) or not isinstance(events, Iterable):
+        raise ValueError(
+            f'{what}: must be a list of dicts, or one dict, such as {{"impression_id": "i-1"}}'
+        )
+    return list(events)
 
 
 class EventWriter:

@@ -1,0 +1,1 @@
+"""What `Bandit` has in place of topics and Redis."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from adbandit.files import replacing
 from adbandit.in_process.events import Event, EventWriter, listed, read_each
@@ -20,13 +20,13 @@ from adbandit.in_process.saving import Saved, Setup, pack, unpack
 from adbandit.in_process.times import Times, milliseconds
 from adbandit.report.campaign import campaign_report
 from schemas import events as models
-from schemas.campaign import Campaign, Terms, removed_for_good
+from schemas.campaign import Campaign, Terms
+from schemas.edits import change_terms
 from schemas.errors import explain
 from schemas.event_format import EventFormat
 from schemas.fields import FEEDBACK_FIELDS, Fields, places_of
 from schemas.flights import unchanged_around
 from schemas.parsing import SLOT_ZERO, ParsedFeedback, Parser
-from schemas.values import Name
 from worker.core import rules
 from worker.core.claims import Claims
 from worker.core.feedback import outcome_of
@@ -53,14 +53,6 @@ def _no_cycle_search() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-class _ArmLists(BaseModel):
-    """The terms that `set` must read before it can put the others together."""
-
-    arms: list[Name] = Field([], min_length=1)
-    paused: list[Name]
-    removed: list[Name] = []
 
 
 class Bandit:
@@ -136,29 +128,12 @@ class Bandit:
         `removed` adds to the arms that were removed before, none of which can come back.
         """
         with self._lock:
-            self._set(terms)
-
-    def _set(self, terms: dict[str, Any]) -> None:
-        before, unlisted = self._campaign, {*self._campaign.removed, *self._setup.left_out}
-        try:
-            # An arm that was left out runs again as soon as it is listed.
-            paused = [arm for arm in before.paused if arm not in unlisted]
-            lists = _ArmLists.model_validate({"paused": paused} | terms)
-            wanted = {*lists.arms} or {*before.arms} - unlisted
-            left_out = [arm for arm in before.arms if arm not in wanted]
-            merged = before.model_dump(include={*Terms.model_fields}) | terms
-            merged["arms"] = [*lists.arms, *left_out] if lists.arms else before.arms
-            merged["paused"] = [*lists.paused, *left_out]
-            merged["removed"] = [*before.removed, *lists.removed]
-            campaign = before.revised(**before.merged_terms(Terms.model_validate(merged)))
-        except ValidationError as error:
-            raise ValueError(explain(error)) from None
-        flown = {*map(str, terms.get("flights", ()))}
-        for term, arms in (("arms", wanted - {*lists.paused}), ("flights", flown)):
-            if back := arms.intersection(before.removed).difference(lists.removed):
-                raise ValueError(f"{term}: {removed_for_good(min(back))}")
-        self._setup.left_out = left_out
-        self._define(campaign)
+            try:
+                changes, left_out = change_terms(self._campaign, terms, self._setup.left_out)
+                self._define(self._campaign.revised(**changes))
+            except ValidationError as error:
+                raise ValueError(explain(error)) from None
+            self._setup.left_out = left_out
 
     def _define(self, campaign: Campaign) -> None:
         self._campaign, self._policy = campaign, policy_of(campaign)

@@ -12,6 +12,7 @@ from adbandit.attributes import describe_attributes
 from adbandit.describe import describe_flight, public_terms
 from adbandit.names import tidy
 from schemas.campaign import Campaign, Context, Terms
+from schemas.edits import replace_terms
 from schemas.errors import UserError, explain
 from schemas.flights import Flight
 from schemas.values import Name
@@ -144,7 +145,7 @@ def running_campaigns(
 
 def terms_to_apply(current: Campaign, wanted: Terms) -> dict[str, Any]:
     try:
-        return current.merged_terms(wanted)
+        return replace_terms(current, wanted)
     except ValueError as error:
         raise UserError(f"campaigns.{current.name}: {error}") from None
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_core import to_json
 
-from schemas.flights import Flight, require_shares_fit
+from schemas.flights import NO_FLIGHT, Flight, require_shares_fit
 from schemas.limits import (
     MAX_ARM_NAMES_BYTES,
     MAX_ARMS,
@@ -80,8 +80,13 @@ def offset_in(offsets: Offsets, topic_id: str, partition: int) -> int:
     return known[partition] if partition < len(known) else 0
 
 
-def removed_for_good(arm: str) -> str:
-    return f"{arm!r} was removed for good and cannot come back. A new ad needs a new name"
+class Ad(NamedTuple):
+    """All that a campaign's terms say of one ad."""
+
+    name: str
+    status: Literal["active", "paused", "removed"] = "active"
+    """An active ad still runs only within its flight."""
+    flight: Flight = NO_FLIGHT
 
 
 class Terms(BaseModel):
@@ -163,6 +168,19 @@ class Terms(BaseModel):
         if SEGMENT in self.context:
             raise ValueError("context: segment needs no declaring: send it in the field `segment`")
         return self
+
+    @cached_property
+    def ads(self) -> dict[str, Ad]:
+        """By name, in the order of `arms`."""
+        paused, removed = {*self.paused}, {*self.removed}
+        return {
+            name: Ad(
+                name,
+                "removed" if name in removed else "paused" if name in paused else "active",
+                self.flights.get(name, NO_FLIGHT),
+            )
+            for name in self.arms
+        }
 
     @cached_property
     def conversion_ms(self) -> int:
@@ -251,19 +269,6 @@ class Campaign(Terms):
 
     def began_after(self, topic_id: str, partition: int, offset: int) -> bool:
         return offset < offset_in(self.starts or {}, topic_id, partition)
-
-    def merged_terms(self, wanted: Terms) -> dict[str, Any]:
-        """An arm that `wanted` leaves out is paused, so that it keeps its counts and its clicks.
-
-        One that is removed stays so. Raises ValueError if `wanted` would show it again.
-        """
-        removed = dict.fromkeys([*self.removed, *wanted.removed])
-        active = set(wanted.arms) - set(wanted.paused) - set(wanted.removed)
-        if back := active & removed.keys():
-            raise ValueError(f"arms: {removed_for_good(min(back))}")
-        arms = list(dict.fromkeys([*self.arms, *wanted.arms]))
-        paused = [arm for arm in arms if arm not in active and arm not in removed]
-        return wanted.model_dump() | {"arms": arms, "paused": paused, "removed": list(removed)}
 
     def revised(self, **changes: object) -> "Campaign":
         revised = Campaign.model_validate(

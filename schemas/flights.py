@@ -38,6 +38,10 @@ class Flight(BaseModel):
         return "waiting" if ms < (self.starts or 0) else "over"
 
 
+NO_FLIGHT = Flight()
+"""It always runs, and is promised nothing."""
+
+
 def unchanged_around(flights: Iterable[Flight], ms: int) -> tuple[float, float]:
     """From when until when the same flights run as at this time."""
     times = [time for flight in flights for time in (flight.starts, flight.ends) if time]

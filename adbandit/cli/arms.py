@@ -1,17 +1,17 @@
 """The `campaign` commands that add, pause, schedule and remove ads."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from pydantic import ValidationError
 
 from adbandit.cli.changing import change_and_print, given
 from adbandit.cli.options import AsJson, CampaignName, with_settings
 from adbandit.names import tidy
-from schemas.campaign import Campaign, removed_for_good
-from schemas.errors import UserError, explain
-from schemas.flights import Flight
+from schemas import edits
+from schemas.campaign import Campaign
+from schemas.errors import UserError
 from schemas.settings import Settings
 
 Arm = Annotated[str, typer.Argument(metavar="ARM", help="The ad's name.")]
@@ -37,16 +37,7 @@ def add_arm(
 ) -> None:
     """Add an ad."""
     flight = given(starts=starts, ends=ends, min_share=min_share)
-
-    def changes(campaign: Campaign) -> dict[str, object]:
-        new = tidy(arm, campaign.arms.__contains__)
-        if new in campaign.removed:
-            raise UserError(removed_for_good(new))
-        if new in campaign.arms:
-            raise UserError(f"the campaign {campaign.name!r} has the arm {new!r} already")
-        return {"arms": [*campaign.arms, new], "flights": _flights_with(campaign, new, flight)}
-
-    change_and_print(settings, name, changes, as_json)
+    _edit(settings, name, partial(edits.add_ad, flight=flight), [arm], as_json)
 
 
 @with_settings
@@ -66,25 +57,19 @@ def set_flight(
     flight = given(starts=starts, ends=ends, min_share=min_share)
     if not (flight or clear):
         raise UserError("give at least one of --starts, --ends, --min-share and --clear")
-
-    def changes(campaign: Campaign) -> dict[str, object]:
-        own = _kept_arm(campaign, arm)
-        before = Flight() if clear else campaign.flights.get(own, Flight())
-        return {"flights": _flights_with(campaign, own, before.model_dump() | flight)}
-
-    change_and_print(settings, name, changes, as_json)
+    _edit(settings, name, partial(edits.set_flight, fields=flight, clear=clear), [arm], as_json)
 
 
 @with_settings
 def pause_arm(settings: Settings, name: CampaignName, arm: Arm, as_json: AsJson = False) -> None:
     """Stop showing an ad. Clicks on its earlier shows still count."""
-    change_and_print(settings, name, partial(_set_paused, arm, True), as_json)
+    _edit(settings, name, edits.pause_ad, [arm], as_json)
 
 
 @with_settings
 def resume_arm(settings: Settings, name: CampaignName, arm: Arm, as_json: AsJson = False) -> None:
     """Show a paused ad again."""
-    change_and_print(settings, name, partial(_set_paused, arm, False), as_json)
+    _edit(settings, name, edits.resume_ad, [arm], as_json)
 
 
 @with_settings
@@ -95,37 +80,17 @@ def remove_arm(
     as_json: AsJson = False,
 ) -> None:
     """Retire ads for good. Their totals stay, and clicks on their earlier shows still count."""
+    _edit(settings, name, edits.remove_ads, arms, as_json)
 
-    def changes(campaign: Campaign) -> dict[str, object]:
-        return {"removed": [*campaign.removed, *(_known_arm(campaign, arm) for arm in arms)]}
+
+def _edit(
+    settings: Settings,
+    name: str,
+    edit: Callable[..., edits.Changes],
+    typed: list[str],
+    as_json: bool,
+) -> None:
+    def changes(campaign: Campaign) -> edits.Changes:
+        return edit(campaign, *(tidy(arm, campaign.ads.get) for arm in typed))
 
     change_and_print(settings, name, changes, as_json)
-
-
-def _known_arm(campaign: Campaign, typed: str) -> str:
-    arm = tidy(typed, campaign.arms.__contains__)
-    if arm not in campaign.arm_index:
-        raise UserError(f"the campaign {campaign.name!r} has no arm {arm!r}")
-    return arm
-
-
-def _kept_arm(campaign: Campaign, typed: str) -> str:
-    if (arm := _known_arm(campaign, typed)) in campaign.removed:
-        raise UserError(removed_for_good(arm))
-    return arm
-
-
-def _set_paused(typed: str, paused: bool, campaign: Campaign) -> dict[str, list[str]]:
-    arm = _known_arm(campaign, typed) if paused else _kept_arm(campaign, typed)
-    others = set(campaign.paused)
-    return {"paused": [a for a in campaign.arms if (paused if a == arm else a in others)]}
-
-
-def _flights_with(campaign: Campaign, arm: str, fields: dict[str, Any]) -> dict[str, Flight]:
-    try:
-        flights = campaign.flights | {arm: Flight.model_validate(fields)}
-    except ValidationError as error:
-        raise UserError(explain(error)) from None
-    if flights[arm] == Flight():
-        del flights[arm]
-    return flights

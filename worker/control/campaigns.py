@@ -118,6 +118,8 @@ class Campaigns:
                 changed = current.revised(**changes(current))
             except ValidationError as error:
                 raise UserError(explain(error)) from None
+            except ValueError as error:
+                raise UserError(str(error)) from None
             if changed.model_dump(exclude={"revision"}) == current.model_dump(exclude={"revision"}):
                 return current
             if self._definitions.save(changed, stored):

@@ -45,6 +45,14 @@ def test_a_winner_stays_although_the_counts_no_longer_prove_it():
     assert (report["winner"], report["winner_since"]) == ("0", "1970-01-01T00:01:00.000Z")
 
 
+@pytest.mark.parametrize("terms", [{}, {"prove": True}, {"policy": "uniform"}])
+@pytest.mark.parametrize(
+    ("shown", "clicks"), [(200, [20, 100]), (12_000, [240, 480]), (50_000, [1200, 1500])]
+)
+def test_a_clear_gap_wins_in_one_wave(shown, clicks, terms):
+    assert report_of(tally_of([shown] * 2, clicks), **terms)["winner"] == "1"
+
+
 def test_a_winner_that_wears_out_is_withdrawn_with_the_reason():
     visits, _ = won(holdout=0.2)
     report = visits.play(40, FAR_APART | {"C": 0.15, "D": 0.02}, 800)[-1]

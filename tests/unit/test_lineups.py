@@ -88,7 +88,7 @@ def test_an_ad_that_is_paused_at_night_is_compared_by_day_alone(clicks):
     ranking = ranking_of(tally)
     for rates in (compare(Evidence.of(tally, arms)).qualities, ranking.likely.values):
         assert rates[1] / rates[0] == pytest.approx(clicks / 60, rel=0.01)
-    assert Contest(ranking, gap=0.4).beaten_by(0)[1] == (clicks < 60)
+    assert Contest(ranking).beaten_by(0)[1] == (clicks < 60)
 
 
 def test_stats_names_no_winner_among_identical_ads_of_which_one_is_paused_at_night():

@@ -20,13 +20,20 @@ class Estimate(NamedTuple):
     high: float
 
 
-def critical_z(variance: ArrayLike, effect: float, risk: float = RISK) -> Floats:
-    """Robbins's normal mixture: a z-score of no effect passes this, at any look, with this risk.
+def log_mixture_ratio(z_squared: Floats, variance: Floats, effect: ArrayLike) -> Floats:
+    """Robbins's likelihood ratio, of a normal prior with this standard deviation against no effect.
 
-    It is lowest where an `effect` of that size is about to be proven.
+    With no effect, the chance that it ever passes 1 ÷ risk is at most that risk.
     """
+    ratio = np.square(effect) / variance
+    logs: Floats = (z_squared * ratio / (1 + ratio) - np.log1p(ratio)) / 2
+    return logs
+
+
+def critical_z(variance: ArrayLike, effect: float) -> Floats:
+    """Where that ratio is 1 ÷ RISK. It is lowest where such an `effect` is about to be proven."""
     ratio = effect**2 / np.asarray(variance)
-    z: Floats = np.sqrt((1 + 1 / ratio) * (np.log1p(ratio) - 2 * np.log(risk)))
+    z: Floats = np.sqrt((1 + 1 / ratio) * (np.log1p(ratio) - 2 * np.log(RISK)))
     return z
 
 

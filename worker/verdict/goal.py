@@ -55,14 +55,13 @@ class GoalView:
         """Of its logarithm. All ads share it, so it widens their ranges and decides nothing."""
         self.headroom = 1.0
         """It raises the upper end of a range, since a total is low if it lacks its rare orders."""
-        shown, clicks, orders = (
-            tally.totals[x].total() for x in ("shown", "clicks", "conversions")
-        )
+        overview = tally.overview()
+        shown, clicks, orders = (int(overview[x].sum()) for x in ("shown", "clicks", "converted"))
         self.clicks_per_show = max(clicks, orders) / max(shown, 1)
         """The real ones, whatever the goal is. Swings are timed by them."""
         self._baskets = None
         if goal != "clicks":
-            self._baskets = Baskets(_in_two_sides(tally.overview()), goal, len(tally.arms))
+            self._baskets = Baskets(_in_two_sides(overview), goal, len(tally.arms))
         if self._baskets:
             self._caps = view.caps
             self.unit *= self._baskets.loading(self._caps)

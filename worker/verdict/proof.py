@@ -39,6 +39,6 @@ def shows_needed(verdict: Verdict) -> float | None:
     pair = ranking.noise[others] / share + ranking.noise[leader] / (1 - PROOF_SHARE + share)
     variances = 1 / (1 / variances + _SHOWS[:, None] * rates[leader] / pair)
     unseen = unseen_variance(ranking.clicks_since_change + _SHOWS * verdict.view.clicks_per_show)
-    needed = verdict.contest.needed_z(variances) * np.sqrt(variances + 2 * unseen[:, None])
+    is_open = ~verdict.contest.is_proof(reach**2 / (variances + 2 * unseen[:, None]), variances)
     # An ad that is beaten leaves its share to the others, so it is the mean that counts.
-    return float(_SHOWS[(needed[:-1] > reach).sum(axis=0)].mean())
+    return float(_SHOWS[is_open[:-1].sum(axis=0)].mean())

@@ -72,7 +72,9 @@ class Swings(NamedTuple):
             in_total, b=np.eye(len(swings)) + is_weaker * _CHANCE_OF_SHARED, axis=1
         )
 
-        chances = softmax(np.log(_PRIOR) + in_shares + in_total)
+        # Traffic that came all at once, such as a wave of e-mails, has had no time to swing.
+        apart = 1 - ((traffic / traffic.sum()) ** 2).sum() + 1e-9
+        chances = softmax(np.log([_PRIOR[0], *apart * _PRIOR[1:]]) + in_shares + in_total)
         surprises = np.linalg.solve(moving[chances.argmax()], levels)
         amplitude_squared = DAILY_VARIANCE * surprises @ cycle @ surprises
         steadiness = math.exp(min(steady, 1))

@@ -17,7 +17,7 @@ def _require_own(package: str, own_file: str) -> None:
         raise ImportError(f"{spec.origin} hides adbandit's own package {package!r}: rename it")
 
 
-_require_own("schemas", "event_format.py")
+_require_own("schemas", "flights.py")
 _require_own("worker", "core/rules.py")
 
 

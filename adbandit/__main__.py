@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from adbandit.exiting import exiting_on_error
+from adbandit.output.exiting import exiting_on_error
 
 
 def main() -> None:

@@ -13,20 +13,20 @@ from typing import Any, Self, overload
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.files import replacing
 from adbandit.in_process.events import Event, EventWriter, listed, read_each
 from adbandit.in_process.memory import InMemory
 from adbandit.in_process.saving import Saved, Setup, pack, unpack
 from adbandit.in_process.times import Times, milliseconds
+from adbandit.output.files import replacing
 from adbandit.report.campaign import campaign_report
 from schemas import events as models
 from schemas.campaign import Campaign, Terms
 from schemas.edits import change_terms
 from schemas.errors import explain
-from schemas.event_format import EventFormat
-from schemas.fields import FEEDBACK_FIELDS, Fields, places_of
 from schemas.flights import unchanged_around
-from schemas.parsing import SLOT_ZERO, ParsedFeedback, Parser
+from schemas.reading.event_format import EventFormat
+from schemas.reading.fields import FEEDBACK_FIELDS, Fields, places_of
+from schemas.reading.parser import SLOT_ZERO, ParsedFeedback, Parser
 from worker.core import rules
 from worker.core.claims import Claims
 from worker.core.feedback import outcome_of

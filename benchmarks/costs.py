@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks.load import CLICK_SHARE, Shape
 from schemas.campaign import Campaign
 from tests.support.aged import HOLDOUT, aged_tally, attributes_of, write_history
+from worker.core.changes import Changes
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import DAY_SECONDS
 from worker.core.sampler import Sampler
-from worker.core.tally import Changes
 from worker.pipeline.fits import Fits, Fitted
 from worker.store import layout
 from worker.store.definitions import Definitions

@@ -10,11 +10,11 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from adbandit import terminal
 from adbandit.dashboard.campaign_view import campaign_view
 from adbandit.dashboard.choices import Choices
 from adbandit.dashboard.data import Data
 from adbandit.dashboard.overview import overview
+from adbandit.output import terminal
 from adbandit.services.local import LocalRedis, running
 from adbandit.services.process import free_port
 from schemas.campaign import Campaign

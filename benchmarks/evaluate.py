@@ -23,7 +23,7 @@ from adbandit.evaluate.report import evaluate
 from adbandit.evaluate.weights import of_even_split
 from adbandit.simulator.scenario import Scenario
 from benchmarks.logs import simulated
-from schemas.values import rfc3339
+from schemas.times import rfc3339
 
 
 def world(policy, *ads, **keys):

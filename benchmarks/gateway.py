@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from adbandit import web
+from adbandit.gateway import web
 from benchmarks.callers import saturate, time_requests
 from benchmarks.load import time_decisions
 from tests.support.gateway import Served

@@ -8,9 +8,9 @@ from itertools import takewhile
 from producer.header import count_answers, find_header, require_viewer_under
 from schemas.errors import UserError
 from schemas.limits import MAX_ARMS, MAX_NAME_LENGTH
+from schemas.reading.vocabulary import CLICKED_NAMES, REWARD_NAMES
 from schemas.tables.headings import AD, listed, word_of
 from schemas.tables.table import Table
-from schemas.vocabulary import CLICKED_NAMES, REWARD_NAMES
 
 _EXPECTED = (
     "A click file has one column per ad and one row per viewer, "

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from producer.visit import Event
 from schemas.events import Decision
-from schemas.kafka_options import kafka_python_options
-from schemas.paths import new_event
+from schemas.reading.paths import new_event
 from schemas.settings import Settings
+from schemas.settings.kafka_options import kafka_python_options
 
 
 class Link:

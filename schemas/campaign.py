@@ -28,7 +28,9 @@ from schemas.limits import (
     MAX_TERMS_BYTES,
     MAX_WINDOW_MS,
 )
-from schemas.values import Currency, Duration, Name, as_number, parse_duration
+from schemas.money import Currency
+from schemas.times import Duration, parse_duration
+from schemas.values import Name, as_number
 
 # A stored decision holds an index into this list, so a new policy goes at the end.
 PolicyName = Literal["adaptive", "thompson", "ucb", "kl-ucb", "uniform"]

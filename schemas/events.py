@@ -16,7 +16,8 @@ from pydantic_core import core_schema
 
 from schemas.campaign import PolicyName
 from schemas.limits import MAX_ARMS, MAX_SLOTS
-from schemas.values import Id, Money, Name, UserId, Word
+from schemas.money import Money
+from schemas.values import Id, Name, UserId, Word
 
 NO_ELIGIBLE_ARM = "no_eligible_arm"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from schemas.values import Moment, rfc3339
+from schemas.times import Moment, rfc3339
 
 # Shares such as 0.1, 0.2 and 0.7 add up to a little more than 1 in floating point.
 _ROUNDING = 1e-9

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from adbandit import terminal
 from adbandit.cli import campaign, evaluate, export, repair, run, serve, simulate, watch
+from adbandit.output import terminal
 
 app = typer.Typer(
     help="A streaming bandit: it picks ads from Kafka, and keeps exact counts in Redis.",

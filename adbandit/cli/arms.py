@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from adbandit.campaigns.names import tidy
 from adbandit.cli.changing import change_and_print, given
 from adbandit.cli.options import AsJson, CampaignName, with_settings
-from adbandit.names import tidy
 from schemas import edits
 from schemas.campaign import Campaign
 from schemas.errors import UserError

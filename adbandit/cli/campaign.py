@@ -9,20 +9,20 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from adbandit import terminal
-from adbandit.attributes import read_attributes
-from adbandit.campaign_file import (
+from adbandit.campaigns.attributes import read_attributes
+from adbandit.campaigns.describe import campaign_as_json, campaigns_table, print_campaign
+from adbandit.campaigns.file import (
     describe_changes,
     read_campaign_file,
     running_campaigns,
     terms_to_apply,
 )
+from adbandit.campaigns.names import campaign_name, tidy
 from adbandit.cli import arms
 from adbandit.cli.changing import change_and_print, given
+from adbandit.cli.connect import connect
 from adbandit.cli.options import AsJson, CampaignName, Policy, with_settings
-from adbandit.connect import connect
-from adbandit.describe import campaign_as_json, campaigns_table, print_campaign
-from adbandit.names import campaign_name, tidy
+from adbandit.output import terminal
 from schemas.campaign import Campaign, Goal, Terms
 from schemas.errors import UnavailableError, UserError, explain
 from schemas.settings import Settings

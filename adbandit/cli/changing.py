@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from adbandit.connect import connect
-from adbandit.describe import print_campaign
-from adbandit.names import campaign_name
+from adbandit.campaigns.describe import print_campaign
+from adbandit.campaigns.names import campaign_name
+from adbandit.cli.connect import connect
 from schemas.campaign import Campaign
 from schemas.settings import Settings
 from worker.control.campaigns import Campaigns

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from adbandit import terminal
 from adbandit.cli.options import end_like_ctrl_c
+from adbandit.output import terminal
 from schemas.campaign import Goal
 
 Mappings = Annotated[

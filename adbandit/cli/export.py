@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit import terminal
+from adbandit.campaigns.names import campaign_name
+from adbandit.cli.connect import connect
 from adbandit.cli.options import AsJson, CampaignName, end_like_ctrl_c, with_settings
-from adbandit.connect import connect
-from adbandit.names import campaign_name
+from adbandit.output import terminal
 from schemas.settings import Settings
-from schemas.values import rfc3339
+from schemas.times import rfc3339
 from worker.control.binding import require_own_namespace
 from worker.control.campaigns import Campaigns
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from adbandit.exiting import HANG_UP_SIGNALS, exiting_on_error
+from adbandit.output.exiting import HANG_UP_SIGNALS, exiting_on_error
 from schemas.campaign import PolicyName
 from schemas.settings import load_settings
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from adbandit import terminal
+from adbandit.campaigns.names import campaign_name
+from adbandit.cli.connect import connect
 from adbandit.cli.options import AsJson, CampaignName, end_like_ctrl_c, failing_with, with_settings
-from adbandit.connect import connect
-from adbandit.masking import Mask
-from adbandit.names import campaign_name
+from adbandit.output import terminal
+from adbandit.output.masking import Mask
 from schemas.errors import UserError
 from schemas.settings import Settings
 from worker.control.binding import rebind, require_own_namespace
@@ -29,7 +29,7 @@ _COULD_NOT_CHECK = 2
 @with_settings
 def check(settings: Settings, as_json: AsJson = False) -> None:
     """Test the settings, servers and topics, and show how records would be read. Writes nothing."""
-    from adbandit.check import run_checks
+    from adbandit.check.setup import run_checks
 
     findings = run_checks(settings)
     ok = all(finding.status != "problem" for finding in findings)

@@ -11,12 +11,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from adbandit import playback, terminal
+from adbandit.campaigns.names import campaign_name
+from adbandit.cli.connect import connect
 from adbandit.cli.options import AsJson, Plot, Policy, Seed, end_like_ctrl_c, with_settings
-from adbandit.connect import connect
-from adbandit.demo import demo_world
-from adbandit.names import campaign_name
-from adbandit.programmes import file_programme, shop_programme
+from adbandit.demo import playback
+from adbandit.demo.programmes import file_programme, shop_programme
+from adbandit.demo.world import demo_world
+from adbandit.output import terminal
 from adbandit.services.jars import write_console_tools
 from adbandit.services.local import LocalKafka, LocalRedis, running
 from producer import shop
@@ -25,7 +26,7 @@ from producer.replay import DEFAULT_IN_FLIGHT, Pacing
 from producer.sample import write_sample
 from schemas.errors import UserError
 from schemas.settings import Settings
-from schemas.values import parse_duration
+from schemas.times import parse_duration
 from worker.control.campaigns import Campaigns
 from worker.kafka.topics import find_layout
 
@@ -76,7 +77,7 @@ def demo(
     if plot and plays_shop:
         raise UserError("--plot needs a click file when it goes with --dashboard")
     if plot:
-        from adbandit import plots
+        from adbandit.output import plots
 
         plots.require_writable(plot)
     with ExitStack() as stack:
@@ -84,7 +85,7 @@ def demo(
         clicks = None if plays_shop else _open_clicks(csv, scratch, rows)
         if dashboard:
             from adbandit.dashboard.server import open_dashboard
-            from adbandit.web import listen, url_of
+            from adbandit.gateway.web import listen, url_of
 
             stack.enter_context(suppress(KeyboardInterrupt))
             listener = stack.enter_context(listen("127.0.0.1", port))

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from adbandit import terminal
 from adbandit.cli.evaluate import Decimal, IncludeOpen, Mappings, Reward, Split
 from adbandit.cli.options import AsJson, Plot, end_like_ctrl_c
+from adbandit.output import terminal
 from schemas.campaign import POLICY_NAMES
 
 
@@ -59,7 +59,7 @@ def simulate(
     from adbandit.simulator import compare, loading, render, replay
 
     if plot:
-        from adbandit import plots
+        from adbandit.output import plots
 
         plots.require_writable(plot)
     end_like_ctrl_c()

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import typer
 from rich.live import Live
 
-from adbandit import terminal
+from adbandit.campaigns.names import campaign_name
+from adbandit.cli.connect import connect
 from adbandit.cli.options import AsJson, end_like_ctrl_c, with_settings
-from adbandit.connect import connect
-from adbandit.names import campaign_name
+from adbandit.output import terminal
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
 from worker.control.campaigns import Campaigns, lost_campaign, no_such_campaign
@@ -124,7 +124,7 @@ def dashboard(
 ) -> None:
     """Serve a read-only web page of the campaigns, until Ctrl-C."""
     from adbandit.dashboard.server import open_dashboard
-    from adbandit.web import listen, url_of
+    from adbandit.gateway.web import listen, url_of
 
     end_like_ctrl_c()
     with (

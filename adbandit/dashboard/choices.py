@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from adbandit.ordering import natural_order
+from adbandit.output.ordering import natural_order
 
 T = TypeVar("T")
 

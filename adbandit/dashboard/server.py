@@ -19,7 +19,7 @@ from adbandit.dashboard.campaign_view import campaign_view
 from adbandit.dashboard.choices import Choices
 from adbandit.dashboard.data import Data, MissingCampaignError
 from adbandit.dashboard.overview import overview, without_redis
-from adbandit.web import is_own_host, server_for
+from adbandit.gateway.web import is_own_host, server_for
 from schemas.errors import UnavailableError, UserError, explain
 from schemas.settings import Settings
 from schemas.values import printable

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 
 from schemas.campaign import SEGMENT, Goal
 from schemas.errors import UserError
+from schemas.reading.vocabulary import CLICKED_NAMES, REWARD_NAMES
 from schemas.tables.headings import AD, listed, word_of
 from schemas.tables.table import Row, Table, usual_width
-from schemas.vocabulary import CLICKED_NAMES, REWARD_NAMES
 
 _CONTEXT, _CATEGORY = "context", "category"
 # These match the `word_of` a heading. Of the patterns for one of our names, the first that matches

@@ -9,10 +9,10 @@ from adbandit.evaluate.columns import Columns
 from adbandit.evaluate.events import events_as_rewards, holds_events
 from adbandit.evaluate.log import Log, Note
 from schemas.campaign import Goal
+from schemas.reading.vocabulary import REWARD_NAMES
 from schemas.tables.column import Column
 from schemas.tables.headings import word_of
 from schemas.tables.numbers import is_blank, plain_number, read_amounts
-from schemas.vocabulary import REWARD_NAMES
 from worker.core.table import Floats, Mask
 
 # Sums of squares must not overflow.

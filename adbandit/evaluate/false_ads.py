@@ -4,10 +4,10 @@ import numpy as np
 
 from adbandit.evaluate.log import Log, Note
 from schemas.errors import UserError
+from schemas.reading.vocabulary import MISSING, NO_NUMBER
 from schemas.tables.column import Column
 from schemas.tables.headings import SUMMARY
 from schemas.values import as_number
-from schemas.vocabulary import MISSING, NO_NUMBER
 from worker.core.table import Ints
 
 # The inverse probabilities of a real ad's rows add up to about the rows where it was eligible.

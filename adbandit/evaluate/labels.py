@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.cells import as_text
 from adbandit.evaluate.log import Attribute, Note
-from adbandit.ordering import natural_order
+from adbandit.output.cells import as_text
+from adbandit.output.ordering import natural_order
 from schemas.limits import MAX_ARMS_EVER, MAX_NAME_LENGTH
 from schemas.tables.column import Column
 from schemas.tables.numbers import is_blank

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from rich.table import Table
 
-from adbandit import terminal
 from adbandit.evaluate.report import Report
 from adbandit.evaluate.wording import HEADINGS, as_interval, as_rate
+from adbandit.output import terminal
 from schemas.campaign import Goal
 
 _MOST_ADS, _MOST_AUDIENCES, _MOST_REASONS = 40, 12, 3

@@ -9,9 +9,10 @@ from array import array
 from functools import lru_cache
 from typing import BinaryIO
 
-from adbandit.cells import as_text
 from adbandit.export.columns import Export
-from schemas.values import MILLIONTHS, rfc3339
+from adbandit.output.cells import as_text
+from schemas.money import MILLIONTHS
+from schemas.times import rfc3339
 
 _BOOLEANS = ("false", "true")
 _CACHED_NAMES = 32_768

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
 
-from adbandit import files
 from adbandit.export.columns import Export
 from adbandit.export.csv_file import write_csv
+from adbandit.output import files
 from schemas.errors import UserError
 
 Writer = Callable[[BinaryIO, Export], None]

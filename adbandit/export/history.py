@@ -8,7 +8,7 @@ from adbandit.export.columns import Export
 from schemas.campaign import SEGMENT, Campaign, Offsets
 from schemas.errors import UserError
 from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS, grace_ms
-from schemas.values import rfc3339
+from schemas.times import rfc3339
 from worker.control.campaigns import Campaigns
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout

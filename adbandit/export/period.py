@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from schemas.errors import UserError
-from schemas.values import epoch_ms, parse_duration
+from schemas.times import epoch_ms, parse_duration
 
 _DAY_MS = parse_duration("1d")
 _END_OF_TIME = 2**62

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from adbandit.gateway.answers import RefusedError
-from schemas import paths
-from schemas.event_format import EventFormat
-from schemas.fields import BadRecordError
-from schemas.parsing import ParsedFeedback, Parser
+from schemas.reading import paths
+from schemas.reading.event_format import EventFormat
+from schemas.reading.fields import BadRecordError
+from schemas.reading.parser import ParsedFeedback, Parser
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 

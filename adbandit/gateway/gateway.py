@@ -15,9 +15,9 @@ from adbandit.gateway.pending import Pending
 from adbandit.gateway.sender import MAX_UNSENT_BYTES, Sender
 from adbandit.gateway.threads import Threads
 from schemas.errors import UserError
-from schemas.parsing import SLOT_ZERO, ParsedFeedback
+from schemas.reading.parser import SLOT_ZERO, ParsedFeedback
 from schemas.settings import Settings
-from schemas.values import parse_duration
+from schemas.times import parse_duration
 
 log = logging.getLogger("worker.gateway")
 

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from adbandit.gateway.answers import STATUSES, Accepted, NoDecision, Refusal
-from schemas.event_format import EventFormat
 from schemas.events import Decision, Feedback, Impression
 from schemas.limits import MAX_RECORD_BYTES
+from schemas.reading.event_format import EventFormat
 
 Schema = dict[str, Any]
 

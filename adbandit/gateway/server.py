@@ -7,7 +7,7 @@ import math
 import signal
 import socket
 
-from adbandit import web
+from adbandit.gateway import web
 from adbandit.gateway.app import create_app
 from adbandit.gateway.door import BODY_SECONDS
 from adbandit.gateway.gateway import KAFKA_PATIENCE_SECONDS, Gateway

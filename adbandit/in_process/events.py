@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 
 Event = Mapping[str, Any]
 Parsed = TypeVar("Parsed")

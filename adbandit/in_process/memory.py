@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from schemas.campaign import Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
+from worker.core.changes import Changes
 from worker.core.context import Waiting
 from worker.core.model import Decision
 from worker.core.rules import Early, Memory, Update
 from worker.core.state import State
-from worker.core.tally import Changes, Tally
+from worker.core.tally import Tally
 
 # Adding to a table takes as long for one record as for this many, so they are added together.
 _RECORDS_AT_ONCE = 200

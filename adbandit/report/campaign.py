@@ -17,7 +17,7 @@ from adbandit.report.sentences import summary
 from adbandit.report.warnings import warnings_for
 from schemas.campaign import SEGMENT, Campaign
 from schemas.flights import Flight
-from schemas.values import format_duration
+from schemas.times import format_duration
 from worker.core.claims import KeepClaims, keep_nothing
 from worker.core.outcomes import CLICK_OUTCOMES, SKIPPED_BY_CAUSE, UNCOUNTED_OUTCOMES
 from worker.core.state import State

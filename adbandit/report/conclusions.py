@@ -5,7 +5,8 @@ from typing import Any
 
 from adbandit.report.analysis import Analysis
 from adbandit.report.wording import in_words, withdrawal_in_words
-from schemas.values import MILLIONTHS, rfc3339
+from schemas.money import MILLIONTHS
+from schemas.times import rfc3339
 from worker.verdict.proof import is_settled, shows_needed
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from adbandit.report.estimates import click_rate
 from schemas.campaign import GOALS, Goal
-from schemas.values import MILLIONTHS
+from schemas.money import MILLIONTHS
 from worker.core.table import Column, Pairs, Table
 from worker.core.tally import Tally
 from worker.verdict.baskets import Baskets

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from worker.core.delays import DELAY_EDGES
 from worker.core.table import Floats, Ints, Table
-from worker.core.tally import DELAY_EDGES
 from worker.model.positions import Positions
 from worker.verdict.confidence import Estimate
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from adbandit.output.terminal import table, text
 from adbandit.report import sentences
 from adbandit.report.campaign import Report, has_flight
 from adbandit.report.counts import RATE_KEYS
@@ -18,7 +19,6 @@ from adbandit.report.figures import (
 )
 from adbandit.report.problems import dead_letters_sentence
 from adbandit.report.sentences import has_conversions
-from adbandit.terminal import table, text
 from schemas.campaign import Goal
 from schemas.values import printable
 

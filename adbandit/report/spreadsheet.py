@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Literal
 
-from adbandit.cells import as_text
+from adbandit.output.cells import as_text
 from adbandit.report.campaign import Report, has_flight
 from adbandit.report.sentences import has_conversions
 

@@ -9,7 +9,7 @@ import numpy as np
 from adbandit.report.estimates import delay_quantile
 from adbandit.report.figures import counted, some_of
 from schemas.campaign import SEGMENT, Campaign
-from schemas.values import format_duration
+from schemas.times import format_duration
 from worker.core.outcomes import CLICK_OUTCOMES
 from worker.core.state import IMPRESSION_OUTCOMES, State
 from worker.core.tally import Tally

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.exiting import HANG_UP_SIGNALS
+from adbandit.output.exiting import HANG_UP_SIGNALS
 from adbandit.simulator.play import Run
 from schemas.campaign import POLICY_NAMES, Goal, PolicyName, Terms
 from schemas.errors import UserError, explain

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from adbandit import terminal
 from adbandit.evaluate.wording import HEADINGS, as_interval, as_rate
+from adbandit.output import terminal
 from adbandit.simulator.compare import Outcome, standard_error
 from schemas.campaign import Goal, PolicyName
 

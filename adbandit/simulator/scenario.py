@@ -20,7 +20,8 @@ from adbandit.simulator.viewers import Attribute, Bot, Crossed, Segment, Users
 from schemas.campaign import Context, Goal, Terms
 from schemas.errors import UserError, explain
 from schemas.limits import MAX_ARMS, MAX_SLOTS
-from schemas.values import Name, rfc3339
+from schemas.times import rfc3339
+from schemas.values import Name
 from worker.core.table import Floats, Mask
 
 # A run holds tables with a column for each ad, so this keeps a scenario within memory.

@@ -11,14 +11,15 @@ import numpy as np
 from adbandit.simulator.traffic import Tick
 from schemas.campaign import Campaign
 from schemas.flights import unchanged_around
-from schemas.values import MILLIONTHS
+from schemas.money import MILLIONTHS
 from worker.core import rules
+from worker.core.changes import Changes
 from worker.core.context import Viewer, Waiting
 from worker.core.feedback import apply_feedback
 from worker.core.model import HELD, NO_ARM, Decision, Feedback, Proposals, Reaction, Show, new_show
 from worker.core.sampler import Sampler
 from worker.core.table import Ints
-from worker.core.tally import Changes, Tally
+from worker.core.tally import Tally
 from worker.policies import policy_of
 
 # A policy that reads only the totals never folds, and its recent rows would fill the memory.

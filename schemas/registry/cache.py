@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from schemas.events import Reason
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from schemas.registry.values import Decode
 from schemas.registry.wire import FRAME_BYTES, is_framed, schema_id
 

@@ -11,7 +11,7 @@ import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from schemas.errors import UnavailableError, UserError
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from schemas.registry.encryption import Encryption, RuleSet
 from schemas.registry.protoc import is_compiled
 from schemas.registry.settings import RegistrySettings

@@ -3,7 +3,7 @@
 from typing import Any
 
 from schemas.errors import UnavailableError
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from schemas.registry import avro, json_schema, protobuf
 from schemas.registry.cache import Decoder
 from schemas.registry.client import Client, Schema

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, get_args
 
 from schemas.events import Event, Feedback
-from schemas.fields import FEEDBACK_FIELDS, TYPE_LOOKALIKES, BadRecordError, places_of
-from schemas.flags import FLAGS, is_miss, says_no
-from schemas.parsing import Kind
+from schemas.reading.fields import FEEDBACK_FIELDS, TYPE_LOOKALIKES, BadRecordError, places_of
+from schemas.reading.flags import FLAGS, is_miss, says_no
+from schemas.reading.parser import Kind
 from schemas.registry.values import (
     CASE_SUFFIX,
     RECORD_NAME,

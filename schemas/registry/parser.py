@@ -9,9 +9,9 @@ from operator import attrgetter
 from pydantic_core import to_json
 
 from schemas.events import Feedback, Impression
-from schemas.fields import BadRecordError, Fields, json_start
 from schemas.limits import MAX_RECORD_BYTES
-from schemas.parsing import ParsedFeedback, Parser, with_first_appended
+from schemas.reading.fields import BadRecordError, Fields, json_start
+from schemas.reading.parser import ParsedFeedback, Parser, with_first_appended
 from schemas.registry import wire
 from schemas.registry.connect import open_registry
 from schemas.registry.meaning import Meaning

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from schemas.reading.vocabulary import NO, NO_NUMBER, YES
 from schemas.tables.column import Column
-from schemas.vocabulary import NO, NO_NUMBER, YES
 
 _WORDS = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
 _CURRENCY = re.compile(r"[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|[A-Z]{3}|usd|eur|gbp|chf")

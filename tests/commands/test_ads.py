@@ -2,7 +2,7 @@
 
 import pytest
 
-from adbandit.campaign_file import read_campaign_file, terms_to_apply
+from adbandit.campaigns.file import read_campaign_file, terms_to_apply
 from schemas.campaign import Campaign, Terms
 from schemas.errors import UserError
 from schemas.limits import MAX_ARMS

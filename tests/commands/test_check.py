@@ -7,7 +7,7 @@ from hashlib import sha1
 
 import pytest
 
-from adbandit.check import run_checks
+from adbandit.check.setup import run_checks
 from tests.support.redis_servers import Relay, direct, plain_redis, send
 
 

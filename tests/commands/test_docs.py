@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from adbandit.campaign_file import read_campaign_file
+from adbandit.campaigns.file import read_campaign_file
 from adbandit.services.jars import write_console_tools
 from adbandit.services.process import search_path
 from tests.support.servers import ROOT, program

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from schemas.parsing import Parser
-from schemas.values import MILLIONTHS, epoch_ms, read_time, rfc3339
+from schemas.money import MILLIONTHS
+from schemas.reading.parser import Parser
+from schemas.times import epoch_ms, read_time, rfc3339
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 from worker.kafka.reader import read_range

@@ -2,7 +2,7 @@
 
 import random
 
-from adbandit.check import run_checks
+from adbandit.check.setup import run_checks
 from tests.support.aged import attributes_of
 from tests.support.tallies import named_pairs
 from worker.store import layout

@@ -6,9 +6,9 @@ from contextlib import closing
 from tests.support.http import get
 from tests.support.ports import free_port
 from tests.support.world import said
+from worker.core.changes import Changes
 from worker.core.model import Watermarks, digest_of
 from worker.core.orders import skip_conversions
-from worker.core.tally import Changes
 from worker.kafka.admin import Admin
 from worker.pipeline.feedback import _for_metrics
 from worker.pipeline.retry import retry

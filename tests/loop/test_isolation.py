@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from adbandit.services.local import LocalRedis, running
-from schemas.parsing import Parser
+from schemas.reading.parser import Parser
 from tests.faults.proxy import Proxy
 from tests.support.ports import free_port
 from tests.support.repairs import fenced_draft

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from schemas.errors import UnavailableError
-from schemas.parsing import Parser
+from schemas.reading.parser import Parser
 from tests.support.repairs import fenced_draft, lift
 from tests.support.waiting import eventually
 from worker.kafka.types import Record

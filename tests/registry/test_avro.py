@@ -13,7 +13,7 @@ from operator import itemgetter
 import fastavro
 import pytest
 
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from tests.support.registries import record_schema
 from tests.support.servers import ROOT
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from schemas.values import as_number
 from tests.support.registries import record_schema
 

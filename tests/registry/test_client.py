@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from schemas.errors import UnavailableError, UserError
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from schemas.registry import client
 from schemas.registry.cache import ASK_AGAIN_SECONDS, MOST_MISSES, Decoder, SchemaCache
 from schemas.settings import load_settings

@@ -6,14 +6,8 @@ from contextlib import closing
 import pytest
 
 from schemas.errors import UnavailableError
-from schemas.fields import BadRecordError
-from tests.support.registries import (
-    FakeApicurio3,
-    FakeRedpanda,
-    compiled,
-    frame,
-    record_schema,
-)
+from schemas.reading.fields import BadRecordError
+from tests.support.registries import FakeApicurio3, FakeRedpanda, compiled, frame, record_schema
 from tests.support.waiting import eventually
 from tests.support.world import said
 

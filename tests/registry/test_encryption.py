@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from tests.support.registries import record_schema
 
 SECRET = "3q2+7wAAAAAAAAAAkHc0n9Zr0Zb0vQ7fXw1n2Y8="

@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 from google.protobuf import json_format
 
-from schemas.fields import BadRecordError
-from schemas.parsing import ParsedFeedback
+from schemas.reading.fields import BadRecordError
+from schemas.reading.parser import ParsedFeedback
 from schemas.registry.parser import TopicParser
 from schemas.settings import Settings
 from tests.support.registries import FakeRegistry

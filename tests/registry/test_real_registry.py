@@ -22,7 +22,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from adbandit.services.local import running
 from schemas.errors import UnavailableError
-from schemas.fields import BadRecordError
+from schemas.reading.fields import BadRecordError
 from tests.support.ports import free_port
 from tests.support.registries import Apicurio, frame, record_schema
 

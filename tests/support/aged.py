@@ -8,9 +8,10 @@ import numpy as np
 from schemas.campaign import SEGMENT
 from schemas.limits import DAYS_KEPT, MAX_ATTRIBUTES, MAX_SLOTS
 from worker.core.context import Values
+from worker.core.delays import delay_bin
 from worker.core.periods import DAY_SECONDS, by_day, period_lengths, period_starts
 from worker.core.table import CLICK_TOTALS, Pairs, Table
-from worker.core.tally import Tally, delay_bin
+from worker.core.tally import Tally
 from worker.core.users import COHORTS
 from worker.store import layout
 from worker.store.keys import campaign_key

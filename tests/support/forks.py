@@ -92,7 +92,7 @@ def _become_adbandit(arguments, env, files, lifeline):
     os.environ.update(env)
     sys.argv = ["adbandit", *arguments]
     # The consoles look at the output and the environment when they are made.
-    importlib.reload(importlib.import_module("adbandit.terminal"))
+    importlib.reload(importlib.import_module("adbandit.output.terminal"))
     # `simulate` starts processes of its own, and should do so in the platform's usual way.
     multiprocessing.set_start_method(None, force=True)
     # The fork server passes over an import that fails, which would only make the tests slow.

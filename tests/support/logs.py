@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-from schemas.values import rfc3339
+from schemas.times import rfc3339
 
 START = 1_800_000_000_000
 

@@ -6,7 +6,7 @@ import importlib
 gc.disable()
 for name in (
     "adbandit.cli",
-    "adbandit.check",
+    "adbandit.check.setup",
     "adbandit.gateway.server",
     "adbandit.report.campaign",
     "adbandit.report.pipeline",

@@ -14,8 +14,8 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from adbandit.services.process import Child
 from schemas.campaign import Terms
 from schemas.errors import UnavailableError, UserError
-from schemas.kafka_options import kafka_python_options
 from schemas.settings import Settings
+from schemas.settings.kafka_options import kafka_python_options
 from tests.support.forks import ForkedChild, can_fork, run_forked
 from tests.support.waiting import eventually
 from worker.control.campaigns import Campaigns

@@ -10,8 +10,8 @@ from schemas.campaign import Campaign
 from tests.support.servers import ROOT
 from tests.support.tallies import tally_from, tally_of
 from worker.core.chances import Scope
+from worker.core.delays import DELAY_BINS, delay_bin
 from worker.core.table import TOTALS, Table
-from worker.core.tally import DELAY_BINS, delay_bin
 from worker.model.delay import share_arrived
 from worker.model.evidence import modelled_arms
 from worker.model.quality import learn_prior

@@ -2,10 +2,11 @@
 
 import pytest
 
+from worker.core.changes import Changes
 from worker.core.context import Values
 from worker.core.model import Show
 from worker.core.table import Pairs, Table
-from worker.core.tally import Changes, Tally
+from worker.core.tally import Tally
 from worker.replay.compare import compare
 
 PERIOD = "in the period from 1970-01-01T00:01:40.000Z"

@@ -12,8 +12,8 @@ from adbandit import Bandit
 from tests.support.aged import attributes_of
 from tests.unit.test_rules import NOON, events
 from worker.core import table
+from worker.core.changes import viewer_rows
 from worker.core.table import Pairs
-from worker.core.tally import viewer_rows
 
 CONTEXT = {"device": "category", "age": [18, 25.5], "geo.country": "category"}
 ODD = [None, "", [], ["phone"], {"a": 1}, float("nan"), float("inf"), "x" * 201]

@@ -6,12 +6,12 @@ from itertools import permutations
 import pytest
 
 from adbandit import Bandit
-from schemas.event_format import EventFormat
 from schemas.limits import MAX_ORDERS
-from schemas.parsing import Parser
+from schemas.reading.event_format import EventFormat
+from schemas.reading.parser import Parser
+from worker.core.changes import Changes
 from worker.core.feedback import apply_feedback
 from worker.core.model import Decision, Feedback, Show
-from worker.core.tally import Changes
 
 NOON, HOUR = 1_772_366_400, 3600
 

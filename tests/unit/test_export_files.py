@@ -18,7 +18,8 @@ from adbandit.export.files import replacing, writer_for
 from adbandit.export.period import period
 from schemas.errors import UserError
 from schemas.limits import MAX_ORDER_VALUE, MAX_ORDERS
-from schemas.values import MILLIONTHS, read_time
+from schemas.money import MILLIONTHS
+from schemas.times import read_time
 from worker.replay.shown import ShownAd
 
 AD = ShownAd(0, "i", "uniform", {}, False, False, 1, "A", 0.5, None, 0, 0, None)

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schemas.fields import BadRecordError
-from schemas.parsing import Parser, absent_fields
+from schemas.reading.fields import BadRecordError
+from schemas.reading.parser import Parser, absent_fields
 from schemas.settings import Settings
 
 NOON = 1_772_366_400_000

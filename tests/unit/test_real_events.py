@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from adbandit import Bandit
-from adbandit.masking import Mask
-from schemas.event_format import EventFormat
-from schemas.parsing import Parser
-from schemas.vocabulary import CLICKED_NAMES, REWARD_NAMES
+from adbandit.output.masking import Mask
+from schemas.reading.event_format import EventFormat
+from schemas.reading.parser import Parser
+from schemas.reading.vocabulary import CLICKED_NAMES, REWARD_NAMES
 
 NOON = 1_772_366_400
 BLANKS = [None, "", " ", math.nan, np.float32("nan"), pd.NA, pd.NaT, np.datetime64("NaT")]

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from adbandit import Bandit, plots
+from adbandit import Bandit
+from adbandit.output import plots
 from adbandit.report.campaign import campaign_report
 from adbandit.report.spreadsheet import write_csv
 from adbandit.report.warnings import crossed_campaigns
@@ -16,8 +17,9 @@ from schemas.campaign import Campaign
 from schemas.errors import UserError
 from tests.support.reports import printed
 from tests.support.tallies import table_of
+from worker.core.delays import delay_bin
 from worker.core.state import State
-from worker.core.tally import Tally, delay_bin
+from worker.core.tally import Tally
 
 NOON = 1_772_366_400
 CAMPAIGN = Campaign(name="spring", generation=1, arms=["A", "B"], window="1d")

@@ -16,7 +16,9 @@ from schemas.errors import UserError
 from schemas.flights import Flight
 from tests.support.servers import ROOT
 from worker.core import rules
-from worker.core.tally import DELAY_EDGES, Changes, Tally
+from worker.core.changes import Changes
+from worker.core.delays import DELAY_EDGES
+from worker.core.tally import Tally
 
 TWO_ADS = 'arms = [{ name = "a", rate = 0.1 }, { name = "b", rate = 0.3 }]\n'
 CLOCK = {"ticks": 10, "tick_seconds": 10, "impressions_per_tick": 1000}

@@ -11,9 +11,9 @@ from pydantic import SecretStr
 
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import load_settings
-from schemas.tokens import token_source
-from schemas.tokens.msk import MskSigner
-from schemas.tokens.source import Token, TokenSource
+from schemas.settings.tokens import token_source
+from schemas.settings.tokens.msk import MskSigner
+from schemas.settings.tokens.source import Token, TokenSource
 from tests.support.token_endpoint import SigningKey, TokenEndpoint
 
 OIDC = {

@@ -8,7 +8,7 @@ from benchmarks.verdicts import count_claims, is_within_bounds, world
 from tests.support.aged import aged_tally
 from tests.support.reports import covers, played, report_of
 from tests.support.tallies import tally_from
-from worker.core.tally import delay_bin
+from worker.core.delays import delay_bin
 
 RED_AND_GREEN = [
     {"name": "most", "share": 4, "factors": {"A": 2}},

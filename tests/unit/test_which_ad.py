@@ -7,10 +7,10 @@ import pytest
 
 from adbandit import Bandit
 from schemas.events import Decision as DecisionRecord
+from worker.core.changes import Changes
 from worker.core.feedback import apply_feedback
 from worker.core.model import Decision, Feedback
 from worker.core.records import read_shows
-from worker.core.tally import Changes
 from worker.store.packed_decisions import pack_decisions, unpack_decision
 
 NOON = 1_772_366_400

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from schemas.parsing import SLOT_ZERO
+from schemas.reading.parser import SLOT_ZERO
+from worker.core.changes import Changes
+from worker.core.delays import delay_bin
 from worker.core.model import NO_ARM, UNNAMED, Decision, Feedback, Reaction, Show
 from worker.core.orders import count_orders, skip_conversions, with_order
 from worker.core.outcomes import (
@@ -11,7 +13,6 @@ from worker.core.outcomes import (
     ORDERS_BY_CURRENCY,
     SKIPPED_BY_CAUSE,
 )
-from worker.core.tally import Changes, delay_bin
 
 _OUTCOMES = {
     "click": CLICK_OUTCOMES,

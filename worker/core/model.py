@@ -10,9 +10,9 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from schemas.campaign import PolicyName
-from schemas.fields import Fields
 from schemas.limits import grace_ms
-from schemas.parsing import Kind, ParsedFeedback, first_appended
+from schemas.reading.fields import Fields
+from schemas.reading.parser import Kind, ParsedFeedback, first_appended
 
 NO_ARM = -1
 UNIT_WEIGHT = 1000

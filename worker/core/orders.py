@@ -9,8 +9,9 @@ from functools import partial
 from hashlib import blake2b
 
 from schemas.limits import MAX_ORDERS
+from worker.core.changes import Changes
+from worker.core.delays import delay_bin
 from worker.core.model import UNNAMED, Decision, Feedback, Order
-from worker.core.tally import Changes, delay_bin
 
 KEY_BYTES = 8
 

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from schemas import events
 from schemas.campaign import POLICY_NAMES, SEGMENT, Campaign
-from schemas.values import epoch_ms, rfc3339
+from schemas.times import epoch_ms, rfc3339
 from worker.core.context import Value, Values
 from worker.core.model import AGREED, HELD, NO_ARM, UNIT_WEIGHT, Decision, Show
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from schemas.campaign import SEGMENT, Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
+from worker.core.changes import Changes
 from worker.core.context import Value, Values, Viewer
 from worker.core.feedback import apply_feedback, may_be_early
 from worker.core.model import (
@@ -25,7 +26,6 @@ from worker.core.model import (
     new_decision,
     new_show,
 )
-from worker.core.tally import Changes
 
 # A stored decision has four bytes for how long before it feedback counts. That is 23 days.
 _LONGEST_LEAD_MS = 2_000_000_000

@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
-from schemas.tokens import token_source
+from schemas.settings.tokens import token_source
 from worker.kafka import types
 from worker.kafka.types import Record, new_record
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from schemas.campaign import Offsets, offset_in
-from schemas.values import parse_duration
+from schemas.times import parse_duration
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.topics import Layout
 

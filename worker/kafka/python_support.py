@@ -10,8 +10,8 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetad
 from kafka.net.compat import KafkaNetClient
 
 from schemas.errors import UnavailableError, UserError
-from schemas.kafka_options import kafka_python_options
 from schemas.settings import Settings
+from schemas.settings.kafka_options import kafka_python_options
 from worker.kafka import python_patches  # noqa: F401
 from worker.kafka.types import MAX_BATCH_BYTES, Record, new_record
 

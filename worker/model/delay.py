@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit, gammaln
 
+from worker.core.delays import DELAY_EDGES
 from worker.core.table import Floats, Ints
-from worker.core.tally import DELAY_EDGES
 
 # Most ads share the campaign's delays. One that does not starts from this many clicks of them.
 _LOG_ODDS_OF_OWN_DELAYS, _CLICKS_BORROWED = -3.0, 2.0

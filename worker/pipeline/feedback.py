@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from schemas.fields import BadRecordError
-from schemas.parsing import ParsedFeedback, Parser
+from schemas.reading.fields import BadRecordError
+from schemas.reading.parser import ParsedFeedback, Parser
 from worker.core import rules
+from worker.core.changes import Changes
 from worker.core.model import Feedback
 from worker.core.outcomes import HINTS
-from worker.core.tally import Changes
 from worker.kafka.admin import Topic
 from worker.kafka.types import Record
 from worker.pipeline.outbox import Outbox

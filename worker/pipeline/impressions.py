@@ -6,8 +6,8 @@ from itertools import repeat
 from typing import Any
 
 from schemas.errors import UnavailableError
-from schemas.fields import BadRecordError
-from schemas.parsing import Parser
+from schemas.reading.fields import BadRecordError
+from schemas.reading.parser import Parser
 from worker.core import rules
 from worker.core.context import Values
 from worker.core.model import Decision, Impressions, new_impressions

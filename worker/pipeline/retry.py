@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from schemas.campaign import Campaign
 from schemas.events import DeadLetter
-from schemas.fields import BadRecordError
-from schemas.parsing import Parser
+from schemas.reading.fields import BadRecordError
+from schemas.reading.parser import Parser
 from schemas.registry.parser import TopicParser
 from worker.core.model import digest_of
 from worker.kafka.admin import Admin

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from schemas.campaign import Campaign, offset_in
 from schemas.errors import UnavailableError
 from schemas.limits import CLOCK_SKEW_MS, EARLY_FEEDBACK_MS
-from schemas.values import rfc3339
+from schemas.times import rfc3339
 from worker.core.table import CLICK_TOTALS, TOTALS
 from worker.core.tally import Tally
 from worker.kafka.admin import Admin

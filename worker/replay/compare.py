@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schemas.values import rfc3339
+from schemas.times import rfc3339
 from worker.core.context import Values
+from worker.core.delays import DELAY_EDGES
 from worker.core.duels import THE_FIELD
 from worker.core.outcomes import HINTS
 from worker.core.table import TOTALS, Columns, Pairs
-from worker.core.tally import DELAY_EDGES, Tally
+from worker.core.tally import Tally
 
 _DETAILS = {
     "lineup": "line-up {}",

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from schemas.campaign import Campaign
 from schemas.errors import UserError
 from worker.core import rules
+from worker.core.changes import Changes
 from worker.core.context import Value
 from worker.core.feedback import apply_feedback, may_be_early
 from worker.core.model import NO_ARM, Decision, Feedback, Show
-from worker.core.tally import Changes, Tally
+from worker.core.tally import Tally
 from worker.replay.join import Published
 
 _MOST_UNFOLDED_CELLS = 100_000

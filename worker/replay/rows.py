@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from schemas import events
 from schemas.campaign import Campaign
 from schemas.errors import UserError
-from schemas.fields import BadRecordError
-from schemas.parsing import INVALID, ParsedFeedback
+from schemas.reading.fields import BadRecordError
+from schemas.reading.parser import INVALID, ParsedFeedback
 from schemas.registry.cache import NotAskedError
 from schemas.registry.parser import TopicParser
 from schemas.registry.wire import is_framed

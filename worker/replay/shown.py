@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, PolicyName
+from worker.core.changes import Changes
 from worker.core.eligible import read_ranges
 from worker.core.feedback import click_times
 from worker.core.model import Decision, Show, new_decision, new_show
 from worker.core.orders import baskets_of
-from worker.core.tally import Changes
 from worker.replay.coverage import Coverage
 from worker.replay.join import Published, Story, temporary_database
 from worker.replay.recount import arm_number, settle, which_decision

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from schemas.campaign import Campaign
-from schemas.values import MILLIONTHS
+from schemas.money import MILLIONTHS
 from worker.core.table import TOTALS
 from worker.core.tally import Tally
 

@@ -9,10 +9,11 @@ from hashlib import blake2b
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from worker.core.changes import Changes, viewer_rows
 from worker.core.context import Values
 from worker.core.rules import Early
 from worker.core.table import CLICK_TOTALS, TOTALS, Columns, Ints, Table
-from worker.core.tally import Changes, Tally, viewer_rows
+from worker.core.tally import Tally
 from worker.store.keys import PLACE
 from worker.store.slices import Slice
 

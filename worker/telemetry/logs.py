@@ -6,7 +6,8 @@ import sys
 import time
 
 from schemas.settings import Settings
-from schemas.values import printable, rfc3339
+from schemas.times import rfc3339
+from schemas.values import printable
 from worker.telemetry import metrics
 
 log = logging.getLogger("worker")

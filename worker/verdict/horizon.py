@@ -5,9 +5,10 @@ An ad whose clicks are slow looks just like a bad one, until its clicks have bee
 
 import numpy as np
 
+from worker.core.delays import DELAY_EDGES
 from worker.core.periods import period_lengths
 from worker.core.table import Ints, Table
-from worker.core.tally import DELAY_EDGES, Tally
+from worker.core.tally import Tally
 
 # If clicks can take up to a time T, all of n clicks come within T / 100^(1/n) once in 100 tries.
 _ODDS_AGAINST_SLOWER = 100.0

@@ -4,8 +4,9 @@ import math
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
-from schemas.values import is_blank, read_time
-from schemas.vocabulary import CLICKED_NAMES, NO, REWARD_NAMES, YES
+from schemas.reading.vocabulary import CLICKED_NAMES, NO, REWARD_NAMES, YES
+from schemas.times import read_time
+from schemas.values import is_blank
 
 FLAGS = {
     "clicked": CLICKED_NAMES,

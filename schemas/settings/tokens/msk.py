@@ -6,7 +6,7 @@ from http import HTTPStatus
 from pydantic import SecretStr
 
 from schemas.errors import UnavailableError, UserError
-from schemas.tokens.source import Token
+from schemas.settings.tokens.source import Token
 
 _LOGIN = "The IAM login to Kafka"
 

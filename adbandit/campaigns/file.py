@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from adbandit.attributes import describe_attributes
-from adbandit.describe import describe_flight, public_terms
-from adbandit.names import tidy
+from adbandit.campaigns.attributes import describe_attributes
+from adbandit.campaigns.describe import describe_flight, public_terms
+from adbandit.campaigns.names import tidy
 from schemas.campaign import Campaign, Context, Terms
 from schemas.edits import replace_terms
 from schemas.errors import UserError, explain

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from adbandit import terminal
+from adbandit.output import terminal
 from adbandit.services.local import LocalKafka, LocalRedis, LocalServer, running
 from adbandit.services.process import Child, free_port
 from schemas.settings import Settings

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from adbandit.names import tidy
+from adbandit.campaigns.names import tidy
 from schemas.campaign import Context
 from schemas.errors import UserError
 from schemas.values import as_number, format_number

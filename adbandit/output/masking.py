@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from schemas.event_format import EventFormat
 from schemas.events import Impression
-from schemas.fields import FEEDBACK_FIELDS, json_start, places_of
+from schemas.reading.event_format import EventFormat
+from schemas.reading.fields import FEEDBACK_FIELDS, json_start, places_of
 
 HIDDEN = "(hidden)"
 

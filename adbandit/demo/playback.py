@@ -8,8 +8,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from adbandit import terminal
-from adbandit.programmes import Programme
+from adbandit.demo.programmes import Programme
+from adbandit.output import terminal
 from producer.link import Link
 from producer.replay import Pacing, Replay, Score
 from schemas.campaign import Campaign

@@ -8,7 +8,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
-from schemas.tokens import token_source
+from schemas.settings.tokens import token_source
 
 
 class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]

@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import BaseModel
 
 from schemas.campaign import Terms
-from schemas.event_format import EventFormat, folded
 from schemas.events import Feedback, Impression, Slot
-from schemas.fields import TYPE_LOOKALIKES, BadRecordError, FieldReader, Fields, json_start
-from schemas.flags import (
+from schemas.limits import MAX_SLOTS
+from schemas.money import currency_of
+from schemas.reading.event_format import EventFormat, folded
+from schemas.reading.fields import TYPE_LOOKALIKES, BadRecordError, FieldReader, Fields, json_start
+from schemas.reading.flags import (
     CLICK,
     FLAGS,
     Amounts,
@@ -20,8 +22,8 @@ from schemas.flags import (
     judge_click,
     says_no,
 )
-from schemas.limits import MAX_SLOTS
-from schemas.values import Word, as_number, currency_of, is_blank, read_time
+from schemas.times import read_time
+from schemas.values import Word, as_number, is_blank
 
 Kind = Literal["click", "conversion", "not_shown", "skipped"]
 

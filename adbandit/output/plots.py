@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adbandit import terminal
+from adbandit.output import terminal
 from schemas.campaign import Goal
 from schemas.errors import UserError
 from schemas.values import printable

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
-from schemas.values import parse_duration
+from schemas.times import parse_duration
 
 _LONGEST_DEADLINE_MS = 60_000
 

@@ -14,8 +14,8 @@ from urllib.parse import quote, urlencode
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from schemas.errors import UnavailableError, UserError
-from schemas.kafka_login import KafkaLogin
-from schemas.tokens.source import Token
+from schemas.settings.kafka_login import KafkaLogin
+from schemas.settings.tokens.source import Token
 
 _TIMEOUT_SECONDS = 5
 _MOST_BYTES = 1024 * 1024

@@ -6,16 +6,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from adbandit.finding import Finding, Status
-from adbandit.masking import HIDDEN
+from adbandit.check.finding import Finding, Status
+from adbandit.output.masking import HIDDEN
 from schemas.campaign import Campaign
 from schemas.events import Reason
-from schemas.fields import BadRecordError, Fields
 from schemas.limits import CLOCK_SKEW_MS
-from schemas.parsing import ParsedFeedback, absent_fields
+from schemas.money import MILLIONTHS
+from schemas.reading.fields import BadRecordError, Fields
+from schemas.reading.parser import ParsedFeedback, absent_fields
 from schemas.registry.parser import TopicParser
 from schemas.registry.values import RECORD_NAME
-from schemas.values import MILLIONTHS, rfc3339
+from schemas.times import rfc3339
 from worker.core.context import Attributes
 from worker.kafka.admin import Admin, Topic
 from worker.kafka.reader import read_range

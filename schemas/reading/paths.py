@@ -6,7 +6,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from schemas.event_format import routes
+from schemas.reading.event_format import routes
 
 
 def new_event(paths: Mapping[Any, str], **fields: object) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from pydantic import Field, SecretStr, ValidationError, field_validator, model_v
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from schemas.errors import UserError, explain
-from schemas.event_format import EventFormat, Words
-from schemas.gateway_settings import GatewaySettings
-from schemas.kafka_login import KafkaLogin
+from schemas.reading.event_format import EventFormat, Words
 from schemas.registry.settings import RegistrySettings
-from schemas.values import parse_duration
+from schemas.settings.gateway import GatewaySettings
+from schemas.settings.kafka_login import KafkaLogin
+from schemas.times import parse_duration
 
 ENV_PREFIX = "ADBANDIT_"
 

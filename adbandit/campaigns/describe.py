@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.table import Table
 
-from adbandit import terminal
-from adbandit.attributes import describe_attributes
+from adbandit.campaigns.attributes import describe_attributes
+from adbandit.output import terminal
 from schemas.campaign import Campaign, Terms
 from schemas.flights import Flight
-from schemas.values import format_duration, rfc3339
+from schemas.times import format_duration, rfc3339
 
 _MOST_REMOVED_NAMED = 10
 

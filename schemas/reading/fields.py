@@ -10,12 +10,10 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator, core_schema, from_json
 
 from schemas.errors import explain
-from schemas.event_format import routes
 from schemas.events import Feedback, Reason
-from schemas.flags import (
-    FLAGS,
-)
 from schemas.limits import MAX_RECORD_BYTES
+from schemas.reading.event_format import routes
+from schemas.reading.flags import FLAGS
 from schemas.values import is_blank
 
 Fields = dict[str, Any]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from adbandit.check_events import EventCheck
-from adbandit.finding import Finding
+from adbandit.check.events import EventCheck
+from adbandit.check.finding import Finding
 from schemas.errors import UnavailableError, UserError
 from schemas.limits import CLOCK_SKEW_MS
 from schemas.registry.connect import open_registry

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from schemas.kafka_login import KafkaLogin
-from schemas.tokens.msk import MskSigner
-from schemas.tokens.oidc import TokenEndpoint
-from schemas.tokens.source import Issuer, TokenSource
+from schemas.settings.kafka_login import KafkaLogin
+from schemas.settings.tokens.msk import MskSigner
+from schemas.settings.tokens.oidc import TokenEndpoint
+from schemas.settings.tokens.source import Issuer, TokenSource
 
 
 def token_source(login: KafkaLogin) -> TokenSource:

@@ -1,0 +1,1 @@
+"""Campaigns as people type, file and read them."""

@@ -1,0 +1,1 @@
+"""`adbandit check`, which writes nothing."""

@@ -1,0 +1,1 @@
+"""What `adbandit demo` and `adbandit produce` play, and the world that the demo plays in."""

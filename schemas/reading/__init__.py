@@ -1,0 +1,1 @@
+"""From the bytes that a sender writes to an event."""

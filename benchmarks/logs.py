@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.evaluate.log import Attribute, Log
+from adbandit.evaluate.log import Log, LoggedAttribute
 from adbandit.simulator.orders import Orders
 from adbandit.simulator.play import ORDERS, TRAFFIC, generator, play_ticks, worker_for
 from adbandit.simulator.traffic import traffic
@@ -68,7 +68,7 @@ def simulated(scenario, policy, seed):
     context = {}
     for name in scenario.context:
         values = np.concatenate([tick.context[name] for tick in ticks]).repeat(slots)
-        context[name] = Attribute([str(value) for value in range(values.max() + 1)], values)
+        context[name] = LoggedAttribute([str(value) for value in range(values.max() + 1)], values)
     numbers = np.arange(len(arms)) % slots
     log = Log(
         goal=scenario.goal,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.simulator.audience import Audience
+from adbandit.simulator.audience import Crowd
 from adbandit.simulator.play import play_scenario
 from adbandit.simulator.scenario import Scenario, load_scenario
 from tests.support.aged import CLICK_RATE, HOLDOUT
@@ -20,7 +20,7 @@ _DRAWN_AT_ONCE = 50
 
 def contexts():
     """Without end, each new viewer's attributes as JSON."""
-    audience = Audience(SCENARIO, np.random.default_rng(0))
+    audience = Crowd(SCENARIO, np.random.default_rng(0))
     while True:
         viewers = audience.viewers(_DRAWN_AT_ONCE)
         columns = [

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from producer.header import yes_or_no
-from producer.layout import Layout
+from producer.layout import FileLayout
 from schemas.errors import UserError
 from schemas.tables.headings import SUMMARY
-from schemas.tables.table import Row, Table
+from schemas.tables.table import FileRow, TableFile
 
 Viewer = tuple[bool, ...]
 
@@ -24,18 +24,18 @@ _answer = lru_cache(yes_or_no)
 class ClickFile:
     """Opening one reads it through, so that every fault is found before anything is sent."""
 
-    def __init__(self, file: Path | Table, max_rows: int | None = None) -> None:
-        if isinstance(file, Table):
+    def __init__(self, file: Path | TableFile, max_rows: int | None = None) -> None:
+        if isinstance(file, TableFile):
             self._read(file, max_rows)
         else:
-            with closing(Table(file)) as table:
+            with closing(TableFile(file)) as table:
                 self._read(table, max_rows)
 
     def __iter__(self) -> Iterator[Viewer]:
         return (tuple(row.tolist()) for row in self.answers)
 
-    def _read(self, table: Table, max_rows: int | None) -> None:
-        layout = Layout(table)
+    def _read(self, table: TableFile, max_rows: int | None) -> None:
+        layout = FileLayout(table)
         self.path = table.path
         self.arms = list(layout.ads.values())
         self.notes = layout.notes
@@ -51,7 +51,7 @@ class ClickFile:
             """Viewers × ads."""
 
 
-def _viewers(table: Table, layout: Layout) -> Iterator[bytes]:
+def _viewers(table: TableFile, layout: FileLayout) -> Iterator[bytes]:
     """A byte for each ad."""
     under_ads = itemgetter(*layout.ads)
     widths = range(max(layout.ads) + 1, len(layout.header.cells) + 1)
@@ -77,7 +77,7 @@ def _as_bytes(cells: tuple[str, ...]) -> bytes | None:
     return None if None in answers else bytes(map(bool, answers))
 
 
-def _no_answer(table: Table, layout: Layout, row: Row) -> UserError:
+def _no_answer(table: TableFile, layout: FileLayout, row: FileRow) -> UserError:
     column = next(each for each in layout.ads if _answer(row.cells[each]) is None)
     cell, arm = row.cell(column)[:40], layout.ads[column]
     problem = f"{cell!r} under {arm!r} is not a yes or no, such as 1 or 0"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from schemas.errors import UserError
 from schemas.tables.numbers import plain_number
-from schemas.tables.table import Row, Table, usual_width
+from schemas.tables.table import FileRow, TableFile, usual_width
 
 _DATE = re.compile(
     r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? (\d\d?, )?\d{4}\b"
@@ -24,7 +24,7 @@ def count_answers(cells: Iterable[str]) -> int:
     return sum(yes_or_no(cell) is not None for cell in cells)
 
 
-def find_header(table: Table) -> Row:
+def find_header(table: TableFile) -> FileRow:
     """The first row that is as wide as the viewers' rows and is not plainly a title."""
     rows = table.head
     if not table.separator:
@@ -45,7 +45,7 @@ def find_header(table: Table) -> Row:
     return header
 
 
-def require_viewer_under(header: Row, table: Table) -> None:
+def require_viewer_under(header: FileRow, table: TableFile) -> None:
     for row in table.head[table.head.index(header) + 1 :][:1]:
         # A viewer with a faulty cell gets a better message when the rows are read.
         if not _is_viewer(row, table) and 2 * count_answers(row.cells) < len(row.cells):
@@ -56,7 +56,7 @@ def require_viewer_under(header: Row, table: Table) -> None:
             )
 
 
-def _is_viewer(row: Row, table: Table) -> bool:
+def _is_viewer(row: FileRow, table: TableFile) -> bool:
     """Whether it has an answer in each column in which most rows have one."""
     rows = [each for each in table.head if count_answers(each.cells)]
     answers = [
@@ -67,16 +67,16 @@ def _is_viewer(row: Row, table: Table) -> bool:
     return count_answers(answers) == len(answers) > 0
 
 
-def _holds_figures(row: Row) -> bool:
+def _holds_figures(row: FileRow) -> bool:
     """Half is enough, since a label such as "Total" may stand beside them."""
     return 2 * sum(bool(re.match(r"\W*\d", cell)) for cell in row.cells) >= len(row.cells)
 
 
-def _is_title(row: Row, over: Row) -> bool:
+def _is_title(row: FileRow, over: FileRow) -> bool:
     """A phrase with one date and a space after its commas, over names with no such space."""
     is_phrase = _is_spaced(row) and len(_DATE.findall(",".join(row.cells))) == 1
     return is_phrase and not _is_spaced(over) and not _holds_figures(over)
 
 
-def _is_spaced(row: Row) -> bool:
+def _is_spaced(row: FileRow) -> bool:
     return any(cell.startswith(" ") for cell in row.cells[1:])

@@ -10,7 +10,7 @@ from schemas.errors import UserError
 from schemas.limits import MAX_ARMS, MAX_NAME_LENGTH
 from schemas.reading.vocabulary import CLICKED_NAMES, REWARD_NAMES
 from schemas.tables.headings import AD, listed, word_of
-from schemas.tables.table import Table
+from schemas.tables.table import TableFile
 
 _EXPECTED = (
     "A click file has one column per ad and one row per viewer, "
@@ -43,10 +43,10 @@ _LOOSE_OUTCOME = re.compile(
 )
 
 
-class Layout:
+class FileLayout:
     """Judged from the first rows alone."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: TableFile) -> None:
         self._table = table
         self.header = find_header(table)
         self._names = names = [cell.strip() for cell in self.header.cells]

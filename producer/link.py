@@ -15,7 +15,7 @@ from schemas.settings import Settings
 from schemas.settings.kafka_options import kafka_python_options
 
 
-class Link:
+class KafkaLink:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._topics = settings.topics

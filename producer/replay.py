@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from producer.link import Link
+from producer.link import KafkaLink
 from producer.visit import Event, Visit
 from schemas.errors import UnavailableError
 from schemas.events import Decision
@@ -57,7 +57,7 @@ class Replay:
         self,
         visits: Iterable[Visit],
         score: Score,
-        link: Link,
+        link: KafkaLink,
         pacing: Pacing,
         wait_until_counted: Callable[[Mapping[int, int]], None],
     ) -> None:

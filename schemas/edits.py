@@ -12,36 +12,36 @@ from schemas.campaign import Ad, Campaign, Terms
 from schemas.flights import NO_FLIGHT, Flight
 from schemas.values import Name
 
-Changes = dict[str, Any]
+NewTerms = dict[str, Any]
 
 
-def add_ad(campaign: Campaign, name: str, flight: Mapping[str, Any]) -> Changes:
+def add_ad(campaign: Campaign, name: str, flight: Mapping[str, Any]) -> NewTerms:
     if name in campaign.ads:
         _kept_ad(campaign, name)
         raise ValueError(f"the campaign {campaign.name!r} has the arm {name!r} already")
     return _with_ads(campaign, [Ad(name, flight=Flight.model_validate(flight))])
 
 
-def set_flight(campaign: Campaign, name: str, fields: Mapping[str, Any], clear: bool) -> Changes:
+def set_flight(campaign: Campaign, name: str, fields: Mapping[str, Any], clear: bool) -> NewTerms:
     """The fields that are not given stay as they are, unless they are to be cleared."""
     ad = _kept_ad(campaign, name)
     flight = Flight.model_validate({**({} if clear else ad.flight.model_dump()), **fields})
     return _with_ads(campaign, [ad._replace(flight=flight)])
 
 
-def pause_ad(campaign: Campaign, name: str) -> Changes:
+def pause_ad(campaign: Campaign, name: str) -> NewTerms:
     return _with_ads(campaign, [_known_ad(campaign, name)._replace(status="paused")])
 
 
-def resume_ad(campaign: Campaign, name: str) -> Changes:
+def resume_ad(campaign: Campaign, name: str) -> NewTerms:
     return _with_ads(campaign, [_kept_ad(campaign, name)._replace(status="active")])
 
 
-def remove_ads(campaign: Campaign, *names: str) -> Changes:
+def remove_ads(campaign: Campaign, *names: str) -> NewTerms:
     return _with_ads(campaign, [Ad(_known_ad(campaign, name).name, "removed") for name in names])
 
 
-def replace_terms(campaign: Campaign, wanted: Terms) -> Changes:
+def replace_terms(campaign: Campaign, wanted: Terms) -> NewTerms:
     """An ad that `wanted` leaves out is paused, so that it keeps its counts and its clicks."""
     active = [ad.name for ad in wanted.ads.values() if ad.status == "active"]
     _require_not_removed(campaign, "arms", active)
@@ -60,7 +60,7 @@ class _Lists(BaseModel):
 
 def change_terms(
     campaign: Campaign, terms: Mapping[str, Any], left_out: Iterable[str]
-) -> tuple[Changes, list[str]]:
+) -> tuple[NewTerms, list[str]]:
     """As `replace_terms`, where those that are not given stay as they are.
 
     `left_out` are the ads that are paused only because an earlier list lacked them, and that run
@@ -81,7 +81,7 @@ def change_terms(
     return replace_terms(campaign, Terms.model_validate(wanted)), left_out
 
 
-def _with_ads(campaign: Campaign, changed: Iterable[Ad]) -> Changes:
+def _with_ads(campaign: Campaign, changed: Iterable[Ad]) -> NewTerms:
     """A new ad joins at the end, since counts go by an ad's number. A removed one stays so."""
     was_removed = {*campaign.removed}
     by_name = {ad.name: ad for ad in changed if ad.name not in was_removed}

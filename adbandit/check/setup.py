@@ -13,7 +13,6 @@ from schemas.registry.connect import open_registry
 from schemas.settings import Settings
 from worker.control.binding import require_same_binding
 from worker.control.campaigns import Campaigns
-from worker.control.migration import NOT_MIGRATED
 from worker.control.strangers import (
     OWN_NAMESPACE,
     not_reporting,
@@ -23,9 +22,9 @@ from worker.control.strangers import (
 from worker.kafka import try_clients
 from worker.kafka.admin import Admin
 from worker.kafka.topics import how_to_create, wanted_topic
-from worker.store import v1
 from worker.store.connection import Connection
 from worker.store.health import denied_commands, rehearse, require_safe_redis
+from worker.store.migrations import NOT_MIGRATED, needs_migration
 from worker.store.presence import redis_now
 
 _CLIENT_ID = "adbandit-check"
@@ -76,7 +75,7 @@ def _redis(redis: Connection) -> Iterator[Finding]:
         yield Finding("warning", "Redis", f"this user's permissions are not checked: {error}")
     rehearse(redis)
     yield Finding("ok", "Redis", "the scripts run" + ", on shards" * redis.is_sharded)
-    if v1.any_left(redis):
+    if needs_migration(redis):
         yield Finding("ok", "Redis", f"{NOT_MIGRATED}; the first worker migrates them")
     if abs(skew := redis_now(redis) - time.time() * 1000) > CLOCK_SKEW_MS:
         yield Finding(
@@ -131,7 +130,7 @@ def _client(settings: Settings) -> Iterator[Finding]:
 def _binding(redis: Connection, admin: Admin) -> Iterator[Finding]:
     require_same_binding(redis, admin)
     # Campaigns and workers are not looked for in a Redis that has yet to be migrated.
-    if not v1.any_left(redis):
+    if not needs_migration(redis):
         campaigns = Campaigns(redis, admin)
         if why := campaigns.why_not_their_redis():
             raise UserError(why)

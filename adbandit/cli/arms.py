@@ -86,11 +86,11 @@ def remove_arm(
 def _edit(
     settings: Settings,
     name: str,
-    edit: Callable[..., edits.Changes],
+    edit: Callable[..., edits.NewTerms],
     typed: list[str],
     as_json: bool,
 ) -> None:
-    def changes(campaign: Campaign) -> edits.Changes:
+    def changes(campaign: Campaign) -> edits.NewTerms:
         return edit(campaign, *(tidy(arm, campaign.ads.get) for arm in typed))
 
     change_and_print(settings, name, changes, as_json)

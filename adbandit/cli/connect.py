@@ -5,10 +5,9 @@ from contextlib import closing, contextmanager, suppress
 
 from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
-from worker.control.migration import NOT_MIGRATED, migrate_if_idle
 from worker.kafka.admin import Admin
-from worker.store import v1
 from worker.store.connection import Connection
+from worker.store.migrations import NOT_MIGRATED, migrate_if_idle, needs_migration
 
 
 @contextmanager
@@ -18,6 +17,6 @@ def connect(settings: Settings, may_migrate: bool = True) -> Iterator[tuple[Conn
         with suppress(UnavailableError):
             if may_migrate:
                 migrate_if_idle(redis)
-            elif v1.any_left(redis):
+            elif needs_migration(redis):
                 raise UserError(f"{NOT_MIGRATED}. A worker of this version migrates them")
         yield redis, admin

@@ -14,8 +14,8 @@ from schemas.errors import UserError
 from schemas.settings import Settings
 from worker.control.binding import rebind, require_own_namespace
 from worker.control.campaigns import Campaigns
-from worker.control.migration import migrate_if_idle
 from worker.pipeline.dead_letters import DeadLetters
+from worker.store.migrations import migrate_if_idle
 
 dead_letters = typer.Typer(
     help="See and retry records that could not be used.", no_args_is_help=True

@@ -72,7 +72,7 @@ def simulate(
     policies = compare.policies_for(goal, policy or ())
     report: dict[str, Any] = {"runs": runs, "goal": goal}
 
-    if isinstance(loaded, replay.Replay):
+    if isinstance(loaded, replay.LogReplay):
         with terminal.progress_bar("Replaying") as on_progress:
             used = compare.play_all(loaded.play, policies, seeds, on_progress)
         report |= {"rows": loaded.rows, "usable_rows": len(loaded.log), "notes": loaded.notes}

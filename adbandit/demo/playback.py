@@ -10,7 +10,7 @@ from rich.live import Live
 
 from adbandit.demo.programmes import Programme
 from adbandit.output import terminal
-from producer.link import Link
+from producer.link import KafkaLink
 from producer.replay import Pacing, Replay, Score
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
@@ -68,7 +68,7 @@ def play(
     with (
         suppress(KeyboardInterrupt) if is_endless else nullcontext(),
         classify_errors(admin.settings),
-        closing(Link(admin.settings)) as link,
+        closing(KafkaLink(admin.settings)) as link,
         Live(console=terminal.err, transient=True, auto_refresh=False) as live,
     ):
         Replay(programme.visits, programme.score, link, pacing, wait_until_counted).run(on_progress)

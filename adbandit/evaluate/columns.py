@@ -10,7 +10,7 @@ from schemas.campaign import SEGMENT, Goal
 from schemas.errors import UserError
 from schemas.reading.vocabulary import CLICKED_NAMES, REWARD_NAMES
 from schemas.tables.headings import AD, listed, word_of
-from schemas.tables.table import Row, Table, usual_width
+from schemas.tables.table import FileRow, TableFile, usual_width
 
 _CONTEXT, _CATEGORY = "context", "category"
 # These match the `word_of` a heading. Of the patterns for one of our names, the first that matches
@@ -72,7 +72,7 @@ _OF_EXPORTS = {"impression_id", "arm", "probability", "eligible_arms", "window_o
 
 
 @dataclass(frozen=True)
-class Columns:
+class LogColumns:
     """Columns are numbered from 0."""
 
     ours: dict[str, int]
@@ -93,7 +93,7 @@ class Columns:
         return {*self.ours.values(), *self.context.values()}.union(*self.signs.values())
 
 
-def find_header(table: Table, mappings: Sequence[str]) -> Row:
+def find_header(table: TableFile, mappings: Sequence[str]) -> FileRow:
     """Titles may stand above it. If no row names a log's columns, an error will list these."""
     if not table.separator:
         return table.head[0]
@@ -115,7 +115,7 @@ def names_a_log(headings: Sequence[str], mappings: Sequence[str] = ()) -> bool:
     return has("arm") and any(map(has, _REWARDS))
 
 
-def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | None) -> Columns:
+def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | None) -> LogColumns:
     """Each mapping is OURS=THEIRS. With nothing after the sign, the log has no such column."""
     pairs = list(map(_split, mappings))
     given = {
@@ -153,7 +153,7 @@ def find_columns(headings: Sequence[str], mappings: Sequence[str], goal: Goal | 
         context = _guessed_context(free, is_export) | context
     goal = goal or _goal_of(reward, headings[ours["reward"]])
     notes = [] if is_export else _notes(headings, ours, context, taken)
-    return Columns(ours, context, categories, signs, reward, goal, is_export, notes)
+    return LogColumns(ours, context, categories, signs, reward, goal, is_export, notes)
 
 
 def _only(headings: Sequence[str], name: str, columns: list[int]) -> int:

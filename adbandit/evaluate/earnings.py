@@ -5,7 +5,7 @@ import shlex
 
 import numpy as np
 
-from adbandit.evaluate.columns import Columns
+from adbandit.evaluate.columns import LogColumns
 from adbandit.evaluate.events import events_as_rewards, holds_events
 from adbandit.evaluate.log import Log, Note
 from schemas.campaign import Goal
@@ -22,7 +22,7 @@ _COST = re.compile(r"cost|loss|regret|penalt|expense|adspend|latency|kosten")
 
 
 def read_rewards(
-    ours: dict[str, Column], columns: Columns, decimal: str | None, on_note: Note
+    ours: dict[str, Column], columns: LogColumns, decimal: str | None, on_note: Note
 ) -> tuple[Goal, Floats]:
     column = ours["reward"]
     if columns.goal != "revenue":

@@ -36,7 +36,7 @@ class Weighted(NamedTuple):
     """Of the policy's ads, the one whose rows lack the most weight."""
 
 
-class Estimate(NamedTuple):
+class PolicyValue(NamedTuple):
     value: float | None
     low: float | None
     high: float | None
@@ -53,7 +53,7 @@ class Estimate(NamedTuple):
         return math.inf if self.low is None or self.high is None else self.high - self.low
 
 
-def best_estimate(options: Iterable[Weighted], rewards: Rewards, cost: float) -> Estimate:
+def best_estimate(options: Iterable[Weighted], rewards: Rewards, cost: float) -> PolicyValue:
     """From whichever rows tell most. The first option is all rows, and the other the holdout.
 
     `cost` is how many rows of an even split make one effective row for this policy.
@@ -78,18 +78,18 @@ def best_estimate(options: Iterable[Weighted], rewards: Rewards, cost: float) ->
     return best._replace(reason=f"{best.reason} {advice}.", holdout=holdout)
 
 
-def estimate(weighted: Weighted, rewards: Rewards) -> Estimate:
+def estimate(weighted: Weighted, rewards: Rewards) -> PolicyValue:
     """The self-normalised estimate, within a 95% interval."""
     sums = Sums.of(weighted.weights, weighted.rewards, weighted.rows)
     basis = sums.effective_rows, weighted.rows, weighted.is_holdout
     if reason := _why_not(weighted, sums) or rewards.why_unknown:
-        return Estimate(None, None, None, *basis, reason)
+        return PolicyValue(None, None, None, *basis, reason)
     # If weight is missing, some rows may have given the policy's ad next to no chance, and the
     # other rows say nothing about those.
     lacks_weight = _excess_weight(sums) < 0 or sums.w < _LEAST_MEAN_WEIGHT * sums.rows
     heaviest = weighted.rows if lacks_weight else 1
     low, high = rewards.interval(sums, weighted.weights, heaviest)
-    return Estimate(sums.self_normalised, low, high, *basis)
+    return PolicyValue(sums.self_normalised, low, high, *basis)
 
 
 def _why_not(weighted: Weighted, sums: Sums) -> str | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.evaluate.log import Attribute, Note
+from adbandit.evaluate.log import LoggedAttribute, Note
 from adbandit.output.cells import as_text
 from adbandit.output.ordering import natural_order
 from schemas.limits import MAX_ARMS_EVER, MAX_NAME_LENGTH
@@ -68,7 +68,9 @@ def read_ads(shown: Column, listed: Column | None, is_export: bool) -> Ads:
     return Ads(names, by_row, sets, eligible, is_known[eligible])
 
 
-def read_attribute(column: Column, is_export: bool, is_category: bool, on_note: Note) -> Attribute:
+def read_attribute(
+    column: Column, is_export: bool, is_category: bool, on_note: Note
+) -> LoggedAttribute:
     """A number with many values is cut into bins. Of many labels, the rarest count as unknown."""
     name_of = _names(column.values, column, is_export)
     labels = [name_of[value] or None for value in column.values]
@@ -87,7 +89,7 @@ def read_attribute(column: Column, is_export: bool, is_category: bool, on_note: 
     kept = sorted(common[:_MOST_LABELS].tolist(), key=lambda code: natural_order(names[code]))
     renumbered = np.zeros(len(numbers), np.int64)
     renumbered[kept] = np.arange(len(kept)) + 1
-    return Attribute([None, *(names[code] for code in kept)], renumbered[values])
+    return LoggedAttribute([None, *(names[code] for code in kept)], renumbered[values])
 
 
 def read_slots(column: Column) -> Ints:

@@ -18,7 +18,7 @@ Note = Callable[[str], None]
 _FEWEST_CLOSED, _LEAST_CLOSED_SHARE = 100, 0.1
 
 
-class Attribute(NamedTuple):
+class LoggedAttribute(NamedTuple):
     labels: list[str | None]
     """None stands for a value that is unknown."""
     values: Ints
@@ -50,7 +50,7 @@ class Log:
     holdout: Mask
     """Whether the log says that the row was set aside for an even split."""
     window_open: Mask
-    context: dict[str, Attribute]
+    context: dict[str, LoggedAttribute]
 
     def __len__(self) -> int:
         return len(self.arms)
@@ -69,7 +69,7 @@ class Log:
             holdout=self.holdout[rows],
             window_open=self.window_open[rows],
             context={
-                name: Attribute(labels, values[rows])
+                name: LoggedAttribute(labels, values[rows])
                 for name, (labels, values) in self.context.items()
             },
         )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit.evaluate import one_per_show
-from adbandit.evaluate.columns import Columns, find_columns, find_header
+from adbandit.evaluate.columns import LogColumns, find_columns, find_header
 from adbandit.evaluate.earnings import read_rewards, require_one_currency
 from adbandit.evaluate.events import find_events
 from adbandit.evaluate.false_ads import refuse_false_ads
@@ -22,7 +22,7 @@ from schemas.errors import UserError
 from schemas.tables.column import Column
 from schemas.tables.headings import listed
 from schemas.tables.numbers import read_numbers
-from schemas.tables.table import Table
+from schemas.tables.table import TableFile
 from schemas.tables.times import read_times
 from worker.core.table import Floats, Ints, Mask
 
@@ -50,7 +50,7 @@ def read_log(
     decimal: str | None = None,
     needs_probabilities: bool = False,
 ) -> Log:
-    with closing(Table(path)) as table:
+    with closing(TableFile(path)) as table:
         log = log_of(table, LogOptions(mappings, goal, split, decimal), on_note)
         if needs_probabilities and not log.has_probabilities:
             raise UserError(
@@ -62,7 +62,7 @@ def read_log(
     return log
 
 
-def log_of(table: Table, options: LogOptions, on_note: Note) -> Log:
+def log_of(table: TableFile, options: LogOptions, on_note: Note) -> Log:
     header = find_header(table, options.mappings)
     try:
         headings = [cell.strip() for cell in header.cells]
@@ -105,7 +105,7 @@ def _as_written(
     ads: Ads,
     ours: dict[str, Column],
     context: dict[str, Column],
-    columns: Columns,
+    columns: LogColumns,
     decimal: str | None,
     on_note: Note,
 ) -> Log:

@@ -6,7 +6,7 @@ import numpy as np
 
 from adbandit.evaluate import weights
 from adbandit.evaluate.audiences import Rule, audiences_of, learn, shape_of
-from adbandit.evaluate.estimate import Estimate, Weighted, best_estimate, estimate
+from adbandit.evaluate.estimate import PolicyValue, Weighted, best_estimate, estimate
 from adbandit.evaluate.log import Log, settled
 from adbandit.evaluate.rewards import Rewards
 from adbandit.evaluate.wording import summary
@@ -55,7 +55,7 @@ def _holdout_changed(log: Log) -> bool:
     return bool((gaps > np.maximum(due / 3, 5 * np.sqrt(due))).any())
 
 
-def _logged(log: Log, rewards: Rewards) -> Estimate:
+def _logged(log: Log, rewards: Rewards) -> PolicyValue:
     """The plain mean, which is known however few rows there are."""
     found = estimate(Weighted(np.ones(len(log)), log.rewards, len(log), 0), rewards)
     return found._replace(value=float(log.rewards.mean()), reason=None)
@@ -88,7 +88,9 @@ def _best_per_audience(log: Log, rewards: Rewards) -> Report:
         reason = "All rows have one time, so there is no earlier part to learn from."
         nothing: Report = {"logged": None, "best_for_all": None, "by": [], "choices": []}
         return (
-            Estimate(None, None, None, 0, 0, reason=reason)._asdict() | nothing | {"learned_on": 0}
+            PolicyValue(None, None, None, 0, 0, reason=reason)._asdict()
+            | nothing
+            | {"learned_on": 0}
         )
     earlier, later = log.where(slice(cut)), log.where(slice(cut, None))
     for_all, rule = learn(earlier)

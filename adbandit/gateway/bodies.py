@@ -16,7 +16,7 @@ from schemas.reading.parser import ParsedFeedback, Parser
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class Event(NamedTuple):
+class ReadBody(NamedTuple):
     campaign: str
     impression_id: str
     record: bytes
@@ -30,7 +30,7 @@ class Bodies:
         self._id_path = format_.impression_fields.get("impression_id", "impression_id")
         self._reply_path = format_.impression_fields.get("reply_partition", "reply_partition")
 
-    def impression(self, body: bytes, reply_partition: int) -> Event:
+    def impression(self, body: bytes, reply_partition: int) -> ReadBody:
         event = _read(body)
         if not isinstance(event, dict):
             raise RefusedError("invalid_json", "the body must be a JSON object")
@@ -42,7 +42,7 @@ class Bodies:
             fields = self._parser.impression(record)
         except BadRecordError as bad:
             raise _refusal(bad) from None
-        return Event(fields["campaign"], fields["impression_id"], record)
+        return ReadBody(fields["campaign"], fields["impression_id"], record)
 
     def feedback(self, body: bytes) -> Iterator[tuple[str, ParsedFeedback, bytes]]:
         """Each event and its record, after the words that name its place in a list."""
@@ -56,7 +56,7 @@ class Bodies:
                 raise _refusal(bad, place) from None
             yield place, parsed, record
 
-    def not_shown(self, impression: Event) -> bytes:
+    def not_shown(self, impression: ReadBody) -> bytes:
         fields = {"impression_id": impression.impression_id, "campaign": impression.campaign}
         word = self._format.not_shown_types[0]
         return _write(paths.new_event(self._format.feedback_fields, **fields, type=word))

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from adbandit.gateway import metrics
 from adbandit.gateway.answers import NoAd, RefusedError
-from adbandit.gateway.bodies import Bodies, Event
+from adbandit.gateway.bodies import Bodies, ReadBody
 from adbandit.gateway.recent import Recent
 from adbandit.gateway.sender import Sender
 from schemas.errors import UserError
@@ -47,7 +47,7 @@ class Pending:
         """And then by campaign, since an id is unique only within one."""
 
     async def decide(
-        self, impression: Event, generation: int, seconds: float, is_gone: Callable[[], bool]
+        self, impression: ReadBody, generation: int, seconds: float, is_gone: Callable[[], bool]
     ) -> bytes | NoAd:
         """The decision, or why there is none. An ad that no caller gets is taken back."""
         key, campaign = impression.impression_id.encode(), impression.campaign

@@ -15,7 +15,7 @@ Attributes = dict[str, NDArray[Any]]
 _SAMPLED_VIEWERS = 10_000
 
 
-class Audience:
+class Crowd:
     """The effects, the tastes and each ad's `spread` are drawn once, and hold for the whole run."""
 
     def __init__(self, scenario: Scenario, rng: np.random.Generator) -> None:

@@ -10,11 +10,11 @@ from adbandit.evaluate.reader import LogOptions, log_of
 from adbandit.simulator.compare import Player
 from adbandit.simulator.evenness import evenly_drawn
 from adbandit.simulator.play import play_scenario, play_table
-from adbandit.simulator.replay import Replay, replay_of
+from adbandit.simulator.replay import LogReplay, replay_of
 from adbandit.simulator.scenario import load_scenario
 from producer.click_file import ClickFile
 from schemas.errors import UserError
-from schemas.tables.table import Table
+from schemas.tables.table import TableFile
 
 
 def load(
@@ -24,7 +24,7 @@ def load(
     of_log: LogOptions,
     on_note: Note,
     include_open: bool = False,
-) -> Player | Replay:
+) -> Player | LogReplay:
     is_log = any(of_log) or include_open
     if path.suffix.lower() == ".toml":
         if batch:
@@ -37,7 +37,7 @@ def load(
         scenario = load_scenario(path)
         play = partial(play_scenario, scenario, segmented=segmented)
         return Player(play, scenario.names, scenario.goal)
-    with closing(Table(path)) as table:
+    with closing(TableFile(path)) as table:
         if not is_log:
             try:
                 return _click_file(table, batch or 1, on_note)
@@ -52,7 +52,7 @@ def load(
         raise UserError(f"{path}: {error}") from None
 
 
-def _click_file(file: Table, batch: int, on_note: Note) -> Player:
+def _click_file(file: TableFile, batch: int, on_note: Note) -> Player:
     clicks = ClickFile(file)
     for note in clicks.notes:
         on_note(note)

@@ -12,7 +12,7 @@ from adbandit.simulator.orders import Orders
 from adbandit.simulator.scenario import Scenario
 from adbandit.simulator.timing import Span
 from adbandit.simulator.traffic import Tick, traffic
-from adbandit.simulator.worker import Worker
+from adbandit.simulator.worker import SimulatedWorker
 from schemas.campaign import Campaign, PolicyName
 from worker.core.model import NO_ARM
 from worker.core.table import Floats, Ints, Mask
@@ -76,7 +76,7 @@ def play_table(table: Mask, batch: int, policy: PolicyName, seed: int) -> Run:
     """Play viewers × ads, with feedback after each batch. Loss is against the best single ad."""
     names = list(map(str, range(table.shape[1])))
     campaign = Campaign(name="run", generation=1, arms=names, policy=policy)
-    worker = Worker(campaign, np.random.default_rng(seed), segmented=False)
+    worker = SimulatedWorker(campaign, np.random.default_rng(seed), segmented=False)
     won, every_ad = np.zeros(len(table), bool), np.ones((1, len(names)), bool)
     for first in range(0, len(table), batch):
         rows = np.arange(first, min(first + batch, len(table)))
@@ -109,12 +109,14 @@ def play_scenario(
     return Run(sum(clicks), sum(won), np.cumsum(lost), tally, worker.campaign)
 
 
-def worker_for(scenario: Scenario, policy: PolicyName, seed: int, segmented: bool = True) -> Worker:
+def worker_for(
+    scenario: Scenario, policy: PolicyName, seed: int, segmented: bool = True
+) -> SimulatedWorker:
     terms = scenario.terms() | {"policy": policy}
     if not segmented:
         del terms["context"]
     campaign = Campaign.model_validate({"name": "run", "generation": 1} | terms)
-    return Worker(campaign, generator(seed, LEARNER), segmented)
+    return SimulatedWorker(campaign, generator(seed, LEARNER), segmented)
 
 
 def play_ticks(

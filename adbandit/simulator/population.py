@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from adbandit.simulator.audience import Attributes, Audience
-from adbandit.simulator.viewers import Users
+from adbandit.simulator.audience import Attributes, Crowd
+from adbandit.simulator.viewers import ReturningUsers
 from worker.core.table import Floats
 
 
 class Population:
     def __init__(
-        self, users: Users, ads: int, audience: Audience, rng: np.random.Generator
+        self, users: ReturningUsers, ads: int, audience: Crowd, rng: np.random.Generator
     ) -> None:
         self._attributes = audience.viewers(users.count)
         self._share, self._rng = users.share, rng

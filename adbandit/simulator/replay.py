@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adbandit.evaluate.interval import Sums
-from adbandit.evaluate.log import Attribute, Log
+from adbandit.evaluate.log import Log, LoggedAttribute
 from adbandit.evaluate.rewards import Rewards
 from adbandit.simulator.compare import USUAL_RUNS, standard_error
 from adbandit.simulator.play import LEARNER, TRAFFIC, generator
 from adbandit.simulator.traffic import Tick
-from adbandit.simulator.worker import Worker
+from adbandit.simulator.worker import SimulatedWorker
 from schemas.campaign import SEGMENT, Campaign, Goal, PolicyName
 from schemas.errors import UserError
 from schemas.limits import MAX_ARMS, MAX_ATTRIBUTES, MAX_ORDER_VALUE
@@ -28,7 +28,7 @@ _ROWS_IN_ALL_RUNS, _FEWEST_RUNS = 400_000, 2
 _NO_RATES = np.zeros((1, 0))
 
 
-class Replay(NamedTuple):
+class LogReplay(NamedTuple):
     log: Log
     batch: int
     """Rows of the log between feedback."""
@@ -61,7 +61,7 @@ class Replay(NamedTuple):
         order = np.lexsort((rng.random(len(log)), log.times))
         # An ad with a higher probability would match more often, so its rows are offered less.
         offered = order[rng.random(len(log)) < self.chance_of_use / self.probabilities[order]]
-        worker = Worker(self._campaign(policy), generator(seed, LEARNER), self.segmented)
+        worker = SimulatedWorker(self._campaign(policy), generator(seed, LEARNER), self.segmented)
         labels = {
             name: np.array([label or "" for label in each.labels], object)[each.values]
             for name, each in self._context.items()
@@ -80,7 +80,7 @@ class Replay(NamedTuple):
         return np.concatenate(used)
 
     @property
-    def _context(self) -> dict[str, Attribute]:
+    def _context(self) -> dict[str, LoggedAttribute]:
         """Attributes and ads go by number, since a log's names need not suit a campaign."""
         return {
             name if name == SEGMENT else str(number): attribute
@@ -98,7 +98,7 @@ class Replay(NamedTuple):
             context={name: "category" for name in self._context if name != SEGMENT},
         )
 
-    def _give_feedback(self, worker: Worker, rows: Ints, clicked: Ints) -> None:
+    def _give_feedback(self, worker: SimulatedWorker, rows: Ints, clicked: Ints) -> None:
         shows = worker.remember(clicked.tolist())
         worker.click((show, show.decided_at, show.decided_at) for show in shows)
         if self.goal == "clicks":
@@ -110,7 +110,7 @@ class Replay(NamedTuple):
         worker.convert(orders)
 
 
-def replay_of(log: Log, batch: int | None, segmented: bool) -> Replay:
+def replay_of(log: Log, batch: int | None, segmented: bool) -> LogReplay:
     if not 2 <= len(log.names) <= MAX_ARMS:
         raise UserError(f"a replay needs 2 to {MAX_ARMS} ads, and this log has {len(log.names):,}")
     if segmented and len({*log.context} - {SEGMENT}) > MAX_ATTRIBUTES:
@@ -121,10 +121,10 @@ def replay_of(log: Log, batch: int | None, segmented: bool) -> Replay:
     most = MAX_ORDER_VALUE if log.goal == "revenue" else 1000
     if not 0 <= log.rewards.min() <= log.rewards.max() <= most:
         raise UserError(f"a policy can learn only from {log.goal} of 0 to {most:,} a row")
-    return Replay(log, batch or max(len(log) // _USUAL_STEPS, len(log.names)), segmented)
+    return LogReplay(log, batch or max(len(log) // _USUAL_STEPS, len(log.names)), segmented)
 
 
-def results(replay: Replay, runs: Sequence[Ints]) -> dict[str, Any]:
+def results(replay: LogReplay, runs: Sequence[Ints]) -> dict[str, Any]:
     """What the runs of one policy come to, by the keys of the JSON.
 
     All runs meet the same log, so more of them cannot make up for a short one. The interval is

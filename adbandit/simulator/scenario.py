@@ -15,8 +15,8 @@ from pydantic import Field, ValidationError, model_validator
 
 from adbandit.simulator.ads import Arm, Conversions
 from adbandit.simulator.keys import Share, Strict, Window
-from adbandit.simulator.timing import Delay, Span, Tide
-from adbandit.simulator.viewers import Attribute, Bot, Crossed, Segment, Users
+from adbandit.simulator.timing import Delay, Span, Wave
+from adbandit.simulator.viewers import Attribute, Bot, Crossed, ReturningUsers, Segment
 from schemas.campaign import Context, Goal, Terms
 from schemas.errors import UserError, explain
 from schemas.limits import MAX_ARMS, MAX_SLOTS
@@ -42,13 +42,13 @@ class Scenario(Strict):
     conversions: Conversions | None = None
     conversion_window_seconds: Window = 86_400
     slots: list[Share] = Field([1], min_length=1, max_length=MAX_SLOTS)
-    users: Users | None = None
+    users: ReturningUsers | None = None
     holdout: Share = 0
     prove: bool = False
     arms: list[Arm] = Field(min_length=1, max_length=MAX_ARMS)
     best_first: bool = False
     delay: Delay = None
-    tide: Tide | None = None
+    tide: Wave | None = None
     stall: Span | None = None
     outage: Span | None = None
     bots: list[Bot] = Field([])

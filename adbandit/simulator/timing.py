@@ -34,7 +34,7 @@ class Lognormal(Strict):
 Delay = Annotated[Exponential | Lognormal | None, Field(discriminator="kind")]
 
 
-class Tide(Strict):
+class Wave(Strict):
     amplitude: Annotated[float, Field(ge=-1, le=1)]
     period_ticks: PositiveFloat
 

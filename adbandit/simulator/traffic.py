@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.simulator.audience import Attributes, Audience
+from adbandit.simulator.audience import Attributes, Crowd
 from adbandit.simulator.population import Population
 from adbandit.simulator.scenario import Scenario
 from adbandit.simulator.viewers import Segment
@@ -29,7 +29,7 @@ class Tick(NamedTuple):
 
 
 def traffic(scenario: Scenario, rng: np.random.Generator) -> Iterator[Tick]:
-    names, slots, audience = scenario.names, len(scenario.slots), Audience(scenario, rng)
+    names, slots, audience = scenario.names, len(scenario.slots), Crowd(scenario, rng)
     ad_rates = _ad_rates(scenario, audience.ad_factors, rng)
     caps = np.array([ad.capped for ad in scenario.ads])
     segments = scenario.segments or [Segment(name="everyone", hidden=True)]

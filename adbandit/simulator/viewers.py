@@ -60,7 +60,7 @@ class Crossed(Strict):
     tastes: Spread
 
 
-class Users(Strict):
+class ReturningUsers(Strict):
     count: int = Field(ge=1, le=1_000_000)
     zipf: float = Field(0, ge=0, le=10)
     effect: Spread = 0

@@ -27,7 +27,7 @@ _MOST_UNFOLDED = 100
 _CLICKED = (Reaction(delay_bin=0),)
 
 
-class Worker:
+class SimulatedWorker:
     """Like `Bandit`, but it keeps a decision only if it will be clicked, which is far quicker.
 
     Each slot is a decision of its own, which counts the same. Times are milliseconds since the

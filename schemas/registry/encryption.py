@@ -12,7 +12,7 @@ _DETERMINISTIC = "AES256_SIV"
 _WILDCARDS = {"**.*": ".*", "**": ".*", "*": "[^.]*", "?": "[^.]"}
 
 
-class Rule(BaseModel):
+class EncryptionRule(BaseModel):
     type: str | None = None
     mode: str | None = None
     disabled: bool | None = None
@@ -21,8 +21,8 @@ class Rule(BaseModel):
 
 
 class RuleSet(BaseModel):
-    on_fields: list[Rule] | None = Field(None, alias="domainRules")
-    on_payload: list[Rule] | None = Field(None, alias="encodingRules")
+    on_fields: list[EncryptionRule] | None = Field(None, alias="domainRules")
+    on_payload: list[EncryptionRule] | None = Field(None, alias="encodingRules")
 
 
 class Encryption:
@@ -46,7 +46,7 @@ class Encryption:
         return "deterministic" if algorithms == {_DETERMINISTIC} else "randomised"
 
 
-def _in_force(rules: list[Rule] | None, type_: str) -> list[Rule]:
+def _in_force(rules: list[EncryptionRule] | None, type_: str) -> list[EncryptionRule]:
     return [r for r in rules or () if r.type == type_ and r.mode != "READ" and not r.disabled]
 
 

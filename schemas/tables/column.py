@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from schemas.errors import UserError
 
 if TYPE_CHECKING:
-    from schemas.tables.table import Table
+    from schemas.tables.table import TableFile
 
 
 @dataclass
 class Column:
     """It holds each distinct value once, so that each is interpreted once."""
 
-    table: "Table"
+    table: "TableFile"
     number: int
     heading: str
     is_number: bool

@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1024
 _CSV_FAULT = re.compile(r"CSV Error on Line: (\d+)")
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     line: int
     """In Parquet and JSON, the names are row 0 and the first record is row 1."""
     cells: list[str]
@@ -34,7 +34,7 @@ class Row(NamedTuple):
         return self.cells[column].strip() if column < len(self.cells) else ""
 
 
-class Table:
+class TableFile:
     def __init__(self, path: Path) -> None:
         # Every command imports this module, and only those that read a table should load DuckDB.
         import duckdb
@@ -65,11 +65,11 @@ class Table:
         if not self.head:
             raise UserError(f"{path}: the file is empty")
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[FileRow]:
         """The rows that are not blank."""
         fields = self._source.fields
         if not self.separator:
-            yield Row(0, [field.name for field in fields])
+            yield FileRow(0, [field.name for field in fields])
         cells = ", ".join(f"coalesce({field.sql}, '')" for field in fields)
         with self._plain_errors():
             # One text for each row is several times quicker to fetch than its cells are.
@@ -79,9 +79,9 @@ class Table:
             while rows := cursor.fetchmany(_ROWS_AT_ONCE):
                 for line, text in rows:
                     if text := text.rstrip("\0 \t\n\N{NO-BREAK SPACE}"):
-                        yield Row(line, text.split("\0"))
+                        yield FileRow(line, text.split("\0"))
 
-    def columns(self, header: Row, wanted: Collection[int]) -> dict[int, Column]:
+    def columns(self, header: FileRow, wanted: Collection[int]) -> dict[int, Column]:
         """Reads the rows under the header into the view `body`. It can be called once."""
         fields = self._source.fields
         cells = [field.sql for field in fields]
@@ -119,7 +119,7 @@ class Table:
         place = f"line {line}, column {column + 1}:" if self.separator else f"row {line},"
         return UserError(f"{self.path}: {place} {problem}")
 
-    def misfit(self, row: Row, header: Row) -> UserError:
+    def misfit(self, row: FileRow, header: FileRow) -> UserError:
         cells, width = len(row.cells), len(header.cells)
         problem = f"the row has {cells} cells, but the header has {width}"
         return self.fault(row.line, min(cells, width), problem)
@@ -146,7 +146,7 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def usual_width(rows: list[Row]) -> int:
+def usual_width(rows: list[FileRow]) -> int:
     widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 

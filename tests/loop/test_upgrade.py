@@ -9,8 +9,7 @@ import pytest
 from schemas.errors import UnavailableError
 from tests.support.releases import environment_of
 from tests.support.world import said
-from worker.control.migration import migrate
-from worker.store import v1
+from worker.store.migrations import migrate, v1
 
 RELEASE = "047ca20"
 NOT_COMPARED = {

@@ -9,12 +9,12 @@ from schemas.campaign import Campaign
 from schemas.limits import MAX_ARMS
 from tests.store.bench import Bench
 from tests.support.repairs import fenced_draft
-from worker.control.migration import migrate
 from worker.core.model import digest_of
 from worker.core.rules import ANY_FEEDBACK
 from worker.store.decisions import recall, revive
 from worker.store.definitions import Definitions
 from worker.store.keys import campaign_key, names_key
+from worker.store.migrations import migrate
 from worker.store.scripts import MOST_IDS_PER_CALL, in_calls
 from worker.store.server import Link
 from worker.store.states import read_for_fits

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from schemas.errors import UserError
-from schemas.tables.table import Table
+from schemas.tables.table import TableFile
 
 
 def rows_of(path):
-    with closing(Table(path)) as table:
+    with closing(TableFile(path)) as table:
         return [(row.line, row.cells) for row in table]
 
 
@@ -93,7 +93,7 @@ def test_duckdb_can_reach_only_its_copy_which_goes_when_it_is_closed(tmp_path, m
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     (path := tmp_path / "t.csv").write_text("a\n1\n")
-    with closing(Table(path)) as table:
+    with closing(TableFile(path)) as table:
         with pytest.raises(UserError, match="disabled by configuration"):
             table.fetch(f"FROM read_csv('{path}')")
         for verb in ("install", "load"):

@@ -1,1 +1,1 @@
-"""What runs beside the batches: definitions, watermarks, expiry, compaction and migration."""
+"""What runs beside the batches: definitions, watermarks, expiry and compaction."""

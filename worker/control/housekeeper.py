@@ -10,7 +10,6 @@ from schemas.settings import Settings
 from worker.control.binding import bind
 from worker.control.campaigns import Campaigns
 from worker.control.clocks import ClockWatch
-from worker.control.migration import migrate
 from worker.control.reconcile import reconcile
 from worker.control.repairs import Repairs
 from worker.control.upkeep import Upkeep
@@ -23,6 +22,7 @@ from worker.store.binding import Binding
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.health import require_safe_redis
+from worker.store.migrations import migrate
 from worker.store.presence import redis_now
 from worker.telemetry import metrics
 from worker.telemetry.logs import Trouble

@@ -13,7 +13,7 @@ from worker.core.table import Floats
 from worker.model.evidence import Evidence
 from worker.model.quality import Comparison, compare
 from worker.model.shapes import RAMP_STARTS, Shapes
-from worker.model.tide import Tide, Totals
+from worker.model.tide import LevelReadings, Tide
 
 # In the log rate, the best ad's change is a fall as a rule. That of an ad that is behind it is
 # less sure, and closes the gap. So does that of an ad whose lead is too good to last.
@@ -44,7 +44,7 @@ class Doubt(NamedTuple):
     variance: Floats
 
 
-class History(NamedTuple):
+class SinceChanges(NamedTuple):
     """What is left to go by, once the proven changes are allowed for."""
 
     evidence: Evidence
@@ -59,16 +59,16 @@ class _Change(NamedTuple):
     column: int
 
 
-def trace_history(evidence: Evidence) -> History:
+def trace_history(evidence: Evidence) -> SinceChanges:
     """Each ad is compared since its last proven change."""
     comparison, arms = compare(evidence), evidence.clicks.shape[1]
     if evidence.settled < 2:
-        return History(evidence, comparison, Doubt(*np.zeros((3, arms))), np.zeros((0, 0)))
+        return SinceChanges(evidence, comparison, Doubt(*np.zeros((3, arms))), np.zeros((0, 0)))
     tide, proven = Tide(evidence), list[_Change]()
     while True:
         change, doubt, kinds = _weigh(evidence, comparison, tide, proven)
         if not change or len(proven) == _MOST_CHANGES:
-            return History(evidence, comparison, doubt, tide.covariance(kinds))
+            return SinceChanges(evidence, comparison, doubt, tide.covariance(kinds))
         proven.append(change)
         if change.column == arms:
             tide.allow_step(change.period)
@@ -88,7 +88,7 @@ def _weigh(
     Arrays are kinds of tide × shapes × columns.
     """
     due = evidence.exposure[: evidence.settled] * comparison.qualities
-    totals = Totals.of(evidence.clicks[: len(due)], due, comparison.information.sum(axis=0))
+    totals = LevelReadings.of(evidence.clicks[: len(due)], due, comparison.information.sum(axis=0))
     due = np.column_stack([due, due.sum(axis=1)])
     shapes = Shapes(due)
     log_chances, score, information = tide.weigh(totals, shapes)

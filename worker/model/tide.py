@@ -36,7 +36,7 @@ class Weighed(NamedTuple):
     information: Floats
 
 
-class Totals(NamedTuple):
+class LevelReadings(NamedTuple):
     """Each period's total of clicks, as a noisy reading of its level."""
 
     levels: Floats
@@ -72,7 +72,7 @@ class Tide:
         for start in range(max(period - 1, 0), period + 2):
             self._covariances[:, start:, start:] += 1
 
-    def weigh(self, totals: Totals, shapes: Shapes) -> Weighed:
+    def weigh(self, totals: LevelReadings, shapes: Shapes) -> Weighed:
         roots = np.array([inverse_root(each) for each in self._covariances + totals.noise])
         precisions = roots.swapaxes(1, 2) @ roots
         surprises = precisions @ totals.levels

@@ -17,7 +17,6 @@ from worker.control.announcer import Announcer
 from worker.control.binding import bind, binding_of
 from worker.control.campaigns import Campaigns
 from worker.control.housekeeper import Housekeeper
-from worker.control.migration import migrate
 from worker.control.strangers import require_right_to_join
 from worker.kafka.admin import Admin
 from worker.kafka.topics import find_layout
@@ -27,6 +26,7 @@ from worker.pipeline.roster import RedisEmptyError, Roster
 from worker.store.claims import keep_claims
 from worker.store.connection import Connection, RedisFullError
 from worker.store.health import require_safe_redis
+from worker.store.migrations import migrate
 from worker.store.presence import WORKER_PREFIX, Presence
 from worker.store.states import read_for_fits
 from worker.telemetry.logs import Trouble

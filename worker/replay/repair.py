@@ -19,10 +19,10 @@ from worker.replay.coverage import Retained, needed_from
 from worker.replay.horizon import Horizon, read_horizon, wait_for_workers
 from worker.replay.join import Join, OnProgress
 from worker.replay.rewrite import Plan, Rewrite, Rewritten
-from worker.store import v1
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.draft import ClaimLostError, Draft, read_repairs
+from worker.store.migrations import migrate_again
 from worker.store.presence import redis_now
 from worker.store.states import read_without_tables
 
@@ -95,8 +95,7 @@ class Repair:
     def _stored(self, name: str) -> Campaign | None:
         if stored := self._definitions.get(name):
             return stored
-        # One shard of a Cluster may have gone back to before the migration. Nothing is lost then.
-        v1.move(self._redis, name)
+        migrate_again(self._redis, name)
         return self._definitions.get(name)
 
     def take_over(self, campaign: Campaign) -> bool:

@@ -58,7 +58,7 @@ def denied_commands(redis: Connection) -> list[str]:
 
 
 def rehearse(redis: Connection) -> None:
-    """Loads every script, and counts for campaigns that do not exist, which writes nothing."""
+    """Loads the usual scripts, and counts for campaigns that do not exist, which writes nothing."""
     names = [file.name for file in (files("worker.store") / "lua").iterdir()]
     redis.load_scripts(name.removesuffix(".lua") for name in names if name.endswith(".lua"))
     campaigns = [

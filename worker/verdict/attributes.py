@@ -16,7 +16,7 @@ _CLICKS_FOR_HALF = 50
 _SMALLEST_SPREAD = 0.03
 
 
-class Finding(NamedTuple):
+class AttributeEffect(NamedTuple):
     names: list[str]
     """One attribute, or two that matter together."""
     base_rate: bool
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
     """It changes one ad's rate against another's."""
 
 
-def that_matter(tastes: Tastes | None) -> Iterator[Finding]:
+def that_matter(tastes: Tastes | None) -> Iterator[AttributeEffect]:
     if not tastes:
         return
     for names in tastes.spans:
@@ -34,7 +34,7 @@ def that_matter(tastes: Tastes | None) -> Iterator[Finding]:
             continue
         base, own = _what_matters(effects, due + 1e-9)
         if base or own:
-            yield Finding(list(names), base, own)
+            yield AttributeEffect(list(names), base, own)
 
 
 def _what_matters(effects: Floats, due: Floats) -> tuple[bool, bool]:

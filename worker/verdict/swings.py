@@ -14,7 +14,7 @@ from scipy.special import logsumexp, ndtr, softmax
 
 from worker.core.table import Floats
 from worker.model.regression import inverse_root
-from worker.model.tide import DAILY_VARIANCE, Totals, daily_cycle, drift
+from worker.model.tide import DAILY_VARIANCE, LevelReadings, daily_cycle, drift
 from worker.verdict.confidence import USUAL_Z
 from worker.verdict.exact_fit import ExactFit
 
@@ -59,7 +59,7 @@ class Swings(NamedTuple):
         in_shares = _fit_to_shares(residuals, information, 1 + 2 * swings)
 
         # Once a bandit has settled its ads seldom meet, but their swings still show in the total.
-        levels, noise, shares = Totals.of(clicks, due, information.sum(axis=0))
+        levels, noise, shares = LevelReadings.of(clicks, due, information.sum(axis=0))
         cycle = DAILY_VARIANCE * daily_cycle(evidence.starts[busiest], evidence.ends[busiest])
         # The first period began before the campaign did, so the hours of its shows are not known.
         cycle[0, 0] = DAILY_VARIANCE

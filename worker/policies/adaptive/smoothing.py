@@ -9,15 +9,15 @@ campaign they come out all the same, and in an erratic one each is as its own cl
 import numpy as np
 
 from worker.core.table import Floats
-from worker.model.change import History
+from worker.model.change import SinceChanges
 from worker.model.evidence import Evidence
 from worker.model.regression import inverse_root
-from worker.model.tide import Totals
+from worker.model.tide import LevelReadings
 
 _NEAR_ZERO = 1e-9
 
 
-def smoothed_counts(history: History) -> tuple[Floats, Floats]:
+def smoothed_counts(history: SinceChanges) -> tuple[Floats, Floats]:
     """Per arm, the clicks and exposure that would tell as much if the level were known."""
     evidence, comparison, _, tide = history
     qualities, information = comparison.qualities, comparison.information.sum(axis=0)
@@ -30,7 +30,7 @@ def smoothed_counts(history: History) -> tuple[Floats, Floats]:
     won = comparison.clicks.sum(axis=0) - clicks.sum(axis=0)
     due_in_duels = np.maximum(comparison.due.sum(axis=0) - own_levels @ due, 0)
 
-    levels, covariance = _smoothed(Totals.of(clicks, due, information), tide)
+    levels, covariance = _smoothed(LevelReadings.of(clicks, due, information), tide)
     due = due * levels[:, None] * (clicks.sum() + 1) / (due.sum() + 1)
     counted = _share_counted(due, information, covariance)
     return (
@@ -49,7 +49,7 @@ def _due_by_period(evidence: Evidence, qualities: Floats) -> Floats:
     return evidence.by_period(due * (seen / expected)[:, None])
 
 
-def _smoothed(totals: Totals, tide: Floats) -> tuple[Floats, Floats]:
+def _smoothed(totals: LevelReadings, tide: Floats) -> tuple[Floats, Floats]:
     """The posterior of the periods' levels: over their mean, and the covariance of their logs."""
     # A period that is not settled may lack clicks, so its level is free.
     prior = 1 + np.eye(len(totals.levels))

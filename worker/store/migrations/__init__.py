@@ -1,16 +1,25 @@
-"""Bringing what version 0.1.0 has stored into the present format."""
+"""Bringing what an earlier version has stored into the present format."""
 
 import logging
 import time
 
 from schemas.errors import UserError
-from worker.store import v1
 from worker.store.connection import Connection
+from worker.store.migrations import v1
 from worker.store.presence import BEAT_LASTS_MS
 
 log = logging.getLogger(__name__)
 
 NOT_MIGRATED = "Redis holds campaigns in the format of version 0.1.0"
+
+
+def needs_migration(redis: Connection) -> bool:
+    return v1.any_left(redis)
+
+
+def migrate_again(redis: Connection, name: str) -> None:
+    """One shard of a Cluster may have gone back to before the migration. Nothing is lost then."""
+    v1.move(redis, name)
 
 
 def migrate(redis: Connection) -> None:
@@ -23,7 +32,7 @@ def migrate(redis: Connection) -> None:
 
 def migrate_if_idle(redis: Connection) -> None:
     """For a command, which must not stop the workers that are answering impressions."""
-    if not v1.any_left(redis):
+    if not needs_migration(redis):
         return
     # A worker that was killed seems to be alive until its last beat has run out.
     deadline = time.monotonic() + BEAT_LASTS_MS / 1000 + 1

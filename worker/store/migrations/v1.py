@@ -42,7 +42,7 @@ class _OldTable(Columns):
 
 
 def any_left(redis: Connection) -> bool:
-    return bool(redis.call("v1_pending", [names_key(redis.namespace, "v1")]))
+    return bool(redis.call("migrations/v1_pending", [names_key(redis.namespace, "v1")]))
 
 
 def in_use(redis: Connection) -> bool:
@@ -53,7 +53,7 @@ def in_use(redis: Connection) -> bool:
 
 def lock_out(redis: Connection) -> list[str]:
     """Make 0.1.0 stop in this namespace. Returns the campaigns that have yet to be moved."""
-    names = pairs(redis.call("v1_names", [names_key(redis.namespace, "v1")]))
+    names = pairs(redis.call("migrations/v1_names", [names_key(redis.namespace, "v1")]))
     return [name.decode() for name in names if name]
 
 
@@ -64,13 +64,15 @@ def move(redis: Connection, name: str) -> bool:
         return [campaign_key(redis.namespace, name, part, "v1") for part in parts]
 
     campaign, ledger, recent = redis.call(
-        "v1_freeze", old("campaign", "ledger", "recent", "frozen")
+        "migrations/v1_freeze", old("campaign", "ledger", "recent", "frozen")
     )
     if campaign:
         redis.call("register", [names_key(redis.namespace)], name)
     keys = campaign_keys(redis.namespace, name)
     keys += old("frozen", *_RENAMED, "ledger", "recent", *_DRAFTS)
-    moved = redis.call("v1_move", keys, packed(_converted(pairs(campaign), pairs(ledger), recent)))
+    moved = redis.call(
+        "migrations/v1_move", keys, packed(_converted(pairs(campaign), pairs(ledger), recent))
+    )
     redis.command("HDEL", names_key(redis.namespace, "v1"), name)
     return bool(moved)
 

@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 PYTEST := $(BIN)/pytest --numprocesses 6 --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo install test test-extra test-all test-tools test-caches lint schemas chaos bench bench-policies bench-verdicts soak
+.PHONY: demo install test test-unit test-extra test-all test-tools test-caches lint schemas chaos bench bench-policies bench-verdicts soak
 
 demo: install ## The whole loop on local servers. Pass options with ARGS="my.csv --policy ucb".
 	$(BIN)/adbandit demo $(ARGS)
@@ -14,6 +14,9 @@ install: .venv/installed
 
 test: install .venv/installed-test ## The tests that need no program besides the demo's.
 	$(PYTEST) -m "not extra" $(ARGS)
+
+test-unit: .venv/installed-test ## Those that need no server, and no long simulation.
+	$(BIN)/pytest --numprocesses auto -m "not (extra or simulation)" tests/unit $(ARGS)
 
 test-extra: test-tools ## The rest: other Redis versions, Chromium, promtool, Compose and the course file.
 	$(PYTEST) -m extra $(ARGS)

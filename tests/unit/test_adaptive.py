@@ -51,11 +51,13 @@ def test_an_even_split_loses_what_arithmetic_says(name, clicks):
 
 # `wear` and `capped` are slow variants of `fatigue` and `targeted`, and are left to the benchmark.
 @pytest.mark.parametrize("name", [n for n in HIGHEST_RATIOS if n not in ("wear", "capped")])
+@pytest.mark.simulation
 def test_it_loses_far_less_than_thompson(name):
     assert lost(name, "adaptive") < HIGHEST_RATIOS[name] * lost(name, "thompson")
 
 
 @pytest.mark.parametrize("name", ["stall", "outage"])
+@pytest.mark.simulation
 def test_silence_does_not_unseat_the_best_ad(name):
     traffic = scenario(name)
     silence = getattr(traffic, name)

@@ -152,6 +152,7 @@ def test_a_tide_is_no_noise():
 
 
 @pytest.mark.parametrize(("best", "least_proven"), [(0.06, 4), (0.08, 9)])
+@pytest.mark.simulation
 def test_a_default_campaign_states_its_gain_and_what_is_left(best, least_proven):
     rates = {"A": 0.028, "B": 0.03, "C": 0.032, "D": 0.034, "E": best}
     proven = held = 0

@@ -52,6 +52,7 @@ def test_the_shows_that_it_still_needs_are_about_right_if_the_rates_hold(clicks)
     [({"A": 0.08, "B": 0.1}, 1000), ({"A": 0.5, "B": 0.5}, 2000)],
     ids=["winner", "tie"],
 )
+@pytest.mark.simulation
 def test_the_shows_that_it_still_needs_are_about_right_in_the_middle_run(rates, size):
     ratios = []
     for seed in range(15):

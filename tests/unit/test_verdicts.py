@@ -174,6 +174,7 @@ def test_with_entangled_attributes_only_the_holdout_counts():
 @pytest.mark.parametrize(
     ("name", "runs"), [("slow", 12), ("noisy", 12), ("keen-placement", 5), ("better", 5)]
 )
+@pytest.mark.simulation
 def test_identical_ads_seldom_get_a_winner_or_a_lift_and_a_better_ad_mostly_does(name, runs):
     [counts] = count_claims(name, "adaptive", range(runs))
     assert is_within_bounds(name, counts, runs), counts

@@ -37,6 +37,7 @@ class Shape(NamedTuple):
     """With the goal revenue, and an order after some of the clicks."""
     slots: int = 1
     users: int = 0
+    prove: bool = False
 
     @property
     def arms(self):
@@ -51,6 +52,7 @@ class Shape(NamedTuple):
         terms |= {"holdout": HOLDOUT} if self.aged else {}
         terms |= {"context": viewers.SCENARIO.declared} if self.context else {}
         terms |= {"goal": "revenue"} if self.conversions else {}
+        terms |= {"prove": True} if self.prove else {}
         for name in names:
             campaign = Campaign(name=name, generation=now, starts=starts, **terms)
             world.definitions.save(campaign, None, from_nothing=True)

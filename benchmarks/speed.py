@@ -65,6 +65,7 @@ FEATURES = {
     "conversions": Shape(conversions=True),
     "three slots": Shape(slots=3),
     "user ids": Shape(users=1_000_000),
+    "prove": Shape(prove=True),
 }
 # As shares of the plain throughput.
 MANY_CAMPAIGNS_TARGET, FEATURE_TARGET = 0.7, 0.5
@@ -155,7 +156,7 @@ class Bench:
             )
 
     def features(self):
-        """What conversions, slots and user ids each leave of one campaign's throughput."""
+        """What conversions, slots, user ids and `prove` each leave of one campaign's throughput."""
         for client in self._clients:
             results = self._alternate({label: (client, shape) for label, shape in FEATURES.items()})
             for label, (rate, _) in results.items():

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 from pydantic import ValidationError
@@ -27,10 +27,11 @@ from schemas.flights import unchanged_around
 from schemas.reading.event_format import EventFormat
 from schemas.reading.fields import FEEDBACK_FIELDS, Fields, places_of
 from schemas.reading.parser import SLOT_ZERO, ParsedFeedback, Parser
+from schemas.values import is_blank
 from worker.core import rules
 from worker.core.claims import Claims
 from worker.core.feedback import outcome_of
-from worker.core.model import Feedback, Impressions
+from worker.core.model import Feedback, Impressions, digest_of
 from worker.core.records import DecisionWriter
 from worker.core.sampler import Sampler
 from worker.policies import policy_of
@@ -38,6 +39,8 @@ from worker.policies import policy_of
 # A fit takes as long as dozens of decisions. So it is used until the impressions or the feedback
 # have grown by this share, or by this many records.
 _GROWTH_TO_REFIT, _IMPRESSIONS_TO_REFIT, _FEEDBACK_TO_REFIT = 0.05, 500, 50
+# Time is news too, since it shows which clicks are not coming.
+_MS_TO_REFIT = 10_000
 _write_feedback = EventWriter(
     [str(key) for name in FEEDBACK_FIELDS for [key] in places_of(name, {})]
 )
@@ -46,13 +49,22 @@ _write_feedback = EventWriter(
 @contextmanager
 def _no_cycle_search() -> Iterator[None]:
     """A batch makes thousands of objects and no cycle. Searching them is a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    # A thread that finds it off must leave it alone, or it could undo another's turning it on.
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:
         if was_enabled:
             gc.enable()
+
+
+class _FitLasts(NamedTuple):
+    """Up to so many records in all, and up to this time."""
+
+    impressions: float = 0
+    feedback: float = 0
+    ms: int = 0
 
 
 class Bandit:
@@ -91,15 +103,16 @@ class Bandit:
         # A caller's own `default_rng(seed)` must not repeat these draws, or a simulation with the
         # same seed would tie each viewer to an ad.
         self._rng, for_ids = np.random.default_rng(seed).spawn(2)
-        self._id_prefix, self._lock = for_ids.bytes(8).hex(), threading.RLock()
+        self._id_prefix = for_ids.bytes(8).hex()
+        self._lock, self._saving = threading.RLock(), threading.Lock()
         self._parser = Parser(EventFormat(default_campaign=campaign.name))
         self._define(campaign)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that it knows to a file. If that fails, an older file there stays whole."""
-        packed = self.__getstate__()
-        with replacing(Path(path)) as file:
-            file.write(packed)
+        # Saves take turns, so that an older state cannot replace a newer one.
+        with self._saving, replacing(Path(path)) as file:
+            file.write(self.__getstate__())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -156,14 +169,14 @@ class Bandit:
             if not isinstance(impressions, Mapping):
                 with _no_cycle_search():
                     return self._decide_all(listed(impressions, "impressions"), at)
-            if impressions.get("impression_id") is None:
+            if is_blank(impressions.get("impression_id")):
                 own_id = f"{self._id_prefix}-{self._setup.impressions.records}"
                 impressions = {**impressions, "impression_id": own_id}
             return self._decide_all([impressions], at)[0]
 
     def _decide_all(self, impressions: list[Event], at: Times) -> list[dict[str, Any]]:
         values = read_each(self._write_impression, "impressions", impressions)
-        times = milliseconds(at, len(values), self._setup.impressions.latest)
+        times = milliseconds(at, len(values), self._setup.impressions.latest, "decide")
         events = read_each(self._parser.impression, "impressions", values)
         self._require_own_campaign(event["campaign"] for event in events)
         decisions: list[dict[str, Any]] = []
@@ -177,7 +190,7 @@ class Bandit:
         if now >= self._runs_until:
             self._sampler = Sampler(self._campaign.at(now), self._rng)
             _, self._runs_until = unchanged_around(self._campaign.flights.values(), now)
-            self._refit_at = 0.0, 0.0
+            self._fit_lasts = _FitLasts()
 
     def _decide(self, events: list[Fields], times: list[int]) -> list[dict[str, Any]]:
         store, sampler, stream = self._store, self._sampler, self._setup.impressions
@@ -203,12 +216,14 @@ class Bandit:
 
     def _refit_if_due(self, offsets: range, now: int) -> None:
         """`offsets` are those of the impressions that are about to be decided."""
-        (last_impression, last_feedback), feedback = self._refit_at, self._setup.feedback.records
-        if offsets.stop > last_impression or feedback > last_feedback or not self._policy.reusable:
+        lasts, feedback = self._fit_lasts, self._setup.feedback.records
+        is_due = offsets.stop > lasts.impressions or feedback > lasts.feedback or now > lasts.ms
+        if is_due or not self._policy.reusable:
             self._policy.refit(self._sampler, self._store.tally, now)
-            self._refit_at = (
+            self._fit_lasts = _FitLasts(
                 offsets.start + min(_GROWTH_TO_REFIT * offsets.start, _IMPRESSIONS_TO_REFIT),
                 feedback + min(_GROWTH_TO_REFIT * feedback, _FEEDBACK_TO_REFIT),
+                now + _MS_TO_REFIT,
             )
 
     @overload
@@ -224,10 +239,9 @@ class Bandit:
 
     def _take_feedback(self, events: list[Event], at: Times) -> list[str]:
         values, stream = read_each(_write_feedback, "feedback", events), self._setup.feedback
-        times, campaign = milliseconds(at, len(values), stream.latest), self._campaign
+        times, campaign = milliseconds(at, len(values), stream.latest, "feedback"), self._campaign
         parsed = read_each(self._read_feedback, "feedback", values, times)
-        skipped = ("skipped",) if campaign.conversion_ms else ("skipped", "conversion")
-        self._require_own_campaign(each.campaign for each in parsed if each.kind not in skipped)
+        self._require_own_campaign(each.campaign for each in parsed if self._may_count(each))
         if not parsed:
             return []
 
@@ -236,11 +250,14 @@ class Bandit:
         records = list(map(Feedback.of, parsed, [0] * len(parsed), offsets, times))
         update = rules.take_feedback(self._store.memory(), records, times[-1], campaign.arms)
         self._store.write(update, times[-1])
-        outcomes = map(outcome_of, update.answers, records, [campaign.arms] * len(records))
-        return [
-            "skipped" if record.kind in skipped and outcome == "unmatched" else outcome
-            for record, outcome in zip(records, outcomes, strict=True)
-        ]
+        return list(map(outcome_of, update.answers, records, [campaign] * len(records)))
+
+    def _may_count(self, event: ParsedFeedback) -> bool:
+        if event.kind == "conversion" and not self._campaign.conversion_ms:
+            # A decision keeps the conversion window that it was made with.
+            decision = self._store.decisions.get(digest_of(event.impression_id))
+            return bool(decision and decision.show.conversion_window)
+        return event.kind != "skipped"
 
     def _read_feedback(self, value: bytes, at: int) -> ParsedFeedback:
         event = self._parser.feedback(value, at)

@@ -16,8 +16,9 @@ NewTerms = dict[str, Any]
 
 
 def add_ad(campaign: Campaign, name: str, flight: Mapping[str, Any]) -> NewTerms:
+    if name in campaign.removed:
+        raise ValueError(_removed_for_good(name))
     if name in campaign.ads:
-        _kept_ad(campaign, name)
         raise ValueError(f"the campaign {campaign.name!r} has the arm {name!r} already")
     return _with_ads(campaign, [Ad(name, flight=Flight.model_validate(flight))])
 

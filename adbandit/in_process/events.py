@@ -25,11 +25,22 @@ def read_each(read: Callable[..., Parsed], what: str, *columns: Sequence[Any]) -
 
 
 def listed(events: Iterable[Event], what: str) -> list[Event]:
-    if isinstance(events, str | bytes) or not isinstance(events, Iterable):
+    # A named tuple or a row of a frame would pass for a list of its values.
+    found = list(events) if isinstance(events, Iterable) else None
+    is_row = hasattr(events, "_fields") or hasattr(events, "items")
+    if (
+        found is None
+        or isinstance(events, str | bytes)
+        or (is_row and not all(map(_is_event, found)))
+    ):
         raise ValueError(
             f'{what}: must be a list of dicts, or one dict, such as {{"impression_id": "i-1"}}'
         )
-    return list(events)
+    return found
+
+
+def _is_event(row: Any) -> bool:
+    return _members(row, frozenset()) is not None
 
 
 class EventWriter:

@@ -11,7 +11,7 @@ Times = float | Sequence[float] | None
 _LATEST_SECOND = 2**32 - 1
 
 
-def milliseconds(at: Times, count: int, earliest: int = 0) -> list[int]:
+def milliseconds(at: Times, count: int, earliest: int = 0, method: str = "stats") -> list[int]:
     if at is None:
         # The machine's clock may step back.
         return [max(round(time.time() * 1000), earliest)] * count
@@ -20,7 +20,7 @@ def milliseconds(at: Times, count: int, earliest: int = 0) -> list[int]:
     else:
         times = _each_time(at, count)
     if times and (times[0] < earliest or times != sorted(times)):
-        raise ValueError("at: the times that are given to one method must not go backwards")
+        raise ValueError(f"at: the times given to {method} must not go backwards")
     return times
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
 import numpy as np
+import pandas as pd
 import pytest
 
 from adbandit import Bandit
@@ -16,7 +17,9 @@ from tests.unit.test_rules import NOON
 
 def test_one_dict_gives_one_decision_whose_id_is_optional():
     bandit, asked = Bandit(["A", "B"], seed=0), {"segment": "x"}
-    made = [bandit.decide(each) for each in (asked, {"impression_id": None}, {})]
+    made = [
+        bandit.decide(each) for each in (asked, {"impression_id": None}, {"impression_id": np.nan})
+    ]
     assert len({each["impression_id"] for each in made}) == 3 and asked == {"segment": "x"}
     assert bandit.decide({"impression_id": 0})["impression_id"] == "0"
     assert bandit.feedback(made[0]) == "credited" and bandit.stats()["clicks"] == 1
@@ -38,6 +41,8 @@ def test_feedback_says_what_became_of_each_event():
         ("a", order, "credited"),
         ("a", order, "duplicate"),
         ("b", {"type": "not_shown"}, "not_shown"),
+        ("b", {}, "unmatched"),
+        ("b", order, "unmatched"),
         ("c", {"clicked": False}, "skipped"),
         ("d", {"slot": 3}, "unmatched"),
         ("nobody", {}, "unmatched"),
@@ -47,6 +52,7 @@ def test_feedback_says_what_became_of_each_event():
     events = [{"impression_id": key} | more for key, more, _ in cases]
     assert bandit.feedback(events, at=NOON + 1) == [outcome for *_, outcome in cases]
     assert bandit.feedback({"impression_id": "c"}, at=NOON + 601) == "late"
+    assert bandit.feedback({"impression_id": "c"}, at=NOON + 3600) == "late"
     assert bandit.feedback([]) == []
 
     bandit = Bandit(["A"])
@@ -64,6 +70,52 @@ def test_clicks_after_a_large_batch_reach_the_next_single_decision(policy):
     bandit.feedback([{"impression_id": each} for each in clicked], at=NOON + 5)
     decision = bandit.decide({}, at=NOON + 3600)
     assert decision["arm"] == "B" and decision["probability"] > 0.95
+
+
+def test_a_fit_ends_when_time_alone_has_shown_that_no_click_is_coming():
+    bandit = Bandit(["A"], window="2h", seed=0)
+    first = bandit.decide([{"impression_id": n} for n in range(20_000)], at=NOON)
+    bandit.feedback(first[::20], at=NOON + 1800)
+    bandit.set(arms=["A", "B"])
+    bandit.decide([{"impression_id": f"b-{n}"} for n in range(3000)], at=NOON + 9000)
+    assert "B" in {bandit.decide({}, at=NOON + 9000)["arm"] for _ in range(50)}
+    assert {bandit.decide({}, at=NOON + 20_000)["arm"] for _ in range(50)} == {"A"}
+
+
+def test_another_campaigns_order_counts_for_no_decision_that_still_earns_orders():
+    bandit = Bandit(["A"], name="spring", goal="revenue")
+    order = bandit.decide({}) | {"type": "conversion", "campaign": "summer"}
+    bandit.set(goal="clicks")
+    with pytest.raises(ValueError, match="'summer' is not 'spring'"):
+        bandit.feedback(order)
+
+
+def test_a_lone_row_is_not_taken_for_a_list_of_its_values():
+    frame, bandit = pd.DataFrame({"impression_id": ["a"], "segment": ["x"]}), Bandit(["A"])
+    for row in (next(frame.itertuples()), frame.iloc[0], frame):
+        with pytest.raises(ValueError, match="impressions: must be a list of dicts, or one dict"):
+            bandit.decide(row)
+    assert len(bandit.decide(pd.Series([{"impression_id": "a"}]))) == 1
+
+
+def test_the_last_of_several_saves_at_once_has_everything(tmp_path):
+    bandit = Bandit(["A"])
+
+    def visit(_):
+        bandit.decide({})
+        bandit.save(tmp_path / "spring")
+
+    with ThreadPoolExecutor(4) as threads:
+        for done in range(4, 100, 4):
+            list(threads.map(visit, range(4)))
+            assert Bandit.load(tmp_path / "spring").stats()["shown"] == done
+
+
+def test_feedback_from_long_after_its_decision_does_not_stop_a_save(tmp_path):
+    bandit = Bandit(["A"])
+    bandit.feedback({"impression_id": "i"}, at=NOON)
+    bandit.decide({"impression_id": "i"}, at=1000)
+    assert through_a_file(bandit, tmp_path).stats()["shown"] == 1
 
 
 def test_threads_lose_no_count_and_share_no_id(tmp_path):
@@ -142,7 +194,7 @@ def test_a_copy_knows_all_that_the_original_does(copy, tmp_path):
     ]
     events += [each | {"type": "conversion", "value": 1} for each in events]
     outcomes = agree(lambda each: each.feedback(events, at=LATER))
-    assert {*outcomes} == {"credited", "duplicate", "unmatched"}
+    assert {*outcomes} == {"credited", "duplicate", "late", "unmatched"}
     agree(lambda each: each.decide([{"impression_id": f"19-{n}"} for n in range(400)], at=LATER))
     agree(lambda each: each.stats(LATER + 60, by="age"))
     for each in both:

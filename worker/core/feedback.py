@@ -2,24 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
+from schemas.campaign import Campaign
 from schemas.reading.parser import SLOT_ZERO
 from worker.core.changes import Changes
 from worker.core.delays import delay_bin
 from worker.core.model import NO_ARM, UNNAMED, Decision, Feedback, Reaction, Show
 from worker.core.orders import count_orders, skip_conversions, with_order
 from worker.core.outcomes import (
-    CLICK_OUTCOMES,
-    CONVERSION_OUTCOMES,
     ORDERS_BY_CURRENCY,
     SKIPPED_BY_CAUSE,
 )
-
-_OUTCOMES = {
-    "click": CLICK_OUTCOMES,
-    "conversion": CONVERSION_OUTCOMES,
-    "not_shown": ("not_shown",),
-    "skipped": ("skipped",),
-}
 
 
 def apply_feedback(
@@ -62,13 +54,19 @@ def apply_feedback(
     return None
 
 
-def outcome_of(decision: Decision | None, feedback: Feedback, arms: Sequence[str]) -> str:
-    """What becomes of this one record, in a report's words."""
-    apply_feedback(decision, feedback, changes := Changes(), arms)
-    for outcome in _OUTCOMES[feedback.kind]:
-        if changes.counts["outcome", outcome] > 0:
-            return outcome.removeprefix("conversion_")
-    return "unmatched"
+def outcome_of(decision: Decision | None, feedback: Feedback, campaign: Campaign) -> str:
+    """What becomes of this one record, in a word for its sender."""
+    apply_feedback(decision, feedback, changes := Changes(), campaign.arms)
+    outcomes = {label for (name, label), n in changes.counts.items() if name == "outcome" and n > 0}
+    # Feedback for a show that was taken back, or that had no ad, changes no count.
+    if any(changes.cells.values()):
+        return "not_shown" if feedback.kind == "not_shown" else "credited"
+    if outcomes & {"duplicate", "conversion_duplicate"}:
+        return "duplicate"
+    if outcomes & {"late", "after_grace"}:
+        return "late"
+    is_unwanted = feedback.kind == "conversion" and not campaign.conversion_ms
+    return "skipped" if feedback.kind == "skipped" or is_unwanted else "unmatched"
 
 
 def may_be_early(decision: Decision | None, feedback: Feedback) -> bool:

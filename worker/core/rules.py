@@ -27,7 +27,8 @@ from worker.core.model import (
     new_show,
 )
 
-# A stored decision has four bytes for how long before it feedback counts. That is 23 days.
+# A stored decision has four bytes for how long before or after it feedback starts to count.
+# That is 23 days.
 _LONGEST_LEAD_MS = 2_000_000_000
 
 Early = dict[bytes, dict[int, int]]
@@ -171,7 +172,7 @@ def _shows(
         # Feedback that was read before this decision stays outside it, so that a recount need not
         # know what was read when. Only a not_shown takes effect, and the decision says so.
         in_time = [kind for kind, arrived in early.items() if arrived >= feedback_from]
-        feedback_from = max(feedback_from, max(early.values()) + 1)
+        feedback_from = min(max(feedback_from, max(early.values()) + 1), now + _LONGEST_LEAD_MS)
     fresh_until = first_appended + campaign.max_age
     # A dead letter that comes back over a minute later may have missed its not_shown.
     stale = now > fresh_until or appended - first_appended > EARLY_FEEDBACK_MS

@@ -60,6 +60,5 @@ class Contest(NamedTuple):
         rates, variances = self.ranking.cautious
         gaps, variances = np.log(rates[arm] / rates[others]), variances[arm] + variances[others]
         room = np.log1p(TIE_MARGIN) - abs(gaps)
-        return bool(
-            ((room > 0) & (were_tied | self.is_proof(room**2 / variances, variances))).all()
-        )
+        is_within = (room > 0) & (were_tied | self.is_proof(room**2 / variances, variances))
+        return bool(is_within.all())

@@ -24,9 +24,9 @@ _SIZES, _LENGTHS = np.array([0.06, 0.12, 0.2, 0.35]), 15 * 4.0 ** np.arange(7)
 # long ones fall quickly, and they count only once they have been seen.
 _ODDS = np.tile(np.minimum(_LENGTHS[2] / _LENGTHS, 1) ** 2, len(_SIZES))
 _CHANCE_OF_NONE = 0.8
-# That of each kind as a swing of all the ads together.
-_CHANCE_OF_SHARED = 0.015
 _PRIOR = np.append(_CHANCE_OF_NONE, (1 - _CHANCE_OF_NONE) * _ODDS / _ODDS.sum())
+# The prior chance that all the ads swing together, for each kind.
+_CHANCE_OF_SHARED = 0.015
 # A campaign's first clicks may all come in one swing, of this variance. That fades over about so
 # many clicks.
 _UNSEEN_VARIANCE, _UNSEEN_CLICKS = 0.06, 600
@@ -68,13 +68,13 @@ class Swings(NamedTuple):
         [steady] = _log_densities(levels, noise[None] + 1) - logsumexp(in_total, b=_PRIOR)
         # The ads may also swing together, which hides any weaker swings of their own.
         is_weaker = np.less.outer(_by_kind(_LENGTHS), _by_kind(_LENGTHS))
-        in_total = logsumexp(
-            in_total, b=np.eye(len(swings)) + is_weaker * _CHANCE_OF_SHARED, axis=1
-        )
+        causes = np.eye(len(swings)) + is_weaker * _CHANCE_OF_SHARED
+        in_total = logsumexp(in_total, b=causes, axis=1)
 
         # Traffic that came all at once, such as a wave of e-mails, has had no time to swing.
         apart = 1 - ((traffic / traffic.sum()) ** 2).sum() + 1e-9
         chances = softmax(np.log([_PRIOR[0], *apart * _PRIOR[1:]]) + in_shares + in_total)
+        # The daily cycle that fits best follows from these, as in any Gaussian process.
         surprises = np.linalg.solve(moving[chances.argmax()], levels)
         amplitude_squared = DAILY_VARIANCE * surprises @ cycle @ surprises
         steadiness = math.exp(min(steady, 1))
@@ -92,6 +92,7 @@ class Swings(NamedTuple):
         """For a claim: a normal with these variances has the tail of the mixture of all kinds."""
         by_kind = variances + _added(spans)
         low, high = self.likely(variances, spans), np.array(by_kind.max(axis=0), float)
+        # The variance is found by bisection.
         for _ in range(12):
             middle = np.sqrt(low * high)
             tails = self.chances @ ndtr(-USUAL_Z * np.sqrt(middle / by_kind))
@@ -130,7 +131,6 @@ def _fit_to_shares(residuals: Floats, information: Floats, covariances: Floats) 
 def _log_densities(values: Floats, covariances: Floats) -> Floats:
     """Of normals with a mean of zero, less a constant."""
     roots = np.array([*map(inverse_root, covariances)])
-    densities: Floats = (np.log(np.einsum("kii->ki", roots)) - (roots @ values) ** 2 / 2).sum(
-        axis=1
-    )
+    terms = np.log(np.einsum("kii->ki", roots)) - (roots @ values) ** 2 / 2
+    densities: Floats = terms.sum(axis=1)
     return densities

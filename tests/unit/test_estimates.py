@@ -5,9 +5,12 @@ import pytest
 from scipy.stats import binomtest
 
 from adbandit.report import estimates
-from tests.support.reports import lift_from, ranking_of
+from schemas.campaign import Campaign
+from tests.support.reports import lift_from, ranking_of, report_of
 from tests.support.tallies import table_of, tally_from
-from worker.core.model import AGREED, HELD
+from worker.core.changes import Changes
+from worker.core.model import AGREED, HELD, NO_ARM, UNIT_WEIGHT, Show
+from worker.core.tally import Tally
 from worker.verdict.confidence import critical_z
 
 
@@ -80,6 +83,20 @@ def test_the_policys_agreement_narrows_a_lift_and_does_not_move_it():
     raw, agreed = with_side(HELD), with_side(AGREED)
     assert [agreed.value, raw.value] == pytest.approx([0.2, 0.2])
     assert agreed.high - agreed.low < 0.85 * (raw.high - raw.low)
+
+
+def test_a_holdout_that_lacks_a_dear_ads_rare_orders_proves_no_lift():
+    # Both ads earn 0.25 a show. B's share of the holdout has had 3 orders, where 10 were due.
+    cells = [(0, 0, 40_000, 500), (1, 0, 20_000, 50), (0, AGREED, 4000, 50), (1, HELD, 4000, 3)]
+    changes, campaign = Changes(), Campaign(name="c", generation=1, arms=["A", "B"], goal="revenue")
+    for arm, held, shown, orders in cells:
+        show = Show(arm, 0.5, held, NO_ARM, UNIT_WEIGHT, (), "adaptive", False, False, 0, 1, 0)
+        show = show._replace(conversion_window=1)
+        changes.add_shows(show, shown)
+        changes.add_basket(show, 1, (20, 100)[arm] * 10**6, orders)
+    (tally := Tally(campaign.arms, read_to=10**9)).add(changes)
+    lift = report_of(tally.as_of(0), campaign.revised(holdout=0.1))["lift"]
+    assert lift["low"] < 0 < lift["value"]
 
 
 def test_a_range_that_says_nothing_is_not_given():

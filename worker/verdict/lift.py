@@ -47,6 +47,10 @@ def holdout_lift(rows: Table, view: GoalView, swings: Swings) -> Estimate | None
     of_policy = (held / scale - agreed) ** 2 * rate * (1 - rate).clip(0) / like_policy
     of_holdout = (other_clicks * (1 - 2 * rate) + others * rate**2).clip(0)
     parts = policy_share**2 * np.array([of_policy, of_holdout]) * allowance.dispersion[:, None]
+    # An ad that sells seldom and dear looks surest just when its share of the holdout lacks orders.
+    # So what large baskets add goes by the orders that were due, and not by those that came.
+    rare = (view.by_arm.dispersion - 1).clip(0)[rows["arm"]] * (rows["holdout"] == HELD)
+    parts[1] += policy_share**2 * rate * np.bincount(stratum, rows["shown"] * rare, len(rate))
     variance = parts.sum(axis=1) @ allowance.design_effect
     # However well the two sides agree, the holdout might have had one click more or less.
     variance = (variance + 1) / even.sum() ** 2 + allowance.capping_variance.sum()

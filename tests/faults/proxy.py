@@ -33,8 +33,10 @@ class Proxy:
                 except OSError:
                     client.close()
                     continue
+                # Once a relay runs, it may close either socket at any moment.
+                for end in (client, server):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for source, sink in ((client, server), (server, client)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     arguments = (source, sink, source is server)
                     threading.Thread(target=self._relay, args=arguments, daemon=True).start()
 

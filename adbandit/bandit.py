@@ -7,6 +7,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
@@ -31,10 +32,10 @@ from schemas.values import is_blank
 from worker.core import rules
 from worker.core.claims import Claims
 from worker.core.feedback import outcome_of
-from worker.core.model import Feedback, Impressions, digest_of
-from worker.core.records import DecisionWriter
+from worker.core.model import Feedback, Impression, digest_of
+from worker.core.records import record_of
 from worker.core.sampler import Sampler
-from worker.policies import policy_of
+from worker.policies import fit_policy, policy_of
 
 # A fit takes as long as dozens of decisions. So it is used until the impressions or the feedback
 # have grown by this share, or by this many records.
@@ -150,7 +151,7 @@ class Bandit:
 
     def _define(self, campaign: Campaign) -> None:
         self._campaign, self._policy = campaign, policy_of(campaign)
-        self._writer, self._runs_until = DecisionWriter(campaign), -math.inf
+        self._runs_until = -math.inf
         self._write_impression = EventWriter(models.Impression.model_fields, campaign.context)
         tally = self._store.tally
         tally.arms, tally.removed = campaign.arms, campaign.removed_numbers
@@ -198,28 +199,26 @@ class Bandit:
         store.advance(times[0])
         self._refit_if_due(offsets, times[0])
         stream.records, stream.latest = offsets.stop, times[-1]
-        asked = Impressions.of(events, [0] * len(events), offsets, times)
-        viewers = sampler.scope.attributes.viewers(asked.segments, asked.contexts)
-        proposals = sampler.propose(
-            asked.digests, asked.eligible_arms, viewers, asked.users, asked.slots
-        )
-        campaign, waiting = sampler.campaign, store.waiting.counts
-        update = rules.decide(campaign, store.memory(), asked, viewers, waiting, proposals, times)
+        impressions = list(map(Impression.of, events, repeat(0), offsets, times))
+        campaign, proposals = sampler.campaign, sampler.propose(impressions)
+        memory, waiting = store.memory(), store.waiting.counts
+        update = rules.decide(campaign, memory, impressions, proposals, waiting, times)
         store.write(update, times[-1])
         store.expire_later(campaign, update.decisions)
 
-        answers = list(filter(None, update.answers))
-        decisions = self._writer.as_dicts(asked.ids, answers, update.values)
-        for event, decision in zip(events, decisions, strict=True):
-            decision["campaign"] = event["campaign"]
-        return decisions
+        records = []
+        for event, decision in zip(events, filter(None, update.answers), strict=True):
+            record = record_of(campaign, event["impression_id"], decision, update.values)
+            record["campaign"] = event["campaign"]
+            records.append(record)
+        return records
 
     def _refit_if_due(self, offsets: range, now: int) -> None:
         """`offsets` are those of the impressions that are about to be decided."""
         lasts, feedback = self._fit_lasts, self._setup.feedback.records
         is_due = offsets.stop > lasts.impressions or feedback > lasts.feedback or now > lasts.ms
-        if is_due or not self._policy.reusable:
-            self._policy.refit(self._sampler, self._store.tally, now)
+        if is_due or not self._policy.has_plans:
+            self._sampler.use(fit_policy(self._sampler.scope, self._store.tally, now))
             self._fit_lasts = _FitLasts(
                 offsets.start + min(_GROWTH_TO_REFIT * offsets.start, _IMPRESSIONS_TO_REFIT),
                 feedback + min(_GROWTH_TO_REFIT * feedback, _FEEDBACK_TO_REFIT),

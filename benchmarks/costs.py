@@ -3,24 +3,22 @@
 import random
 import time
 import uuid
-from functools import partial
 
 import numpy as np
 
 from benchmarks.load import CLICK_SHARE, Shape
 from schemas.campaign import Campaign
 from tests.support.aged import HOLDOUT, aged_tally, attributes_of, write_history
+from worker.core.chances import Scope
 from worker.core.changes import Changes
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import DAY_SECONDS
-from worker.core.sampler import Sampler
-from worker.pipeline.fits import Fits, Fitted
+from worker.learner.pupil import fit_from_redis
 from worker.store import layout
 from worker.store.definitions import Definitions
 from worker.store.folds import compact
 from worker.store.keys import campaign_keys
 from worker.store.presence import redis_now
-from worker.store.states import read_states
 
 # Each is a number of segments, a number of attributes with 12 values each, and seconds of history.
 CASES = {
@@ -58,8 +56,7 @@ def _campaign(redis, tally, attributes):
 
 
 def _fit(redis, campaign):
-    fitted = Fitted(campaign, Sampler(campaign, np.random.default_rng(0)))
-    Fits(partial(read_states, redis), reuse=False).refresh([fitted])
+    fit_from_redis(redis, Scope.of(campaign))
 
 
 def report(redis, repeats=10):

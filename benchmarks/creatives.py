@@ -4,7 +4,6 @@ import tempfile
 import time
 import uuid
 from contextlib import closing
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -15,17 +14,16 @@ from schemas.limits import MAX_ARMS
 from schemas.settings import Settings
 from tests.support.aged import aged_tally, attributes_of, write_history
 from tests.support.servers import redis_server
+from worker.core.chances import Scope
 from worker.core.periods import DAY_SECONDS
-from worker.core.sampler import Sampler
 from worker.core.table import Pairs, Table
 from worker.core.tally import Tally
-from worker.pipeline.fits import Fits, Fitted
+from worker.learner.pupil import fit_from_redis
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.folds import compact
 from worker.store.keys import campaign_keys
 from worker.store.presence import redis_now
-from worker.store.states import read_for_fits
 
 _LIVE, _DAILY_SHOWS_PER_AD, _DELAY_BINS, _FITS = 3, 400_000, 20, 5
 
@@ -60,10 +58,10 @@ def _measure(redis, days, attributes, term):
     definitions.save(campaign, None, from_nothing=True)
     write_history(redis, [campaign.name], tally)
     compact(redis, campaign)
-    fitted, seconds = Fitted(campaign, Sampler(campaign, np.random.default_rng(0))), []
+    scope, seconds = Scope.of(campaign), []
     for _ in range(_FITS):
         began = time.thread_time()
-        Fits(partial(read_for_fits, redis), reuse=False).refresh([fitted])
+        fit_from_redis(redis, scope)
         seconds.append(time.thread_time() - began)
     keys = campaign_keys(redis.namespace, campaign.name)
     size = sum(redis.command("MEMORY", "USAGE", key, "SAMPLES", 0) or 0 for key in keys)

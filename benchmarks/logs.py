@@ -26,7 +26,8 @@ class _Recorder:
 
     def show(self, tick, now):
         arms = self.worker.show(tick, now)
-        _, probabilities, _, _, holdouts, *_ = self.worker.shown
+        probabilities = [show.probability if show else 0 for show in self.worker.shown]
+        holdouts = [show and show.holdout for show in self.worker.shown]
         self.ticks.append((tick, arms, probabilities, holdouts))
         self.rewards.append({"clicks": np.zeros(len(arms)), "revenue": np.zeros(len(arms))})
         return arms

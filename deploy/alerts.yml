@@ -34,6 +34,11 @@ groups:
         for: 10m
         labels: { severity: ticket }
         annotations: { summary: "One decision in a hundred takes over 250 ms." }
+      - alert: AdbanditPlansOld
+        expr: max(adbandit_plan_age_seconds) > 300
+        for: 5m
+        labels: { severity: ticket }
+        annotations: { summary: "A campaign is not learning. `adbandit stats` says why." }
       - alert: AdbanditDeadLetters
         expr: sum(increase(adbandit_dead_letters_total[15m])) > 0
         labels: { severity: ticket }

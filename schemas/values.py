@@ -1,7 +1,7 @@
 """Ids, names, words and numbers, as they are read and written everywhere."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from numbers import Integral
 from typing import Annotated, Any
 from unicodedata import category
@@ -99,17 +99,14 @@ def is_blank(value: object) -> bool:
     )
 
 
-def as_words(values: Iterable[object]) -> list[str | None]:
-    """As a `Word` is read, but None for each value that is empty or is no word."""
-    words = [value if isinstance(value, str) else _word_or_empty(value) for value in values]
-    return [word if 0 < len(word) <= MAX_NAME_LENGTH else None for word in words]
-
-
-def _word_or_empty(value: object) -> str:
-    try:
-        return "" if value is None else _word(value)
-    except ValueError:
-        return ""
+def as_word(value: object) -> str | None:
+    """As a `Word` is read, but None for a value that is empty or is no word."""
+    if not isinstance(value, str):
+        try:
+            value = "" if value is None else _word(value)
+        except ValueError:
+            return None
+    return value if 0 < len(value) <= MAX_NAME_LENGTH else None
 
 
 def as_number(value: Any) -> float | None:

@@ -247,11 +247,9 @@ def _attributes(
     topic: Topic, campaign: Campaign, contexts: list[dict[str, Any] | None]
 ) -> Iterator[Finding]:
     """An attribute that is misspelt or of the wrong kind is unknown, and no worker says so."""
-    viewers = Attributes(campaign.context).viewers([None] * len(contexts), contexts)
-    _segments, *columns = zip(*viewers, strict=True)
-    if never := [
-        name for name, seen in zip(campaign.context, columns, strict=True) if not any(seen)
-    ]:
+    viewer = Attributes(campaign.context).viewer
+    seen = {name for context in contexts for name, _ in viewer(None, context)}
+    if never := [name for name in campaign.context if name not in seen]:
         detail = f"none of the last {len(contexts)} impressions of {campaign.name!r}"
         yield Finding(
             "warning", topic.name, f"{detail} has a usable {' or '.join(never)} in context"

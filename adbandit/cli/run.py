@@ -152,7 +152,6 @@ def worker(
     seed: Seed = None,
 ) -> None:
     """Answer impressions and count feedback, until SIGTERM or Ctrl-C."""
-    from worker.pipeline.garbage import collect_by_the_clock
     from worker.pipeline.loop import Worker
     from worker.telemetry.logs import set_up_logs
 
@@ -162,9 +161,8 @@ def worker(
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: instance.stop.set())
-    collect_by_the_clock()
-    # After each wait for a server, a batch would otherwise wait up to 5 ms more for a fit or a fold
-    # to give up the interpreter.
+    # After each wait for a server, a batch would otherwise wait up to 5 ms more for the
+    # housekeeping to give up the interpreter.
     sys.setswitchinterval(0.001)
     instance.run()
 

@@ -17,7 +17,7 @@ from adbandit.output.ordering import natural_order
 from schemas.limits import MAX_ARMS_EVER, MAX_NAME_LENGTH
 from schemas.tables.column import Column
 from schemas.tables.numbers import is_blank
-from schemas.values import as_number, as_words
+from schemas.values import as_number, as_word
 from worker.core.context import Attributes
 from worker.core.table import Ints, Mask
 
@@ -130,7 +130,7 @@ def _listed(text: str, known: set[str]) -> list[str]:
         return []
     if text.startswith("["):
         with suppress(ValueError, RecursionError):
-            return list(filter(None, as_words(json.loads(text))))
+            return list(filter(None, map(as_word, json.loads(text))))
         # NumPy prints a list without commas.
         if quoted := _QUOTED.findall(text):
             return [single or double for single, double in quoted]
@@ -144,7 +144,5 @@ def _binned(labels: list[str | None], codes: Ints) -> list[str | None]:
     numbers = np.array(list(map(as_number, labels)), float)[codes]
     shares = np.arange(1, _BINS) / _BINS
     edges = np.unique(np.nanquantile(numbers, shares, method="higher")).tolist()
-    contexts = [{"number": label} for label in labels]
-    return [
-        bin_ for _, bin_ in Attributes({"number": edges}).viewers([None] * len(labels), contexts)
-    ]
+    viewer = Attributes({"number": edges}).viewer
+    return [dict(viewer(None, {"number": label})).get("number") for label in labels]

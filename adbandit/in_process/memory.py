@@ -72,8 +72,8 @@ class InMemory:
         self.decisions |= update.decisions
         for digest, kinds in update.early.items():
             self.early.setdefault(digest, {}).update(kinds)
-        if update.unplaced:
-            self.waiting.note(update.unplaced)
+        if update.uncounted:
+            self.waiting.note(update.uncounted)
         tally.values, tally.read_to = update.values, max(tally.read_to, update.feedback_read_to)
         counted.written_at = max(counted.written_at, now)
         self._changes.add(update.changes)

@@ -10,7 +10,7 @@ from schemas.campaign import SEGMENT, Campaign
 from worker.core.context import Attributes
 from worker.core.table import Column, Floats, Ints, Pairs, Table
 from worker.core.tally import Tally
-from worker.model.beliefs import Beliefs
+from worker.model.beliefs import betas, chances_of_best
 from worker.verdict.attributes import that_matter
 from worker.verdict.verdict import Verdict
 
@@ -101,7 +101,7 @@ class Breakdowns:
             # The doubt about all other viewers gives way to that about these.
             own = np.maximum(variances - verdict.fair.variances[arms], _LEAST_PART_OWN * variances)
             rates, variances = rates * weights, own + spreads**2
-        chances[arms] = Beliefs.chances_from(rates, variances)
+        chances[arms] = chances_of_best(rates, variances)
         return chances
 
     def _raw_chances(self, shown: Floats, clicks: Floats) -> Floats:
@@ -109,9 +109,7 @@ class Breakdowns:
         if len(arms := self._verdict.active[shown[self._verdict.active] > 0]):
             # Each ad starts from one click at the campaign's rate, so that one show proves nothing.
             misses = max(rows["shown"].sum() / (rows["clicks"].sum() + 1) - 1, 1)
-            raw = Beliefs(
-                *np.array([1 + clicks, misses + (shown - clicks).clip(0)], float)[:, arms]
-            )
+            raw = betas(*np.array([1 + clicks, misses + (shown - clicks).clip(0)], float)[:, arms])
             chances[arms] = raw.chance_of_best(np.ones(len(arms), bool))
         return chances
 

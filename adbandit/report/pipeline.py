@@ -17,6 +17,7 @@ from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.draft import read_repairs
 from worker.store.health import is_full, why_no_writes
+from worker.store.plans import read_troubles
 from worker.store.presence import Presence, WaitingWorkers
 
 _RECENT_SECONDS = 86_400
@@ -46,11 +47,14 @@ def redis_health(redis: Connection, names: Sequence[str]) -> dict[str, Any]:
     """What Redis knows of the workers, of itself, and of repairs to these campaigns."""
     waiting = WaitingWorkers(redis).reasons()
     # A worker that has left its group to wait no longer beats, but it is still there.
-    workers = {*Presence(redis).read().workers, *waiting}
+    beats = Presence(redis).read()
+    workers = {*beats.workers, *waiting}
     fences = zip(names, (status.fence for status in read_repairs(redis, names)), strict=True)
     return {
         "workers": len(workers),
         "waiting": waiting,
+        "without_learner": sorted(beats.workers_without_learner),
+        "not_learning": read_troubles(redis, names),
         "redis_full": is_full(redis),
         # Workers cannot report to a Redis that takes no writes, so that may be why none is seen.
         "redis_error": None if workers else why_no_writes(redis),

@@ -35,6 +35,7 @@ class Problem(NamedTuple):
 
 def with_problems(pipeline: Mapping[str, Any]) -> dict[str, Any]:
     problems = [*_of_workers(pipeline), *_of_redis(pipeline), *_of_kafka(pipeline)]
+    problems += _of_learners(pipeline)
     return {**pipeline, "problems": [problem._asdict() for problem in problems]}
 
 
@@ -86,6 +87,17 @@ def _of_workers(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
         # Some reasons end in advice of their own, which is given apart here.
         what = f"{who} {'is' if len(workers) == 1 else 'are'} waiting: {reason.split('; if ')[0]}."
         yield Problem(what, _advice_for(reason), workers)
+
+
+def _of_learners(pipeline: Mapping[str, Any]) -> Iterator[Problem]:
+    if workers := pipeline["without_learner"]:
+        what = f"No learner is running for {counted(len(workers), 'worker')}."
+        if len(workers) == pipeline["workers"]:
+            what += " Ads are drawn by the latest plans, and new clicks do not change them."
+        yield Problem(what, "A worker starts another by itself. If this lasts, read its log.")
+    if failed := pipeline["not_learning"]:
+        what = f"Nothing new is learned for {_named(list(failed))}: {next(iter(failed.values()))}."
+        yield Problem(what, "Impressions still get ads, and the learner tries again by itself.")
 
 
 def _of_kafka(pipeline: Mapping[str, Any]) -> Iterator[Problem]:

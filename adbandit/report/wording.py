@@ -66,7 +66,7 @@ def _why_uncompared(campaign: Campaign, verdict: Verdict) -> str:
         why = f"The ads cannot be ranked, since they have not competed for {prize} on like traffic."
     else:
         why = f"Not yet compared with it on like traffic: {names}."
-    is_certain = not POLICIES[campaign.policy].reusable
+    is_certain = not POLICIES[campaign.policy].has_plans
     if is_certain and verdict.judged["restricted"].any() and not campaign.holdout:
         why += (
             f" Since {campaign.policy} draws nothing at random, impressions with eligible_arms"

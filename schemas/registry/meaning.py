@@ -22,7 +22,7 @@ from schemas.registry.values import (
     Symbol,
     Unsent,
 )
-from schemas.values import as_number, as_words
+from schemas.values import as_number, as_word
 
 _FLAGS = tuple(name for name in FLAGS if is_miss({name: 0}, False) or is_miss({name: 0}, True))
 """Those whose zero says that there was no click, or no order."""
@@ -155,7 +155,7 @@ class Meaning:
                 yield _Found(holder, key, True, value)
 
     def _kind(self, value: Any) -> Kind | None:
-        [word] = as_words([value])
+        word = as_word(value)
         return self._kinds.get((word or "").strip().casefold())
 
     def _as_word(self, type_: _Found, has_flags: bool) -> _Found | None:

@@ -7,7 +7,6 @@ import signal
 import socket
 from collections import Counter
 from decimal import Decimal
-from functools import partial
 
 import duckdb
 import numpy as np
@@ -20,12 +19,11 @@ from schemas.times import epoch_ms, read_time, rfc3339
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
 from worker.kafka.reader import read_range
-from worker.pipeline.fits import Fits
 from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
+from worker.pipeline.plans import Plans
 from worker.pipeline.roster import Roster
 from worker.store.presence import redis_now
-from worker.store.states import read_for_fits
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 
@@ -173,10 +171,10 @@ def decide_and_die(world):
     """As a worker that stores its decisions, and is killed before it publishes them."""
     layout, rng = world.layout(), np.random.default_rng(0)
     roster = Roster(world.store, world.kafka, layout.campaigns, rng)
-    parser, fits = Parser(world.settings), Fits(partial(read_for_fits, world.store), reuse=False)
+    parser, plans = Parser(world.settings), Plans(world.store, roster, fits_each_batch=True)
     topic = layout.impressions
     records = read_range(world.settings, topic, [0] * 3, world.kafka.ends(topic)[topic.id])
-    Answerer(world.store, roster, parser, world.kafka, layout, fits).apply([*records], Outbox(1))
+    Answerer(world.store, roster, parser, world.kafka, layout, plans).apply([*records], Outbox(1))
 
 
 def test_a_decision_published_after_a_crash_has_its_own_eligible_arms_or_none(world):

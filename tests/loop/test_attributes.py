@@ -70,7 +70,8 @@ def test_with_32_attributes_an_audit_finds_tampered_pairs_and_a_rebuild_mends_th
         key = campaign_key(world.settings.namespace, "spring", "tables")
         world.store.command("HSET", key, field, value)
     [found] = world.json("audit", "spring", status=1)["differences"]
-    assert found["what"].startswith("clicks of A with a0 ")
+    attribute, label = before.values.by_number[before.pairs["value"][0]]
+    assert found["what"].startswith(f"clicks of A with {attribute} {label}")
     world.run("rebuild", "spring")
     assert named_pairs(world.state().as_last_written()) == named_pairs(before)
 

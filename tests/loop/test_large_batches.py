@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 import pytest
@@ -14,10 +13,9 @@ from tests.support.repairs import fenced_draft, lift
 from tests.support.waiting import eventually
 from worker.kafka import open_consumer, python_patches
 from worker.kafka.types import size_of
-from worker.pipeline.fits import Fits
 from worker.pipeline.pipeline import MustWaitError, Pipeline
+from worker.pipeline.plans import Plans
 from worker.pipeline.roster import Roster
-from worker.store.states import read_states
 
 MB = 1_000_000
 
@@ -27,9 +25,10 @@ def large(count):
 
 
 def open_pipeline(world):
-    layout, fits = world.layout(), Fits(partial(read_states, world.store))
+    layout = world.layout()
     roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
-    return closing(Pipeline(world.store, world.kafka, layout, roster, fits, "worker"))
+    plans = Plans(world.store, roster)
+    return closing(Pipeline(world.store, world.kafka, layout, roster, plans, "worker"))
 
 
 def largest_poll(world):

@@ -15,13 +15,12 @@ from schemas.reading.parser import Parser
 from tests.support.repairs import fenced_draft, lift
 from tests.support.waiting import eventually
 from worker.kafka.types import Record
-from worker.pipeline.fits import Fits
 from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
 from worker.pipeline.pipeline import MustWaitError, Pipeline
+from worker.pipeline.plans import Plans
 from worker.pipeline.roster import Roster
 from worker.store.presence import redis_now
-from worker.store.states import read_states
 
 CAMPAIGNS = ["spring"] * 3500 + ["summer"] * 300
 
@@ -30,13 +29,10 @@ CAMPAIGNS = ["spring"] * 3500 + ["summer"] * 300
 def answer(world):
     for name in set(CAMPAIGNS):
         world.create(name, policy="uniform")
-    layout, now, fits = (
-        world.layout(),
-        redis_now(world.store),
-        Fits(partial(read_states, world.store)),
-    )
+    layout, now = world.layout(), redis_now(world.store)
     roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
-    answerer = Answerer(world.store, roster, Parser(world.settings), world.kafka, layout, fits)
+    plans = Plans(world.store, roster)
+    answerer = Answerer(world.store, roster, Parser(world.settings), world.kafka, layout, plans)
     events = [{"impression_id": n, "campaign": name} for n, name in enumerate(CAMPAIGNS)]
     records = [Record("t", 0, n, now, None, json.dumps(e).encode()) for n, e in enumerate(events)]
 
@@ -105,7 +101,7 @@ def test_decisions_that_were_stored_go_out_before_the_wait_for_redis(make_world,
     world = make_world(partitions=1)
     world.create()
     world.flood(range(1500))
-    layout, fits = world.layout(), Fits(partial(read_states, world.store))
+    layout = world.layout()
     roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
     now = redis_now(world.store)
     events = [json.dumps({"impression_id": n, "campaign": "spring"}).encode() for n in range(1500)]
@@ -114,7 +110,8 @@ def test_decisions_that_were_stored_go_out_before_the_wait_for_redis(make_world,
     def fail():
         raise UnavailableError("Redis is away")
 
-    with closing(Pipeline(world.store, world.kafka, layout, roster, fits, "worker")) as pipeline:
+    plans = Plans(world.store, roster)
+    with closing(Pipeline(world.store, world.kafka, layout, roster, plans, "worker")) as pipeline:
         eventually(lambda: pipeline.consumer.poll(0.2))
         monkeypatch.setattr(pipeline.consumer, "poll", lambda _: batch)
         after_the_first_thousand(world, monkeypatch, fail)
@@ -131,7 +128,7 @@ def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, h
     for name in names:
         world.create(name)
         world.impress("a", campaign=name)
-    layout, fits = world.layout(), Fits(partial(read_states, world.store))
+    layout = world.layout()
     roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
 
     def after_work(value):
@@ -145,7 +142,8 @@ def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, h
     def clicks():
         return [world.total("clicks", name) for name in names]
 
-    with closing(Pipeline(world.store, world.kafka, layout, roster, fits, "worker")) as pipeline:
+    plans = Plans(world.store, roster)
+    with closing(Pipeline(world.store, world.kafka, layout, roster, plans, "worker")) as pipeline:
         eventually(lambda: after_work(committed), equals=[2, 0])
         draft = fenced_draft(world.store, "spring", hold_ms)
         for name in names:
@@ -161,17 +159,11 @@ def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, h
 def test_a_deleted_campaign_is_freed(world):
     world.create()
     roster = Roster(world.store, world.kafka, world.layout().campaigns, np.random.default_rng(0))
-    with closing(Fits(partial(read_states, world.store))) as fits:
-        fits.refresh([roster.find_all()["spring"].fitted])
-        campaign = weakref.ref(roster.find_all()["spring"].campaign)
-        roster.forget_deleted()
-        assert campaign()
-        world.campaigns().delete("spring")
-        roster.forget_deleted()
-
-        def is_freed():
-            # A caught error can leave a cycle behind, and this idle process seldom collects.
-            gc.collect()
-            return campaign() is None
-
-        eventually(is_freed)
+    Plans(world.store, roster).give(roster.find_all().values())
+    campaign = weakref.ref(roster.find_all()["spring"].campaign)
+    roster.forget_deleted()
+    assert campaign()
+    world.campaigns().delete("spring")
+    roster.forget_deleted()
+    gc.collect()
+    assert campaign() is None

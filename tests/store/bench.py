@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from itertools import repeat
+from itertools import repeat, starmap
 
 from schemas.campaign import Campaign
 from worker.core import rules
@@ -11,8 +11,9 @@ from worker.core.model import (
     NO_ARM,
     UNIT_WEIGHT,
     Feedback,
-    Impressions,
-    Proposals,
+    Impression,
+    Pick,
+    Proposal,
     Watermarks,
     digest_of,
 )
@@ -21,10 +22,17 @@ from worker.store.decisions import forget_some
 from worker.store.definitions import Definitions
 from worker.store.folds import compact
 from worker.store.keys import campaign_key
+from worker.store.plans import read_pulses
 from worker.store.presence import redis_now
 from worker.store.states import read_states
 
 ARMS = ["A", "B", "C"]
+
+
+def attend(redis, pupil, has_time=True):
+    """One turn of a learner's."""
+    [pupil.pulse] = read_pulses(redis, [(pupil.name, pupil.pulse)])
+    return pupil.attend(has_time)
 
 
 class Given(Transaction):
@@ -68,32 +76,29 @@ class Bench:
         cohort=0,
         later_slots=(),
     ):
-        """A row of Impressions, and then one of Proposals."""
+        """With what is proposed for it."""
         at, offset = at or self.now(), self._next_offset("impressions", partition)
-        asked = id_, digest_of(id_), None, segment, context, None, None, partition, offset, at, at
-        return *asked, None, arm, 0.5, holdout, rival, weight, cohort, later_slots
+        picks = Pick(arm, 0.5, rival, weight), *starmap(Pick, later_slots)
+        asked = Impression(id_, digest_of(id_), partition, offset, at, at, slots=len(picks))
+        picks = tuple(pick for pick in picks if pick.arm != NO_ARM)
+        viewer = Attributes(self.campaign.context).viewer(segment, context)
+        return asked, Proposal(viewer, None, len(picks), holdout, cohort, picks=picks)
 
     def click(self, id_, kind="click", at=None, happened=None, partition=0, **more):
         at, offset = at or self.now(), self._next_offset("feedback", partition)
         return Feedback(digest_of(id_), partition, offset, at, kind, happened or at, at, **more)
 
     def deciding(self, *impressions, topic="impressions", handle=None):
-        columns = list(zip(*impressions, strict=True))
-        asked, proposals = Impressions(*columns[:-7]), Proposals(*columns[-7:])
-        viewers = Attributes(self.campaign.context).viewers(asked.segments, asked.contexts)
-        transaction = Given(
-            handle or self.handle, topic, asked.digests, asked.partitions, asked.offsets
-        )
+        asked, proposals = zip(*impressions, strict=True)
+        transaction = Given(handle or self.handle, topic, asked)
         transaction.script = "decide"
         transaction.rule = lambda memory, now: rules.decide(
-            self.campaign, memory, asked, viewers, {}, proposals, repeat(now)
+            self.campaign, memory, asked, proposals, {}, repeat(now)
         )
         return transaction
 
     def counting(self, *records, handle=None):
-        transaction = Given(
-            handle or self.handle, "feedback", *list(zip(*records, strict=True))[:3]
-        )
+        transaction = Given(handle or self.handle, "feedback", records)
         transaction.script = "feedback"
         transaction.rule = lambda memory, now: rules.take_feedback(memory, records, now)
         return transaction

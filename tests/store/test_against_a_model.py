@@ -104,7 +104,8 @@ class Store(RuleBasedStateMachine):
             if id_ not in self.remembered:
                 assert answer.show.arm == arm
                 self._expect(id_, None if arm == NO_ARM else ARMS[arm], at, answer)
-            assert answer[:3] == self.remembered[id_].answer[:3]
+            first = self.remembered[id_].answer
+            assert (answer.shows, answer.identity) == (first.shows, first.identity)
 
     def _expect(self, id_, arm, arrived, answer):
         show = answer.show

@@ -1,16 +1,13 @@
 """Values and their pairs in Redis."""
 
-import threading
-
 import numpy as np
 
 from schemas.campaign import Campaign
 from schemas.limits import MAX_ARMS, MAX_ATTRIBUTES
-from tests.store.bench import ARMS, Bench
+from tests.store.bench import ARMS, Bench, attend
 from tests.support.aged import aged_tally, attributes_of, write_history
-from worker.control.upkeep import Upkeep
 from worker.core.context import Values
-from worker.core.model import Watermarks
+from worker.learner.pupil import Pupil
 from worker.store import layout
 from worker.store.counting import transact
 from worker.store.definitions import Definitions
@@ -122,15 +119,10 @@ def test_a_value_placed_by_a_call_that_is_refused_gets_its_place_again(connectio
     assert pairs_of(bench).rows("value", "shown") == [[1, 1], [2, 1], [3, 1]]
 
 
-def test_many_viewers_are_folded_at_once_and_then_between_runs(connection):
-    bench, upkeep = (
-        Bench(connection, context=attributes_of(7)),
-        Upkeep(connection, threading.Event()),
-    )
+def test_many_viewers_are_folded_at_once(connection):
+    bench = Bench(connection, context=attributes_of(7))
+    pupil = Pupil(connection, bench.campaign.name)
     for first, folded in ((0, False), (1000, False), (2000, True)):
         bench.decide(*viewers(bench, 900, first))
-        upkeep.run([bench.campaign], {}, Watermarks(0, 0), fold=True)
+        attend(connection, pupil)
         assert (not bench.state().recent_fields) == folded
-    bench.decide(*viewers(bench, 10, 3000))
-    upkeep.fold_busy()
-    assert not bench.state().recent_fields

@@ -1,6 +1,4 @@
 import struct
-import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +8,7 @@ from hypothesis import strategies as st
 from schemas.limits import DAYS_KEPT
 from tests.store.bench import ARMS, Bench
 from tests.support.aged import aged_tally, write_history
-from worker.control import upkeep
-from worker.control.upkeep import Upkeep
 from worker.core import periods
-from worker.core.model import Watermarks
 from worker.core.periods import DAY_SECONDS, by_day, by_period
 from worker.core.table import Pairs, Table
 from worker.store import layout
@@ -82,14 +77,6 @@ def test_a_fold_that_another_has_overtaken_changes_nothing(connection):
     assert stored_tables(bench) == folded
 
 
-def test_upkeep_keeps_nothing_for_a_deleted_campaign(connection):
-    kept, deleted = (aged_bench(connection, 0, seconds=60).campaign for _ in range(2))
-    keeper = Upkeep(connection, threading.Event())
-    for campaigns in ([kept, deleted], [kept]):
-        keeper.run(campaigns, {}, Watermarks(0, 0), fold=True)
-        assert set(keeper._fold_at) == {campaign.name for campaign in campaigns}
-
-
 EDGES = [2**bits - less for bits in (0, 7, 8, 15, 16, 31, 32) for less in (0, 1)]
 AMOUNTS = st.sampled_from([*EDGES, *(-1 - edge for edge in EDGES)])
 ROWS = st.lists(
@@ -149,21 +136,3 @@ def test_only_a_newer_show_makes_old_periods_longer(connection, clock):
     assert bench.state().as_last_written().timeline["second"].tolist() == periods
     bench.decide(bench.impression("later"))
     assert len(bench.state().as_last_written().timeline) <= 3 < len(periods)
-
-
-def test_a_slow_fold_is_followed_by_a_rest_unless_counts_are_left(connection, monkeypatch):
-    campaign, now, left, began = aged_bench(connection, 0, seconds=60).campaign, [0], [1, 1], []
-
-    def slow_fold(*_):
-        began.append(now[0])
-        now[0] += 6
-        return bool(left and left.pop())
-
-    monkeypatch.setattr(upkeep, "_MOST_UNFOLDED", 1)
-    monkeypatch.setattr(upkeep, "compact", slow_fold)
-    monkeypatch.setattr(upkeep, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    keeper = Upkeep(connection, threading.Event())
-    while now[0] < 50:
-        keeper.run([campaign], {}, Watermarks(0, 0), fold=True)
-        now[0] += 2
-    assert began == [0, 8, 16, 40]

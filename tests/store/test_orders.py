@@ -6,6 +6,7 @@ import pytest
 import redis
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from schemas.limits import MAX_ORDERS
 from tests.store.bench import ARMS, Bench
@@ -73,7 +74,7 @@ def test_more_revenue_than_redis_can_count_stops_no_worker(connection):
     # Taking all these back in one step is an amount that Redis cannot even read.
     ids = list(map(str, range(100)))
     orders = tuple(Order(b"%8d" % n, 0, False, bench.now(), 10**15, 1) for n in range(MAX_ORDERS))
-    rich = dict.fromkeys(map(digest_of, ids), decision._replace(orders=orders))
+    rich = dict.fromkeys(map(digest_of, ids), replace(decision, orders=orders))
     assert revive(connection, bench.campaign, 0, rich)
     assert bench.feedback(*(bench.click(id_, "not_shown") for id_ in ids))["not_shown"] == 100
 
@@ -191,7 +192,7 @@ def decisions(draw):
             Show(draw(arms), 0.25, held, rival, weight, *shared, *timing, slot, cohort, window)
         )
     if held and draw(st.booleans()):
-        shows[0] = shows[0]._replace(holdout=AGREED, weight=UNIT_WEIGHT)
+        shows[0] = replace(shows[0], holdout=AGREED, weight=UNIT_WEIGHT)
     reaction = st.builds(Reaction, st.booleans(), st.none() | st.integers(0, 46))
     reactions = tuple(draw(reaction) for _ in shows)
     order = Order(b"12345678", 0, True, 10**12, 10**15, 3)

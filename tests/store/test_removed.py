@@ -1,11 +1,8 @@
 """What Redis keeps of a removed ad."""
 
-import threading
-
-from tests.store.bench import Bench
-from worker.control import upkeep
-from worker.core.model import Watermarks
+from tests.store.bench import Bench, attend
 from worker.core.tally import Tally
+from worker.learner import pupil
 from worker.replay.compare import compare
 from worker.store import layout
 from worker.store.connection import pairs
@@ -44,10 +41,8 @@ def test_a_removal_alone_brings_the_fold_that_frees_its_memory(connection, monke
     bench = busy_bench(connection)
     assert arms_in(bench.state().tally) == {name: {0, 1} for name in SHED}
     remove(bench, "A")
-    monkeypatch.setattr(upkeep, "_FOLD_SECONDS", 0)
-    upkeep.Upkeep(connection, threading.Event()).run(
-        [bench.campaign], {}, Watermarks(0, 0), fold=True
-    )
+    monkeypatch.setattr(pupil, "_FOLD_SECONDS", 0)
+    attend(connection, pupil.Pupil(connection, bench.campaign.name))
     assert arms_in(bench.state().tally) == SHED
     assert b"pairs:0" not in pairs(connection.command("HGETALL", bench.key("tables")))
     assert not bench.state().recent_fields

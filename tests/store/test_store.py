@@ -3,6 +3,7 @@ import uuid
 
 import pytest
 import redis
+from msgspec.structs import replace
 
 from schemas.errors import UserError
 from tests.store.bench import Bench
@@ -352,12 +353,12 @@ def test_the_stored_form_of_a_decision_is_fixed():
     assert pack_decisions({b"id": decision}) == [b"id", packed]
     assert unpack_decision(packed) == decision
 
-    long = decision._replace(shows=(show._replace(rival=5, weight=1500, context=(1, 300)),))
+    long = replace(decision, shows=(replace(show, rival=5, weight=1500, context=(1, 300)),))
     packed = b"\x92" + packed[1:21] + bytes.fromhex("02 0200 000000000001 0500 dc05 0100 2c01 07")
     assert pack_decisions({b"id": long}) == [b"id", packed]
     assert unpack_decision(packed) == long
 
-    lined_up = decision._replace(shows=(show._replace(lineup=2),))
+    lined_up = replace(decision, shows=(replace(show, lineup=2),))
     packed = packed[:21] + bytes.fromhex("01 0200 000000000001 fdff e803 0100 07")
     assert pack_decisions({b"id": lined_up}) == [b"id", packed]
     assert unpack_decision(packed) == lined_up

@@ -113,7 +113,7 @@ def tally_by_value(shown, clicks):
 def chances_by_value(shown, clicks):
     """Of the first ad."""
     tally = tally_by_value(shown, clicks)
-    viewers = [(None, label) for _, label in tally.values.names]
+    viewers = [(value,) for value in tally.values.names]
     fit = POLICIES["adaptive"].fit(tally, scope_of(tally))
     return fit(np.ones(len(shown), bool), viewers).probabilities[:, 0]
 

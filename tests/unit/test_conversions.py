@@ -4,6 +4,7 @@ import random
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 from adbandit import Bandit
 from schemas.limits import MAX_ORDERS
@@ -119,8 +120,8 @@ def counted(records):
     first = Show(
         0, 0.5, False, 1, 1000, (1,), "adaptive", False, False, 0, 60_000, -1, 0, 1, 3, 10**6
     )
-    first = first._replace(needs_slot=True)
-    decision, changes = Decision((first, first._replace(arm=1, rival=0, slot=2)), 0, 0), Changes()
+    first = replace(first, needs_slot=True)
+    decision, changes = Decision((first, replace(first, arm=1, rival=0, slot=2)), 0, 0), Changes()
     for record in records:
         decision = apply_feedback(decision, record, changes) or decision
     sums = changes.cells, changes.viewers, changes.counts

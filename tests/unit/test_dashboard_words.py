@@ -62,7 +62,8 @@ def test_the_summary_without_a_winner_or_a_holdout():
 
 def problems(**changes):
     healthy = {"workers": 2, "waiting": {}, "redis_full": False, "redis_error": None}
-    pipeline = with_problems(KAFKA_UNKNOWN | healthy | {"in_repair": {}} | changes)
+    healthy |= {"in_repair": {}, "without_learner": [], "not_learning": {}}
+    pipeline = with_problems(KAFKA_UNKNOWN | healthy | changes)
     return [f"{problem['what']} {problem['advice']}" for problem in pipeline["problems"]]
 
 
@@ -77,6 +78,9 @@ def problems(**changes):
         ({"waiting": {"a": "the topics have changed"}}, "adbandit check"),
         ({"lost_campaigns": list("abcde")}, "5 campaigns: 'a', 'b', 'c' and 2 more"),
         ({"in_repair": {"a": "its history has expired"}}, "cannot repair that. The cause: its"),
+        ({"without_learner": ["a"]}, "No learner is running for 1 worker. A worker starts"),
+        ({"without_learner": ["a", "b"]}, "new clicks do not change them"),
+        ({"not_learning": {"a": "the fit failed"}}, "learned for 'a': the fit failed."),
         ({"lag": {"impressions": 20_000, "feedback": 1}}, "20,001 records behind"),
         ({"kafka_error": "Kafka at a:1 is unavailable: no answer"}, "Bring it back"),
     ],

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from schemas.campaign import Campaign
 from worker.core.eligible import EligibleWriter, as_ranges, read_ranges
-from worker.core.model import NO_ARM, UNIT_WEIGHT, Decision, Impressions, Show
+from worker.core.model import NO_ARM, UNIT_WEIGHT, Decision, Impression, Show
 
 NOON = 1_800_000_000_000
 MANY = [f"ad-{number}" for number in range(2000)]
@@ -21,19 +21,15 @@ def writer(arms="ABCD", defined_at=NOON - 10_000, **terms):
 
 def fields(writer, *lists, at=NOON, arm=0, is_new=True, first_read_at=None):
     """Of the decisions for impressions with these `eligible_arms`."""
-    offsets, answers = range(len(lists)), []
+    written = []
     for offset, names in enumerate(lists):
         rival = NO_ARM if names is None else arm
         show = Show(arm, 1, False, rival, UNIT_WEIGHT, (), "uniform", False, False, at, 1000, at)
-        answers.append(Decision((show,), *(first_read_at or (0, offset))))
-    digests = [b"%d" % offset for offset in offsets]
-    asked = Impressions(*[()] * len(Impressions._fields))._replace(
-        digests=digests, eligible_arms=lists, partitions=[0] * len(lists), offsets=offsets
-    )
-    written = writer.write(
-        asked, answers, dict(zip(digests, answers, strict=True)) if is_new else {}
-    )
-    return [json.loads(f"{{{each[1:]}}}") for each in written]
+        decision = Decision((show,), *(first_read_at or (0, offset)))
+        written.append(
+            writer.fields(Impression("", b"", 0, offset, at, at, names), decision, is_new)
+        )
+    return [json.loads(b"{%b}" % each[1:]) for each in written]
 
 
 @given(st.sets(st.integers(0, 40), min_size=1))

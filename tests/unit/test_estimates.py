@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 from scipy.stats import binomtest
 
 from adbandit.report import estimates
@@ -91,7 +92,7 @@ def test_a_holdout_that_lacks_a_dear_ads_rare_orders_proves_no_lift():
     changes, campaign = Changes(), Campaign(name="c", generation=1, arms=["A", "B"], goal="revenue")
     for arm, held, shown, orders in cells:
         show = Show(arm, 0.5, held, NO_ARM, UNIT_WEIGHT, (), "adaptive", False, False, 0, 1, 0)
-        show = show._replace(conversion_window=1)
+        show = structs.replace(show, conversion_window=1)
         changes.add_shows(show, shown)
         changes.add_basket(show, 1, (20, 100)[arm] * 10**6, orders)
     (tally := Tally(campaign.arms, read_to=10**9)).add(changes)

@@ -9,11 +9,11 @@ import pytest
 from adbandit import Bandit
 from schemas.campaign import Campaign
 from schemas.limits import MAX_ARMS, MAX_SLOTS
+from tests.support.draws import first_picks, impression
 from tests.support.memory import Shape
 from tests.support.tallies import tally_from
 from worker.core.chances import Scope
 from worker.core.context import Values
-from worker.core.model import digest_of
 from worker.core.sampler import Sampler
 from worker.core.table import Pairs, Table
 from worker.core.tally import Tally
@@ -22,7 +22,7 @@ from worker.model import condensing, regression
 from worker.model.crosses import find_crosses
 from worker.model.levels import Levels
 from worker.model.positions import in_one_position
-from worker.policies import POLICIES
+from worker.policies import POLICIES, fit_policy
 
 NOON = 1_790_000_000
 
@@ -125,28 +125,23 @@ def test_a_fit_of_many_ads_under_many_line_ups_finds_the_best_in_little_memory()
     tally = Tally(arms, read_to=1000 * NOON)
     tally.add_rows(Table.of(len(arm), **cells, shown=1000, clicks=np.where(arm, 10, 50)))
     sampler = Sampler(Campaign(name="c", generation=1, arms=arms), np.random.default_rng(0))
-    assert peak_mb(lambda: POLICIES["adaptive"].refit(sampler, tally, 1000 * NOON)) < 100
-    drawn = sampler.propose([b"-"] * 100, [["0", "101", "1001"]] * 100, [(None,)] * 100).arms
-    assert Counter(drawn)[0] > 90
+    assert peak_mb(lambda: sampler.use(fit_policy(sampler.scope, tally, 1000 * NOON))) < 100
+    drawn = first_picks(sampler, [impression(eligible_arms=["0", "101", "1001"])] * 100)
+    assert Counter(pick.arm for pick in drawn)[0] > 90
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_full_call_is_drawn_in_little_memory(policy):
     campaign = Campaign(name="c", generation=1, arms=list(map(str, range(MAX_ARMS))), policy=policy)
-    sampler, ids, drawn = (
-        Sampler(campaign, np.random.default_rng(0)),
-        list(map(str, range(1000))),
-        [],
-    )
-    POLICIES[policy].refit(sampler, Tally(campaign.arms), 0)
+    sampler, drawn = Sampler(campaign, np.random.default_rng(0)), []
+    sampler.use(fit_policy(sampler.scope, Tally(campaign.arms), 0))
     lists = [campaign.arms[n : n + 3] for n in range(1000)]
-    asked = list(map(digest_of, ids)), lists, [(None,)] * 1000, ids, [2] * 1000
-    assert peak_mb(lambda: drawn.append(sampler.propose(*asked))) < 25
-    for n, (first, [(second, *_)]) in enumerate(
-        zip(drawn[0].arms, drawn[0].later_slots, strict=True)
-    ):
+    asked = [impression(each[0], eligible_arms=each, user_id=each[0], slots=2) for each in lists]
+    assert peak_mb(lambda: drawn.extend(sampler.propose(asked))) < 25
+    assert len(drawn) == 1000
+    for n, proposal in enumerate(drawn):
+        first, second = (pick.arm for pick in proposal.picks)
         assert first != second and {first, second} <= {n, n + 1, n + 2}
-    assert sampler.proposed == 1000
 
 
 def test_a_bandit_with_twenty_slots_and_all_attributes_counts_and_reports_in_little_memory():

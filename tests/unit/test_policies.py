@@ -8,26 +8,27 @@ from hypothesis import strategies as st
 from adbandit.simulator.play import play_table
 from producer.click_file import ClickFile
 from schemas.campaign import POLICY_NAMES, Campaign
+from tests.support.draws import first_picks, fitted_sampler, impression
 from tests.support.servers import shared_file
 from tests.support.tallies import table_of, tally_of
 from worker.core.chances import Chances, Scope
-from worker.core.context import Values
 from worker.core.model import AGREED, HELD, NO_ARM
 from worker.core.periods import by_period, period_lengths
+from worker.core.plan import Draws, LevelIndex, Plan
 from worker.core.sampler import Sampler
 from worker.core.table import Table
-from worker.model.beliefs import Beliefs
+from worker.model.beliefs import betas
 from worker.policies import POLICIES
 from worker.policies.kl_ucb import upper_bound
 
 
 def picks(policy, shown, clicks, count, eligible=None, paused=()):
     tally = tally_of(shown, clicks)
-    campaign = Campaign(name="spring", generation=1, arms=tally.arms, paused=list(paused))
-    sampler = Sampler(campaign, np.random.default_rng(0))
-    POLICIES[policy].refit(sampler, tally, 100_000)
-    proposals = sampler.propose([b""] * count, [eligible] * count, [(None,)] * count)
-    return np.array(proposals.arms), np.array(proposals.probabilities)
+    campaign = Campaign(name="c", generation=1, arms=tally.arms, paused=[*paused], policy=policy)
+    found = first_picks(
+        fitted_sampler(campaign, tally), [impression(eligible_arms=eligible)] * count
+    )
+    return np.array([pick.arm for pick in found]), np.array([pick.probability for pick in found])
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +87,7 @@ def test_the_chance_of_best_is_that_of_textbook_draws(shown, clicks):
     draws = np.random.default_rng(0).beta(alpha, beta, (100_000, len(shown)))
     for eligible in (np.ones(len(shown), bool), np.arange(len(shown)) > 0):
         wins = np.bincount((draws * eligible).argmax(axis=1), minlength=len(shown)) / len(draws)
-        assert Beliefs(alpha, beta).chance_of_best(eligible) == pytest.approx(wins, abs=0.01)
+        assert betas(alpha, beta).chance_of_best(eligible) == pytest.approx(wins, abs=0.01)
 
 
 @pytest.mark.parametrize("policy", POLICY_NAMES[:2] + POLICY_NAMES[-1:])
@@ -114,7 +115,7 @@ def test_any_counts_give_proper_chances(arms):
         fit = POLICIES[policy].fit(
             tally, Scope.of(Campaign(name="c", generation=1, arms=tally.arms))
         )
-        chances = fit(np.ones(len(arms), bool), [(None,)]).probabilities
+        chances = fit(np.ones(len(arms), bool), [()]).probabilities
         assert chances.sum() == pytest.approx(1) and (chances >= 0).all()
 
 
@@ -140,14 +141,17 @@ def test_ready_chances_are_drawn_by_as_often_as_they_say_in_each_segment(count):
     table = np.array([[0.5, 0, 0.5], [0.1, 0.2, 0.7], [0, 1, 0]])
     campaign = Campaign(name="spring", generation=1, arms=list("abcd"), paused=["b"], holdout=0.5)
     sampler = Sampler(campaign, np.random.default_rng(0))
-    sampler.use(lambda *_: Chances(table), Values([("segment", "x"), ("segment", "y")]))
+    # Of ten draws, each arm wins as many as its chance says.
+    rates = np.array([np.eye(3).repeat((10 * row).astype(int), axis=0) for row in table])
+    index = LevelIndex([0], {("segment", "x"): (0, 1), ("segment", "y"): (0, 2)}, [])
+    sampler.use(Plan(sampler.scope.active, Draws(index, rates, np.ones((3, 3)))))
     kept_in, held_out = b"\x80\0\0\0", b"\x7f\xff\xff\xff"
     asked = [(kept_in, "stranger"), (kept_in, "x"), (kept_in, "y"), (held_out, "x")] * 3000
     drawn = []
     for first in range(0, len(asked), count):
-        digests, segments = zip(*asked[first : first + count], strict=True)
-        drawn += zip(
-            *sampler.propose(digests, [None] * count, list(zip(segments)))[:3], strict=True
+        some = [impression(digest=d, segment=s) for d, s in asked[first : first + count]]
+        drawn += (
+            (p.picks[0].arm, p.picks[0].probability, p.holdout) for p in sampler.propose(some)
         )
     for kind, chances in enumerate([*table, [1 / 3] * 3]):
         arms, probabilities, holdouts = np.array(drawn[kind::4]).T
@@ -168,10 +172,10 @@ def test_a_rival_is_drawn_among_the_other_eligible_ads_by_their_chances():
     shares = np.array([0.6, 0.3, 0.1, 5])
     sampler.use(lambda eligible, _: Chances(shares * eligible / (eligible @ shares)[..., None]))
     lists = [list("abc")] * count + [None, list("abcd"), ["d"], []]
-    proposals = sampler.propose([b""] * len(lists), lists, [(None,)] * len(lists))
-    assert proposals.rivals[count:] == [NO_ARM, NO_ARM, 3, NO_ARM]
+    found = first_picks(sampler, [impression(eligible_arms=names) for names in lists])
+    assert [pick.rival for pick in found[count:]] == [NO_ARM, NO_ARM, 3, NO_ARM]
     points = np.zeros((4, 4))
-    drawn = proposals.arms[:count], proposals.rivals[:count]
-    np.add.at(points, drawn, 1 - np.array(proposals.probabilities[:count]))
+    for pick in found[:count]:
+        points[pick.arm, pick.rival] += 1 - pick.probability
     even = np.outer(shares[:3], shares[:3]) * (1 - np.eye(3))
     assert points[:3, :3] / count == pytest.approx(even, abs=0.005)

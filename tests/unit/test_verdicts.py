@@ -17,6 +17,11 @@ RED_AND_GREEN = [
 """With rates of 10%, A earns 17% alone and B earns 12%."""
 
 
+def usually(holds):
+    """Two 95% intervals both hold in nine runs of ten, so one run says little. It takes a seed."""
+    return sum(map(holds, range(20))) >= 15
+
+
 def rates(report):
     return [arm["like_for_like"] for arm in report["arms"]]
 
@@ -56,9 +61,10 @@ def test_an_ad_on_a_dull_placement_gets_no_credit_for_that():
 
 def test_ads_are_ranked_when_every_impression_has_another_eligible_set():
     ads = [{"rate": rate, "capped": 0.5} for rate in (0.08, 0.04, 0.04, 0.04, 0.02, 0.02)]
-    report = played(world(*ads, ticks=25), "uniform")
-    assert report["winner"] == "A"
-    assert rates(report) == pytest.approx([ad["rate"] for ad in ads], rel=0.2)
+    reports = [played(world(*ads, ticks=25), "uniform", seed) for seed in range(12)]
+    assert {report["winner"] for report in reports} == {"A"}
+    found = np.mean(list(map(rates, reports)), axis=0)
+    assert found == pytest.approx([ad["rate"] for ad in ads], rel=0.1)
 
 
 def placed(*sets):
@@ -212,15 +218,20 @@ def coin(*rates):
 
 
 @pytest.mark.parametrize("context", [{}, {"os": "category"}, {"age": [45]}])
+@pytest.mark.simulation
 def test_targeting_is_still_undone_once_the_attributes_change(context):
-    site = Site(holdout=0.1, context={"age": [40]})
-    site.visit(20, AGES)
-    before = rates(site.stats())
-    site.bandit.set(context=context)
-    assert before == pytest.approx(ALONE, rel=0.1)
-    assert rates(site.stats()) == pytest.approx(before)
-    site.visit(20, AGES)
-    assert site.stats()["winner"] != "A" and covers(site.stats(), ALONE)
+    def is_undone(seed):
+        site = Site(seed, holdout=0.1, context={"age": [40]})
+        site.visit(20, AGES)
+        before = rates(site.stats())
+        site.bandit.set(context=context)
+        assert rates(site.stats()) == pytest.approx(before)
+        site.visit(20, AGES)
+        report = site.stats()
+        assert report["winner"] != "A"
+        return before == pytest.approx(ALONE, rel=0.1) and covers(report, ALONE)
+
+    assert usually(is_undone)
 
 
 def test_retired_bins_keep_their_own_chances():
@@ -265,21 +276,31 @@ def test_a_fall_in_all_rates_is_not_put_down_to_an_attribute_declared_then():
     assert (site.stats()["attributes"], site.stats()["winner"]) == ([], None)
 
 
+@pytest.mark.simulation
 def test_targeting_of_the_viewers_with_no_value_is_undone():
-    site = Site()
-    site.visit(20, [({"segment": "young"}, YOUNG), ({}, OLD)])
-    assert site.stats()["winner"] != "A" and covers(site.stats(), ALONE)
+    def is_undone(seed):
+        (site := Site(seed)).visit(20, [({"segment": "young"}, YOUNG), ({}, OLD)])
+        report = site.stats()
+        assert report["winner"] != "A"
+        return covers(report, ALONE)
+
+    assert usually(is_undone)
 
 
+@pytest.mark.simulation
 def test_attributes_that_say_the_same_do_not_hide_a_taste():
     names = ["a", "b", "c"]
-    site = Site(holdout=0.1, context=dict.fromkeys(names, "category"))
-    site.visit(20, [({"context": dict.fromkeys(names, n)}, r) for n, r in enumerate((YOUNG, OLD))])
-    report = site.stats()
-    assert [each["names"] for each in report["attributes"] if each["tastes"]] == [
-        [n] for n in names
-    ]
-    assert [each["attribute"] for each in report["audiences"]] == names
+    kinds = [({"context": dict.fromkeys(names, n)}, r) for n, r in enumerate((YOUNG, OLD))]
+
+    def names_all(seed):
+        site = Site(seed, holdout=0.1, context=dict.fromkeys(names, "category"))
+        site.visit(20, kinds)
+        report = site.stats()
+        with_tastes = [each["names"] for each in report["attributes"] if each["tastes"]]
+        assert with_tastes == [[name] for name in names]
+        return [each["attribute"] for each in report["audiences"]] == names
+
+    assert usually(names_all)
 
 
 def test_no_leader_is_named_on_targeting_that_nothing_checks():

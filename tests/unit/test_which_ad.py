@@ -4,6 +4,7 @@ import json
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 from adbandit import Bandit
 from schemas.events import Decision as DecisionRecord
@@ -127,7 +128,7 @@ def test_a_decision_keeps_the_rule_that_it_was_made_under(is_of_0_2_0, clicked):
     if is_of_0_2_0:
         del record["needs_slot"]
     shows = read_shows(DecisionRecord.model_validate_json(json.dumps(record)))
-    made = Decision(tuple(show._replace(arm=show.slot) for show in shows), 0, 0)
+    made = Decision(tuple(replace(show, arm=show.slot) for show in shows), 0, 0)
     stored = unpack_decision(pack_decisions({b"p": made})[1])
     click = Feedback(b"p", 0, 0, 1000 * NOON, "click", 1000 * NOON, 1000 * NOON)
     for decision in (made, stored):

@@ -10,9 +10,9 @@ from schemas.settings import Settings
 from worker.control.binding import bind
 from worker.control.campaigns import Campaigns
 from worker.control.clocks import ClockWatch
+from worker.control.forgetting import forget_old
 from worker.control.reconcile import reconcile
 from worker.control.repairs import Repairs
-from worker.control.upkeep import Upkeep
 from worker.control.watermarks import Watermark
 from worker.core.model import Watermarks
 from worker.kafka import group
@@ -51,7 +51,6 @@ class Housekeeper:
         self._campaigns = Campaigns(self._redis, self._admin)
         self._definitions = Definitions(self._redis)
         self._repairs = Repairs(self._redis, self._admin, worker_id)
-        self._upkeep = Upkeep(self._redis, self._closed)
         self._clocks = ClockWatch(self._redis, self._admin)
         self._watermarks: dict[str, Watermark] = defaultdict(Watermark)
         self._campaigns_due_at = 0.0
@@ -110,8 +109,6 @@ class Housekeeper:
         self.servers_answered = True
         if woken or (self.leads and time.monotonic() >= self._campaigns_due_at):
             self._look_after_campaigns(layout, checkpoint, read_to)
-        elif self.leads:
-            self._upkeep.fold_busy()
         if self.leads:
             self._clocks.look(layout.impressions, layout.feedback)
         else:
@@ -137,5 +134,5 @@ class Housekeeper:
         migrate(self._redis)
         in_step, behind = reconcile(self._definitions, self._campaigns, layout.campaigns)
         self._campaigns_due_at = time.monotonic() + len(in_step) / _CAMPAIGNS_PER_SECOND
-        behind += self._upkeep.run(in_step, checkpoint, read_to, fold=self.leads)
+        behind += forget_old(self._redis, in_step, checkpoint, read_to, self._closed)
         self._repairs.run([campaign.name for campaign in in_step], behind)

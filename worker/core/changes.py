@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import zip_longest
 
 import numpy as np
+from msgspec.structs import replace
 
 from worker.core.delays import Delays
 from worker.core.duels import THE_FIELD, is_kept_apart, points_for
@@ -63,7 +64,7 @@ class Changes:
             self.cells[_cell(show, _WINS, basket, show.rival + 1)] += points
         else:
             self.cells[_cell(show, _WINS, basket)] += points
-            self.cells[_cell(show._replace(arm=show.rival), _LOSSES, basket)] += points
+            self.cells[_cell(replace(show, arm=show.rival), _LOSSES, basket)] += points
 
     def add_outcome(self, outcome: str, amount: int = 1) -> None:
         self.counts["outcome", outcome] += amount
@@ -81,9 +82,19 @@ class Changes:
 
 
 def _cell(show: Show, measure: int, basket: int = 0, rival: int = THE_FIELD) -> tuple[int, ...]:
-    arm, _, holdout, own_rival, _, _, _, _, _, at, _, _, lineup, slot, cohort, window, _ = show
-    second, restricted, tracked = at // 1000, own_rival != NO_ARM, window > 0
-    return measure, second, arm, holdout, restricted, rival, lineup, slot, tracked, cohort, basket
+    return (
+        measure,
+        show.decided_at // 1000,
+        show.arm,
+        show.holdout,
+        show.rival != NO_ARM,
+        rival,
+        show.lineup,
+        show.slot,
+        show.conversion_window > 0,
+        show.cohort,
+        basket,
+    )
 
 
 def viewer_rows(viewers: Mapping[tuple[int, ...], int]) -> Ints:

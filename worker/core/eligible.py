@@ -5,14 +5,14 @@ stores none of this with a decision, so it is worked out as the record is writte
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from hashlib import blake2b
 
 import numpy as np
 
 from schemas.campaign import Campaign
 from schemas.flights import unchanged_around
-from worker.core.model import NO_ARM, Decision, Impressions
+from worker.core.model import NO_ARM, Decision, Impression
 
 # Active ads that take more characters than this are listed once a second, and otherwise given by
 # a key. Hundreds of paused ads would make each record many times as long.
@@ -40,6 +40,10 @@ def read_ranges(text: str) -> list[int]:
     return sorted(numbers)
 
 
+def _as_field(ranges: str) -> bytes:
+    return f',"eligible":"{ranges}"'.encode() if ranges else b""
+
+
 class _Active:
     """The ads that run from one start or end of a flight to the next."""
 
@@ -48,22 +52,20 @@ class _Active:
         self._numbers = {campaign.arms[number]: number for number in campaign.at(at).active}
         self._digits = {arm: str(number) for arm, number in self._numbers.items()}
         ranges = as_ranges(self._numbers.values())
-        self.all = self.listed = ranges and f',"eligible":"{ranges}"'
+        self.all = self.listed = _as_field(ranges)
         """The fields for a draw among them all: as most records have them, and with the list."""
         if len(ranges) > _LONGEST_REPEATED:
             key = blake2b(ranges.encode(), digest_size=_KEY_BYTES).hexdigest()
-            self.all = f',"eligible_key":"{key}"'
+            self.all = f',"eligible_key":"{key}"'.encode()
             self.listed += self.all
-        self.listed_at = -math.inf
+        self.listed_at, self.is_relisted = -math.inf, False
 
-    def among(self, names: list[str] | None) -> str:
-        if names is None:
-            return self.all
+    def among(self, names: list[str]) -> bytes:
         if len(names) < _FEWEST_FOR_RANGES:
             ranges = ",".join(filter(None, map(self._digits.get, names)))
         else:
             ranges = as_ranges(map(self._numbers.__getitem__, self._numbers.keys() & names))
-        return ranges and f',"eligible":"{ranges}"'
+        return _as_field(ranges)
 
 
 class EligibleWriter:
@@ -74,58 +76,27 @@ class EligibleWriter:
         self._defined_at = defined_at
         self._active: _Active | None = None
 
-    def write(
-        self, asked: Impressions, answers: Sequence[Decision | None], new: Mapping[bytes, Decision]
-    ) -> list[str]:
-        """For each answer, the fields to add to its record, or nothing if they cannot be known.
+    def fields(self, impression: Impression, decision: Decision, is_new: bool) -> bytes:
+        """To add to its record, or nothing if they cannot be known.
 
-        `new` has the decisions that were made just now, all at one time.
+        `is_new` says that the decision was made just now, for this record or an earlier one.
         """
-        count, lists = len(answers), asked.eligible_arms
-        fields, at = [""] * count, 0
-        if new:
-            at = next(iter(new.values())).shows[0].decided_at
-            active = self._active_at(at)
-            if lists.count(None) == count:
-                fields = [active.all] * count
-            else:
-                fields = list(map(active.among, lists))
-        if len(new) < count:
-            self._correct_repeats(fields, asked, answers, new)
-
-        if (last := self._active) and last.listed is not last.all:
-            # With nothing new, these may be read again because the list was never published.
-            is_due = not new or at >= last.listed_at + _LISTED_EVERY_MS
-            if is_due and last.all in fields:
-                fields[fields.index(last.all)], last.listed_at = last.listed, at
-        return fields
-
-    def _correct_repeats(
-        self,
-        fields: list[str],
-        asked: Impressions,
-        answers: Sequence[Decision | None],
-        new: Mapping[bytes, Decision],
-    ) -> None:
-        """Those are the answers that were made for an earlier record, or an earlier reading."""
-        places = zip(asked.digests, answers, asked.partitions, asked.offsets, strict=True)
-        for index, (digest, answer, partition, offset) in enumerate(places):
-            is_own = answer and answer.offset == offset and answer.partition == partition
-            if is_own and digest in new:
-                continue
-            fields[index] = ""
-            if not answer or (show := answer.show).arm == NO_ARM:
-                continue
-            if digest in new or show.decided_at > self._defined_at:
-                active = self._active_at(show.decided_at)
-                if is_own:
-                    fields[index] = active.among(asked.eligible_arms[index])
-                elif show.rival == NO_ARM:
-                    # Otherwise the first impression with this id had a list, which is not kept.
-                    fields[index] = active.all
-
-    def _active_at(self, at: int) -> _Active:
+        show, at = decision.shows[0], decision.shows[0].decided_at
+        if show.arm == NO_ARM or not (is_new or at > self._defined_at):
+            return b""
         active = self._active
         if not (active and active.since <= at < active.until):
             active = self._active = _Active(self._campaign, at)
-        return active
+        if decision.offset != impression.offset or decision.partition != impression.partition:
+            # With a rival, the first impression with this id had a list, which is not kept.
+            if show.rival != NO_ARM:
+                return b""
+        elif impression.eligible_arms is not None:
+            return active.among(impression.eligible_arms)
+        if active.listed is active.all:
+            return active.all
+        # Decisions may be read again because the list was never published.
+        if abs(at - active.listed_at) >= _LISTED_EVERY_MS or not (is_new or active.is_relisted):
+            active.listed_at, active.is_relisted = at, not is_new
+            return active.listed
+        return active.all

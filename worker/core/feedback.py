@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from schemas.campaign import Campaign
 from schemas.reading.parser import SLOT_ZERO
 from worker.core.changes import Changes
@@ -81,7 +83,7 @@ def click_times(
     decision: Decision, feedback: Iterable[Feedback], arms: Sequence[str]
 ) -> dict[int, int]:
     """By the place of each clicked show, when the first of its clicks that count happened."""
-    unclicked, times = Decision(*decision[:3]), dict[int, int]()
+    unclicked, times = replace(decision, reactions=(), orders=()), dict[int, int]()
     for each in feedback:
         after = apply_feedback(unclicked, each, Changes(), arms) if each.kind == "click" else None
         for place in after.clicked if after else ():

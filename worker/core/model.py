@@ -3,16 +3,17 @@
 Times are epoch milliseconds. Arms and values are numbers, and an impression's id is a digest.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from hashlib import blake2b
-from operator import itemgetter
 from typing import Any, NamedTuple, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from schemas.campaign import PolicyName
 from schemas.limits import grace_ms
 from schemas.reading.fields import Fields
 from schemas.reading.parser import Kind, ParsedFeedback, first_appended
+from worker.core.context import Viewer
 
 NO_ARM = -1
 UNIT_WEIGHT = 1000
@@ -24,17 +25,6 @@ HELD, AGREED = 1, 2
 DIGEST_BYTES = 14
 _EMPTY_HASH = blake2b(digest_size=DIGEST_BYTES)
 
-_COLUMNS = itemgetter(
-    "impression_id",
-    "eligible_arms",
-    "segment",
-    "context",
-    "user_id",
-    "slots",
-    "adbandit_first_appended_ms",
-    "reply_partition",
-)
-
 
 def digest_of(impression_id: str) -> bytes:
     # Copying a hash is quicker than setting one up.
@@ -43,56 +33,67 @@ def digest_of(impression_id: str) -> bytes:
     return digest.digest()
 
 
-class Impressions(NamedTuple):
-    """Held by column, so that most loops over them run inside the interpreter's own functions."""
-
-    ids: Sequence[str]
-    digests: Sequence[bytes]
-    eligible_arms: Sequence[list[str] | None]
-    segments: Sequence[str | None]
-    contexts: Sequence[dict[str, Any] | None]
-    users: Sequence[str | None]
-    slots: Sequence[int | None]
-    partitions: Sequence[int]
-    offsets: Sequence[int]
-    appended: Sequence[int]
-    first_appended: Sequence[int]
+class Impression(Struct, gc=False):
+    id: str
+    digest: bytes
+    partition: int
+    offset: int
+    appended: int
+    first_appended: int
     """Earlier than `appended` for a dead letter that was sent back."""
-    reply_partitions: Sequence[int | None]
+    eligible_arms: list[str] | None = None
+    segment: str | None = None
+    context: dict[str, Any] | None = None
+    user_id: str | None = None
+    slots: int = 1
+    reply_partition: int | None = None
 
     @classmethod
-    def of(
-        cls,
-        events: Sequence[Fields],
-        partitions: Sequence[int],
-        offsets: Sequence[int],
-        appended: Sequence[int],
-    ) -> Self:
-        ids, *viewer, retried, reply_to = zip(*map(_COLUMNS, events), strict=True)
-        first = list(map(first_appended, retried, appended)) if any(retried) else appended
-        digests = list(map(digest_of, ids))
-        return cls._make((ids, digests, *viewer, partitions, offsets, appended, first, reply_to))
+    def of(cls, event: Fields, partition: int, offset: int, appended: int) -> Self:
+        retried = event["adbandit_first_appended_ms"]
+        return cls(
+            event["impression_id"],
+            digest_of(event["impression_id"]),
+            partition,
+            offset,
+            appended,
+            first_appended(retried, appended) if retried else appended,
+            event["eligible_arms"],
+            event["segment"],
+            event["context"],
+            event["user_id"],
+            event["slots"] or 1,
+            event["reply_partition"],
+        )
 
 
-Pick = tuple[int, float, int, int]
-"""One slot's arm, probability, rival and weight. The arm is NO_ARM if no ad was left for it."""
+class Pick(Struct, frozen=True, gc=False):
+    """What was drawn for one slot."""
+
+    arm: int
+    probability: float
+    rival: int = NO_ARM
+    weight: int = UNIT_WEIGHT
 
 
-class Proposals(NamedTuple):
-    """What the sampler drew for each impression. One whose id is known keeps its old decision."""
+class Proposal(Struct, gc=False):
+    """What the sampler draws for an impression. One whose id is known keeps its old decision."""
 
-    arms: Sequence[int]
-    probabilities: Sequence[float]
-    holdouts: Sequence[int]
-    rivals: Sequence[int]
-    weights: Sequence[int]
-    cohorts: Sequence[int]
-    later_slots: Sequence[tuple[Pick, ...]]
-    """The columns before are the first slot's. This is empty if only one ad was asked for."""
+    viewer: Viewer
+    eligible: frozenset[str] | None
+    """None if every active ad is."""
+    slots: int
+    """How many can be filled."""
+    holdout: int = 0
+    cohort: int = 0
+    user_key: int = 0
+    picks: tuple[Pick, ...] = ()
+    taken: tuple[int, ...] = ()
+    """The picks by their columns among the active arms, while further slots are to be filled."""
 
 
-class Show(NamedTuple):
-    """What was decided for one slot, which never changes. Many decisions of a batch share one."""
+class Show(Struct, frozen=True, gc=False):
+    """What was decided for one slot, which never changes."""
 
     arm: int
     probability: float
@@ -103,7 +104,7 @@ class Show(NamedTuple):
     weight: int
     """How much likelier this viewer seemed to click this ad than the average viewer."""
     context: tuple[int, ...]
-    """The viewer's values that have a place, in rising order."""
+    """The viewer's values that have counters, in rising order."""
     policy: PolicyName
     stale: bool
     not_shown: bool
@@ -122,13 +123,18 @@ class Show(NamedTuple):
     needs_slot: bool = False
     """Whether feedback must say which of several ads it means. If not, it means the first."""
 
-    def beside(
-        self, slot: int, arm: int, probability: float, rival: int, weight: int, not_shown: bool
-    ) -> "Show":
+    def beside(self, slot: int, pick: Pick, not_shown: bool) -> "Show":
         """The show in another slot of the same decision."""
-        _, _, held, _, _, context, policy, stale, _, at, window, start, lineup, _, *rest = self
-        choice = arm, probability, min(held, HELD), rival, weight, context, policy, stale, not_shown
-        return new_show((*choice, at, window, start, lineup, slot, *rest))
+        return replace(
+            self,
+            arm=pick.arm,
+            probability=pick.probability,
+            holdout=min(self.holdout, HELD),
+            rival=pick.rival,
+            weight=pick.weight,
+            not_shown=not_shown,
+            slot=slot,
+        )
 
     @property
     def feedback_until(self) -> int:
@@ -174,7 +180,7 @@ class Order(NamedTuple):
     copies: int
 
 
-class Decision(NamedTuple):
+class Decision(Struct, frozen=True, gc=False):
     """A show for each slot, where the impression was first read, and what feedback has said."""
 
     shows: tuple[Show, ...]
@@ -214,20 +220,12 @@ class Decision(NamedTuple):
         return self.reactions[place] if self.reactions else NO_REACTION
 
     def with_reaction(self, place: int, reaction: Reaction) -> "Decision":
-        shows, partition, offset, reactions, orders = self
-        reactions = reactions or (NO_REACTION,) * len(shows)
-        reactions = *reactions[:place], reaction, *reactions[place + 1 :]
-        return new_decision((shows, partition, offset, reactions, orders))
+        reactions = self.reactions or (NO_REACTION,) * len(self.shows)
+        return replace(self, reactions=(*reactions[:place], reaction, *reactions[place + 1 :]))
 
     def is_counted(self, place: int) -> bool:
         show, withdrawn = self.shows[place], self.reaction(place).withdrawn
         return not (show.arm == NO_ARM or show.stale or show.not_shown or withdrawn)
-
-
-new_show: Callable[[tuple[object, ...]], Show] = partial(tuple.__new__, Show)
-new_impressions: Callable[[Iterable[object]], Impressions] = partial(tuple.__new__, Impressions)
-new_decision: Callable[[tuple[object, ...]], Decision] = partial(tuple.__new__, Decision)
-"""Each takes all the fields, and saves the call into Python that a NamedTuple makes."""
 
 
 class Feedback(NamedTuple):

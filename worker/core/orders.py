@@ -8,6 +8,8 @@ from collections import defaultdict
 from functools import partial
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
 from schemas.limits import MAX_ORDERS
 from worker.core.changes import Changes
 from worker.core.delays import delay_bin
@@ -30,7 +32,7 @@ def with_order(
     kept = sorted(orders.values(), key=lambda order: (order.needs_click, order))
     if len(kept) > MAX_ORDERS:
         skip_conversions(changes, kept.pop().copies)
-    after = decision._replace(orders=tuple(kept))
+    after = replace(decision, orders=tuple(kept))
     count_orders(changes, decision, -1)
     count_orders(changes, after)
     return after

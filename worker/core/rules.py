@@ -7,26 +7,19 @@ is why a recount matches the live counts exactly. docs/guarantees.md gives them 
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from itertools import repeat
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
-from schemas.campaign import SEGMENT, Campaign
+from msgspec import Struct, field
+
+from schemas.campaign import Campaign
 from schemas.limits import EARLY_FEEDBACK_MS
 from worker.core.changes import Changes
-from worker.core.context import Value, Values, Viewer
+from worker.core.context import Value, Values
 from worker.core.feedback import apply_feedback, may_be_early
-from worker.core.model import (
-    NO_ARM,
-    Decision,
-    Feedback,
-    Impressions,
-    Pick,
-    Proposals,
-    Show,
-    new_decision,
-    new_show,
-)
+from worker.core.model import NO_ARM, Decision, Feedback, Impression, Pick, Proposal, Show
 
+_NO_PICK = Pick(NO_ARM, 0.0)
 # A stored decision has four bytes for how long before or after it feedback starts to count.
 # That is 23 days.
 _LONGEST_LEAD_MS = 2_000_000_000
@@ -50,121 +43,107 @@ class Memory(NamedTuple):
     """
 
 
-class Update:
+class Update(Struct):
     """What the rules write. It must be applied whole, and only to the memory that it came from."""
 
-    def __init__(self, values: Values) -> None:
-        self.values = values
-        self.unplaced: dict[Value, int] = {}
-        """How many of its impressions had each value that has no place yet."""
-        self.applied: dict[int, int] = {}
-        self.decisions: dict[bytes, Decision] = {}
-        self.early: Early = {}
-        self.changes = Changes()
-        self.feedback_read_to = 0
-        self.holds_until = math.inf
-        """After this time, an impression that it counts would be stale."""
-        self.answers: list[Decision | None] = []
-        """One per impression. None if it is being read again, and its decision is forgotten.
+    values: Values
+    uncounted: dict[Value, int] = {}
+    """How many of its impressions had each value that has no counters yet."""
+    applied: dict[int, int] = {}
+    decisions: dict[bytes, Decision] = {}
+    early: Early = {}
+    changes: Changes = field(default_factory=Changes)
+    feedback_read_to: int = 0
+    holds_until: float = math.inf
+    """After this time, an impression that it counts would be stale."""
+    answers: list[Decision | None] = []
+    """One per impression. None if it is being read again, and its decision is forgotten.
 
-        For feedback, one per record that is new: the decision as that record found it.
-        """
+    For feedback, one per record that is new: the decision as that record found it.
+    """
 
 
 def decide(
     campaign: Campaign,
     memory: Memory,
-    impressions: Impressions,
-    viewers: Sequence[Viewer],
+    impressions: Sequence[Impression],
+    proposals: Sequence[Proposal],
     waiting: Mapping[Value, int],
-    proposals: Proposals,
     times: Iterable[int],
 ) -> Update:
     """Make a decision of each new impression's proposal, and count it.
 
-    `waiting` has the earlier impressions of values that have no place.
+    `waiting` has the earlier impressions of values that have no counters.
     """
     known, early, values, applied = memory
-    _, digests, _, _, _, _, _, partitions, offsets, appended, first_appended, _ = impressions
     update = Update(values)
-    contexts = place_values(campaign, update, viewers, waiting)
-    fresh, answer, last_offsets = update.decisions, update.answers.append, update.applied
-    # A decision's shows follow from these facts alone. Many impressions share them, so the shows
-    # are made only once, and kept with the number of their decisions.
-    all_facts = zip(*proposals, contexts, appended, first_appended, times)  # noqa: B905
-    alike: dict[object, list[Any]] = {}
-
-    for digest, partition, offset, facts in zip(digests, partitions, offsets, all_facts):  # noqa: B905
+    if not values.has_all([proposal.viewer for proposal in proposals]):
+        _admit_values(campaign, update, proposals, waiting)
+    fresh, last_offsets = update.decisions, update.applied
+    # Impressions that came together often get equal shows. They share them, so that the shows are
+    # made, counted and written out only once.
+    alike: dict[object, _Alike] = {}
+    for impression, proposal, now in zip(impressions, proposals, times):  # noqa: B905
+        digest, partition, offset = impression.digest, impression.partition, impression.offset
         decision = known.get(digest) or fresh.get(digest)
         if partition in last_offsets or offset > applied.get(partition, -1):
             last_offsets[partition] = offset
             if decision:
                 update.changes.add_outcome("repeated")
             else:
-                key = digest if digest in early else facts
-                if made := alike.get(key):
-                    made[1] += 1
-                else:
-                    made = alike[key] = [_shows(campaign, update, early.get(digest), *facts), 1]
-                decision = fresh[digest] = new_decision((made[0], partition, offset, (), ()))
-        answer(decision)
-
-    for shows, decisions in alike.values():
-        count_shows(update.changes, shows, decisions)
+                heard = early.get(digest)
+                facts = (
+                    proposal.picks,
+                    proposal.viewer,
+                    proposal.holdout,
+                    proposal.cohort,
+                    impression.slots,
+                    impression.appended,
+                    impression.first_appended,
+                    now,
+                )
+                if heard or not (made := alike.get(facts)):
+                    shows = _shows(campaign, update, impression, proposal, heard, now)
+                    made = alike[digest if heard else facts] = _Alike(shows)
+                made.decisions += 1
+                decision = fresh[digest] = Decision(made.shows, partition, offset)
+        update.answers.append(decision)
+    for made in alike.values():
+        count_shows(update.changes, made.shows, made.decisions)
     return update
 
 
-def place_values(
-    campaign: Campaign, update: Update, viewers: Sequence[Viewer], waiting: Mapping[Value, int]
-) -> Iterable[tuple[int, ...]]:
-    """Each viewer's values by number. A value gets its place here, once it can pay for it."""
-    if viewers.count((None,)) == len(viewers):
-        return repeat(())
-    columns = []
-    for attribute, labels in zip((SEGMENT, *campaign.context), zip(*viewers), strict=True):  # noqa: B905
-        numbers = list(map(update.values.of(attribute).get, labels))
-        if None in numbers and numbers.count(None) > labels.count(None):
-            met = Counter(
-                label for label, n in zip(labels, numbers, strict=True) if label and not n
-            )
-            _place(update, attribute, met, waiting, len(campaign.kept_arms))
-            numbers = list(map(update.values.of(attribute).get, labels))
-        columns.append(numbers)
-    if len(columns) == 1:
-        return [(number,) if number else () for number in columns[0]]
-    return [tuple(sorted(filter(None, numbers))) for numbers in zip(*columns, strict=True)]
+class _Alike(Struct, gc=False):
+    shows: tuple[Show, ...]
+    decisions: int = 0
 
 
-def _place(
-    update: Update, attribute: str, met: Counter[str], waiting: Mapping[Value, int], arms: int
+def _admit_values(
+    campaign: Campaign, update: Update, proposals: Sequence[Proposal], waiting: Mapping[Value, int]
 ) -> None:
-    """The commonest labels go first, since each place makes the next one dearer."""
-    price = update.values.price(attribute, arms)
-    for label, count in met.most_common():
-        value = attribute, label
-        if count + waiting.get(value, 0) >= price:
+    """A value gets counters of its own once it has been seen often enough.
+
+    The commonest go first, since each one that gets in raises the bar for the next.
+    """
+    met = Counter(chain.from_iterable([proposal.viewer for proposal in proposals]))
+    for value, count in met.most_common():
+        if value in update.values.numbers:
+            continue
+        if count + waiting.get(value, 0) >= update.values.price(value[0], len(campaign.kept_arms)):
             update.values = update.values.plus(value)
-            price = update.values.price(attribute, arms)
         else:
-            update.unplaced[value] = count
+            update.uncounted[value] = count
 
 
 def _shows(
     campaign: Campaign,
     update: Update,
+    impression: Impression,
+    proposal: Proposal,
     early: Mapping[int, int] | None,
-    arm: int,
-    probability: float,
-    holdout: int,
-    rival: int,
-    weight: int,
-    cohort: int,
-    later_slots: tuple[Pick, ...],
-    context: tuple[int, ...],
-    appended: int,
-    first_appended: int,
     now: int,
 ) -> tuple[Show, ...]:
+    appended, first_appended = impression.appended, impression.first_appended
     lead = now - appended + EARLY_FEEDBACK_MS if appended < now else EARLY_FEEDBACK_MS
     feedback_from = now - (lead if lead < _LONGEST_LEAD_MS else _LONGEST_LEAD_MS)
     in_time: Container[int] = ()
@@ -178,20 +157,36 @@ def _shows(
     stale = now > fresh_until or appended - first_appended > EARLY_FEEDBACK_MS
     if not stale and fresh_until < update.holds_until:
         update.holds_until = fresh_until
-    lineup = campaign.lineup if rival == NO_ARM and arm != NO_ARM else 0
-    gave_up = NOT_SHOWN in in_time or NOT_SHOWN + 1 in in_time
-    choice = arm, probability, holdout, rival, weight, context, campaign.policy, stale, gave_up
-    slot = 1 if later_slots else 0
-    timing = now, campaign.window, feedback_from
-    rest = *timing, lineup, slot, cohort, campaign.conversion_ms, bool(later_slots)
-    if not later_slots:
-        return (new_show(choice + rest),)
-    shows = [new_show(choice + rest)]
-    for slot, pick in enumerate(later_slots, start=2):
-        if pick[0] != NO_ARM:
-            gave_up = NOT_SHOWN in in_time or NOT_SHOWN + slot in in_time
-            shows.append(shows[0].beside(slot, *pick, gave_up))
-    return tuple(shows)
+    picks, needs_slot = proposal.picks, impression.slots > 1
+    pick = picks[0] if picks else _NO_PICK
+    not_shown = NOT_SHOWN in in_time or NOT_SHOWN + 1 in in_time
+    lineup = campaign.lineup if picks and pick.rival == NO_ARM else 0
+    slot = 1 if needs_slot else 0
+    first = Show(
+        pick.arm,
+        pick.probability,
+        proposal.holdout,
+        pick.rival,
+        pick.weight,
+        update.values.numbered(proposal.viewer) if proposal.viewer else (),
+        campaign.policy,
+        stale,
+        not_shown,
+        now,
+        campaign.window,
+        feedback_from,
+        lineup,
+        slot,
+        proposal.cohort,
+        campaign.conversion_ms,
+        needs_slot,
+    )
+    if not needs_slot:
+        return (first,)
+    return first, *[
+        first.beside(slot, later, NOT_SHOWN in in_time or NOT_SHOWN + slot in in_time)
+        for slot, later in enumerate(picks[1:], start=2)
+    ]
 
 
 def count_shows(changes: Changes, shows: Sequence[Show], times: int = 1) -> None:

@@ -4,11 +4,10 @@ Textbook Thompson sampling draws a rate per arm and takes the highest, and so ne
 probability of its own choice. Integrating gives that probability, and the draw is made from it.
 """
 
-from typing import Self
-
 import numpy as np
 
-from worker.core.table import Floats, Mask
+from worker.core.plan import TINY, Beliefs
+from worker.core.table import Floats
 
 # On the scale asin(sqrt(rate)) a Beta is close to a bell, whatever its mean, so these multiples
 # of its spread make a good grid.
@@ -17,52 +16,39 @@ _SPREADS = np.sinh(np.linspace(-1.6, 1.6, 24)) * 2.3
 _RESOLVED_BELIEFS = 8
 _SHARED_RANKS = 1 - np.linspace(1, 0, 96) ** 2
 _SMALL_MEAN, _HIGHEST_MEAN = 1e-3, 0.5
-_TINY = 1e-150
-# These keep exp() and the products after it out of subnormal numbers, which are many times slower.
-_LOWEST_LOG_DENSITY, _LOWEST_LOG_CHANCE = -200, -300
+# This keeps exp() and the products after it out of subnormal numbers, which are many times slower.
+_LOWEST_LOG_DENSITY = -200
 
 
-class Beliefs:
+def betas(alpha: Floats, beta: Floats, weights: Floats | None = None) -> Beliefs:
     """Per arm, a Beta(alpha, beta); or with `weights`, a mixture of one Beta from each row."""
+    edges = _grid(alpha.ravel(), beta.ravel())
+    middles = (edges[1:] + edges[:-1]) / 2
+    exponents = np.empty((alpha.size, 2))
+    exponents[:, 0], exponents[:, 1] = alpha.ravel(), beta.ravel()
+    mass = (2 * exponents - 1) @ np.log([np.sin(middles), np.cos(middles)])
+    mass -= mass.max(axis=1, keepdims=True)
+    np.exp(np.maximum(mass, _LOWEST_LOG_DENSITY, out=mass), out=mass)
+    mass *= edges[1:] - edges[:-1]
+    mass *= ((1 if weights is None else weights.ravel()) / mass.sum(axis=1))[:, None]
+    if weights is not None:
+        mass = mass.reshape(*weights.shape, -1).sum(axis=0)
+    below = mass.cumsum(axis=1) - mass / 2 + TINY
+    return Beliefs(np.log(below), (mass / below).T)
 
-    def __init__(self, alpha: Floats, beta: Floats, weights: Floats | None = None) -> None:
-        edges = _grid(alpha.ravel(), beta.ravel())
-        middles = (edges[1:] + edges[:-1]) / 2
-        exponents = np.empty((alpha.size, 2))
-        exponents[:, 0], exponents[:, 1] = alpha.ravel(), beta.ravel()
-        mass = (2 * exponents - 1) @ np.log([np.sin(middles), np.cos(middles)])
-        mass -= mass.max(axis=1, keepdims=True)
-        np.exp(np.maximum(mass, _LOWEST_LOG_DENSITY, out=mass), out=mass)
-        mass *= edges[1:] - edges[:-1]
-        mass *= ((1 if weights is None else weights.ravel()) / mass.sum(axis=1))[:, None]
-        if weights is not None:
-            mass = mass.reshape(*weights.shape, -1).sum(axis=0)
-        below = mass.cumsum(axis=1) - mass / 2 + _TINY
-        self._log_below = np.log(below)
-        self._mass_over_below = (mass / below).T
 
-    @classmethod
-    def around(cls, rates: Floats, clicks: Floats, weights: Floats) -> Self:
-        """Betas with these means, as sure as so many clicks make them."""
-        # Rates that are estimated on like traffic can pass 1. Only their ratios matter.
-        rates = rates / max(rates.max() / _HIGHEST_MEAN, 1)
-        return cls(clicks, clicks * (1 - rates) / rates, weights)
+def betas_around(rates: Floats, clicks: Floats, weights: Floats) -> Beliefs:
+    """With these means, as sure as so many clicks make them."""
+    # Rates that are estimated on like traffic can pass 1. Only their ratios matter.
+    rates = rates / max(rates.max() / _HIGHEST_MEAN, 1)
+    return betas(clicks, clicks * (1 - rates) / rates, weights)
 
-    @classmethod
-    def chances_from(cls, rates: Floats, variances: Floats) -> Floats:
-        """That each is the best, from rates and the variances of their logarithms."""
-        # A Beta with a mean as low as this is a Gamma.
-        misses = rates.max() / rates / variances / _SMALL_MEAN
-        return cls(1 / variances, misses).chance_of_best(np.ones(len(rates), bool))
 
-    def chance_of_best(self, eligible: Mask) -> Floats:
-        """For each row of `eligible`, the chances among those arms alone."""
-        # In place, since with a row for each impression this is the largest array of a batch.
-        all_below = eligible.astype(float) @ self._log_below
-        np.exp(np.maximum(all_below, _LOWEST_LOG_CHANCE, out=all_below), out=all_below)
-        chances: Floats = (all_below @ self._mass_over_below + _TINY) * eligible
-        chances /= chances.sum(axis=-1, keepdims=True)
-        return chances
+def chances_of_best(rates: Floats, variances: Floats) -> Floats:
+    """From rates, and the variances of their logarithms."""
+    # A Beta with a mean as low as this is a Gamma.
+    misses = rates.max() / rates / variances / _SMALL_MEAN
+    return betas(1 / variances, misses).chance_of_best(np.ones(len(rates), bool))
 
 
 def _grid(alpha: Floats, beta: Floats) -> Floats:

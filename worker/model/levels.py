@@ -27,8 +27,6 @@ class Factor(NamedTuple):
     """An attribute that has more than one level."""
 
     name: str
-    position: int
-    """In a viewer."""
     labels: list[str]
     """Of its levels, apart from the last, which is the rest."""
     first: int
@@ -40,10 +38,6 @@ class Factor(NamedTuple):
     @property
     def span(self) -> slice:
         return slice(self.first, self.first + self.size)
-
-    @property
-    def levels(self) -> dict[str | None, int]:
-        return {label: level for level, label in enumerate(self.labels, self.first)}
 
 
 class Levels:
@@ -131,11 +125,11 @@ def _factors(tally: Tally, attributes: Attributes, traffic: Floats, room: int) -
                 labels[name].append(label)
                 room, values = room - needed, values + 1
     factors, first = [], 0
-    for position, (name, found) in enumerate(labels.items()):
+    for name, found in labels.items():
         if found:
             in_order = sorted(
                 found, key=attributes.bins[name].index if name in attributes.bins else None
             )
-            factors.append(Factor(name, position, in_order, first))
+            factors.append(Factor(name, in_order, first))
             first += len(found) + 1
     return factors

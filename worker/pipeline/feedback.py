@@ -42,8 +42,7 @@ class FeedbackTransaction(Transaction):
             every.append(Feedback.of(event, record.partition, record.offset, record.appended))
             if not is_early:
                 self._own.append(every[-1])
-        digests, partitions, offsets, *_ = zip(*every, strict=True)
-        super().__init__(entry.handle, topic_id, digests, partitions, offsets)
+        super().__init__(entry.handle, topic_id, every)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
         return rules.take_feedback(memory, self._own, now, self.handle.campaign.arms)

@@ -1,21 +1,21 @@
 """Answering a batch's impressions."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from itertools import repeat
-from typing import Any
 
 from schemas.errors import UnavailableError
 from schemas.reading.fields import BadRecordError
 from schemas.reading.parser import Parser
 from worker.core import rules
 from worker.core.context import Values
-from worker.core.model import Decision, Impressions, new_impressions
+from worker.core.model import Decision, Impression
+from worker.core.records import RecordWriter, refusal_of
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
 from worker.kafka.types import Record
-from worker.pipeline.fits import Fits
 from worker.pipeline.outbox import Outbox
+from worker.pipeline.plans import Plans
 from worker.pipeline.roster import Entry, Roster
 from worker.pipeline.step import Step
 from worker.store.connection import Connection
@@ -26,8 +26,7 @@ from worker.store.presence import redis_now
 from worker.store.scripts import in_calls
 from worker.store.states import read_states
 
-Row = tuple[Any, ...]
-"""A record, followed by its value in each column of `Impressions`."""
+Row = tuple[Record, Impression]
 
 
 class ImpressionTransaction(Transaction):
@@ -36,52 +35,41 @@ class ImpressionTransaction(Transaction):
     script = "decide"
 
     def __init__(self, entry: Entry, topic_id: str, group: Sequence[Row]) -> None:
-        columns = zip(*group)  # noqa: B905
-        next(columns)
         self.entry = entry
-        self._asked = asked = new_impressions(columns)
-        _, digests, eligible, segments, contexts, users, slots, partitions, offsets, _, _, _ = asked
-        sampler = entry.fitted.sampler
-        self._viewers = sampler.scope.attributes.viewers(segments, contexts)
-        self._proposals = sampler.propose(digests, eligible, self._viewers, users, slots)
-        Transaction.__init__(self, entry.handle, topic_id, digests, partitions, offsets)
+        self.impressions = [impression for _, impression in group]
+        self._proposals = entry.sampler.propose(self.impressions)
+        super().__init__(entry.handle, topic_id, self.impressions)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
         campaign, waiting = self.entry.campaign, self.entry.waiting.counts
         return rules.decide(
-            campaign, memory, self._asked, self._viewers, waiting, self._proposals, repeat(now)
+            campaign, memory, self.impressions, self._proposals, waiting, repeat(now)
         )
 
-    def reply(
-        self,
-        answers: Sequence[Any],
-        values: Values,
-        reason_if_none: str,
-        now: int,
-        outbox: Outbox,
-        new: Mapping[bytes, Decision] = {},
-    ) -> None:
-        """Each answer is a decision or None. `new` has those that were made just now."""
-        ids, _, _, _, _, _, slots, partitions, offsets, appended, _, reply_partitions = self._asked
-        writer, eligible = self.entry.writer, self.entry.eligible.write(self._asked, answers, new)
-        if all(answers):
-            records = writer.write(ids, answers, values, eligible)
+
+def _reply(
+    entry: Entry,
+    impressions: Sequence[Impression],
+    answers: Sequence[Decision | None],
+    values: Values,
+    reason_if_none: str,
+    now: int,
+    outbox: Outbox,
+    new: Container[bytes] = (),
+) -> None:
+    """`new` has the digests of the decisions that were made just now."""
+    writer = RecordWriter(entry.campaign, values)
+    for impression, decision in zip(impressions, answers, strict=True):
+        if decision:
+            eligible = entry.eligible.fields(impression, decision, impression.digest in new)
+            record = writer.write(impression.id, decision, eligible)
         else:
-            records = [
-                writer.write([id_], [answer], values, [among])[0]
-                if answer
-                else writer.refuse(id_, reason_if_none, now, (partition, offset), wanted or 1)
-                for id_, answer, among, wanted, partition, offset in zip(
-                    ids, answers, eligible, slots, partitions, offsets, strict=True
-                )
-            ]
+            record = refusal_of(entry.campaign, impression, reason_if_none, now)
             if reason_if_none == "in_repair":
-                outbox.in_repair += answers.count(None)
+                outbox.in_repair += 1
             else:
-                outbox.stale += answers.count(None)
-        outbox.latencies_ms += map(now.__sub__, appended)
-        decisions = zip(map(str.encode, ids), records, reply_partitions)  # noqa: B905
-        outbox.answer(decisions, sum(map(len, records)))
+                outbox.stale += 1
+        outbox.answer(impression, record, now)
 
 
 class Answerer(Step[Row, ImpressionTransaction]):
@@ -92,26 +80,27 @@ class Answerer(Step[Row, ImpressionTransaction]):
         parser: Parser,
         admin: Admin,
         layout: Layout,
-        fits: Fits,
+        plans: Plans,
     ) -> None:
         super().__init__(redis, roster)
         self._parser = parser
         self._admin = admin
         self._layout = layout
-        self._fits = fits
+        self._plans = plans
 
     def _parse(self, records: Sequence[Record], outbox: Outbox) -> dict[str, list[Row]]:
-        parse, usable, events = self._parser.impression, [], []
-        reply_partitions, layout_checked = self._layout.decisions.partitions, False
+        groups: dict[str, list[Row]] = defaultdict(list)
+        parse, reply_partitions = self._parser.impression, self._layout.decisions.partitions
+        layout_checked = False
         for record in records:
             try:
                 event = parse(record.value)
             except BadRecordError as bad:
                 outbox.reject(record, bad.reason, bad.detail)
                 continue
-            if (event["reply_partition"] or 0) < reply_partitions:
-                usable.append(record)
-                events.append(event)
+            impression = Impression.of(event, record.partition, record.offset, record.appended)
+            if (impression.reply_partition or 0) < reply_partitions:
+                groups[event["campaign"]].append((record, impression))
                 continue
             # The partition may have been added a moment ago.
             if not layout_checked and find_layout(self._admin, create=True) != self._layout:
@@ -119,29 +108,20 @@ class Answerer(Step[Row, ImpressionTransaction]):
             layout_checked, last = True, reply_partitions - 1
             detail = f"reply_partition: the decisions topic has partitions 0 to {last}"
             outbox.reject(record, "invalid_field", detail)
-
-        groups: dict[str, list[Row]] = defaultdict(list)
-        if usable:
-            # The columns are worked out for the whole batch, and not once for each campaign.
-            _, partitions, offsets, appended, _, _ = zip(*usable, strict=True)
-            rows = zip(usable, *Impressions.of(events, partitions, offsets, appended), strict=True)
-            for event, row in zip(events, rows, strict=True):
-                groups[event["campaign"]].append(row)
         return groups
 
     def _prepare(self, entries: Sequence[Entry]) -> None:
-        self._fits.refresh([entry.fitted for entry in entries])
+        self._plans.give(entries)
 
     def _transaction(self, entry: Entry, group: Sequence[Row]) -> ImpressionTransaction:
         return ImpressionTransaction(entry, self._layout.impressions.id, group)
 
     def _report(self, applied: ImpressionTransaction, outbox: Outbox) -> None:
-        update, stored_at = applied.update, applied.handle.last_write
-        applied.reply(
-            update.answers, update.values, "already_answered", stored_at, outbox, update.decisions
-        )
-        if update.unplaced:
-            applied.entry.waiting.note(update.unplaced)
+        entry, update, now = applied.entry, applied.update, applied.handle.last_write
+        answered = applied.impressions, update.answers, update.values
+        _reply(entry, *answered, "already_answered", now, outbox, update.decisions)
+        if update.uncounted:
+            entry.waiting.note(update.uncounted)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)
 
     def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
@@ -149,25 +129,23 @@ class Answerer(Step[Row, ImpressionTransaction]):
 
         Its decision may never have been published, and it is counted, so it has to go out.
         """
-        for part in in_calls(group):
-            self._answer_fenced(entry, part, outbox)
+        name = entry.campaign.name
 
-    def _answer_fenced(self, entry: Entry, group: Sequence[Row], outbox: Outbox) -> None:
-        name, transaction = entry.campaign.name, self._transaction(entry, group)
-
-        def own_decisions() -> list[Decision | None]:
-            known = recall(self._redis, name, transaction.digests)
+        def own_decisions(impressions: list[Impression]) -> list[Decision | None]:
+            known = recall(self._redis, name, [each.digest for each in impressions])
             return [
-                d if d and (d.partition, d.offset) == (record.partition, record.offset) else None
-                for d, (record, *_) in zip(known, group, strict=True)
+                d if d and (d.partition, d.offset) == (each.partition, each.offset) else None
+                for d, each in zip(known, impressions, strict=True)
             ]
 
-        answers, values = own_decisions(), Values()
-        if any(answers):
-            # A recount that has not seen them on the topic must not take effect.
-            end_hold(self._redis, name)
-            answers, values = own_decisions(), self._values(entry)
-        transaction.reply(answers, values, "in_repair", redis_now(self._redis), outbox)
+        for impressions in _in_parts(group):
+            answers, values = own_decisions(impressions), Values()
+            if any(answers):
+                # A recount that has not seen them on the topic must not take effect.
+                end_hold(self._redis, name)
+                answers, values = own_decisions(impressions), self._values(entry)
+            now = redis_now(self._redis)
+            _reply(entry, impressions, answers, values, "in_repair", now, outbox)
 
     def _values(self, entry: Entry) -> Values:
         return read_states(self._redis, [entry.campaign], ["counts"])[0].tally.values
@@ -185,8 +163,8 @@ class Answerer(Step[Row, ImpressionTransaction]):
             self._roster.forget(name)
         held_from: dict[int, int] = {}
         for name, entry in self._existing(groups, unsent).items():
-            for record, *_, first_appended, _ in groups[name]:
-                if now - first_appended <= entry.campaign.max_age:
+            for record, impression in groups[name]:
+                if now - impression.first_appended <= entry.campaign.max_age:
                     first = held_from.get(record.partition, record.offset)
                     held_from[record.partition] = min(first, record.offset)
 
@@ -195,12 +173,16 @@ class Answerer(Step[Row, ImpressionTransaction]):
 
         groups = self._parse([record for record in records if not is_held(record)], outbox)
         for name, entry in self._existing(groups, outbox).items():
-            for part in in_calls(groups[name]):
-                transaction = self._transaction(entry, part)
-                known = recall(self._redis, name, transaction.digests)
+            for impressions in _in_parts(groups[name]):
+                digests = [impression.digest for impression in impressions]
+                known = recall(self._redis, name, digests)
                 if any(known):
                     # As in `_pass_over`, since the campaign may be fenced too.
                     end_hold(self._redis, name)
-                    known = recall(self._redis, name, transaction.digests)
-                transaction.reply(known, self._values(entry), "redis_full", now, outbox)
+                    known = recall(self._redis, name, digests)
+                _reply(entry, impressions, known, self._values(entry), "redis_full", now, outbox)
         return [record for record in records if is_held(record)]
+
+
+def _in_parts(group: Sequence[Row]) -> list[list[Impression]]:
+    return [[impression for _, impression in part] for part in in_calls(group)]

@@ -7,7 +7,6 @@ import threading
 import time
 import uuid
 from contextlib import closing, suppress
-from functools import partial
 
 import numpy as np
 
@@ -20,15 +19,16 @@ from worker.control.housekeeper import Housekeeper
 from worker.control.strangers import require_right_to_join
 from worker.kafka.admin import Admin
 from worker.kafka.topics import find_layout
-from worker.pipeline.fits import Fits
+from worker.learner.process import LearnerProcess
+from worker.pipeline.garbage import collect_by_the_clock
 from worker.pipeline.pipeline import MustWaitError, Pipeline
+from worker.pipeline.plans import Plans
 from worker.pipeline.roster import RedisEmptyError, Roster
-from worker.store.claims import keep_claims
 from worker.store.connection import Connection, RedisFullError
 from worker.store.health import require_safe_redis
 from worker.store.migrations import migrate
-from worker.store.presence import WORKER_PREFIX, Presence
-from worker.store.states import read_for_fits
+from worker.store.presence import WORKER_PREFIX, Presence, learner_of
+from worker.telemetry import metrics
 from worker.telemetry.logs import Trouble
 from worker.telemetry.probes import serve_probes
 
@@ -41,6 +41,8 @@ _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2.0
 _TIME_TO_FAIL_SECONDS = 1.5
 _LEAVE_AFTER_SECONDS = 3
 _TIDY_SECONDS = 10
+# Well within a beat, since the learner works only while this worker's lasts.
+_FIRST_PLANS_SECONDS = 3
 # Longer than any one wait for a server, so that only a hung loop looks dead.
 _STALLED_SECONDS = 90
 # Its trouble is reported apart from the worker's own, since the worker goes on meanwhile.
@@ -55,10 +57,7 @@ class Worker:
         self._redis, self._admin = Connection(settings), Admin(settings)
         self._campaigns = Campaigns(self._redis, self._admin)
         self._presence = Presence(self._redis)
-        self._rng = np.random.default_rng(seed)
-        # Reusing a fit goes by the clock, and would keep a seeded run from repeating.
-        read, keep = partial(read_for_fits, self._redis), partial(keep_claims, self._redis)
-        self._fits = Fits(read, reuse=seed is None, keep=keep)
+        self._rng, self._is_seeded = np.random.default_rng(seed), seed is not None
         self._trouble = Trouble()
         self._housekeeper = Housekeeper(settings, self.id, self._trouble)
         self._wait = _FIRST_WAIT_SECONDS
@@ -69,29 +68,35 @@ class Worker:
 
     def run(self) -> None:
         """Returns once `stop` is set. Raises UserError for what waiting cannot cure."""
-        if port := self._settings.http_port:
-            probes = {"/healthz": self._why_dead, "/readyz": self._why_not_ready}
-            host, port = serve_probes(self._settings.http_host, port, probes).server_address[:2]
-            log.info("Metrics and probes are at http://%s:%s", host, port)
+        # The learner comes first, while this is the only thread.
+        with closing(LearnerProcess(self._settings, self.id, self._presence)) as learner:
+            collect_by_the_clock()
+            if port := self._settings.http_port:
+                probes = {"/healthz": self._why_dead, "/readyz": self._why_not_ready}
+                address = serve_probes(self._settings.http_host, port, probes).server_address
+                log.info("Metrics and probes are at http://%s:%s", *address[:2])
+            self._run(learner)
+        log.info("Stopped")
+
+    def _run(self, learner: LearnerProcess) -> None:
         with (
             closing(self._redis),
             closing(self._admin),
             closing(self._housekeeper),
-            closing(self._fits),
             closing(Announcer(self._settings, self.id, self._trouble)),
         ):
             while not self.stop.is_set():
                 self._advanced_at = time.monotonic()
                 try:
                     with closing(self._join()) as pipeline:
-                        self._work(pipeline)
+                        self._work(pipeline, learner)
                 except UnavailableError as error:
                     self._housekeeper.leads = False
                     self._admin.close()
                     self.stop.wait(self._back_off(error))
+            learner.close()
             with suppress(UnavailableError):
-                self._presence.leave(self.id)
-        log.info("Stopped")
+                self._presence.leave(self.id, learner_of(self.id))
 
     def _join(self) -> Pipeline:
         """A worker takes partitions only once it has found that it can work."""
@@ -104,11 +109,15 @@ class Worker:
         self._roster.require_redis_whole()
         require_right_to_join(self._redis, self._admin, self._campaigns.on_topic.owner())
         self._campaigns.claim()
-        self._presence.beat(self.id, would_keep_house=False)
+        # The learner's first beat is made for it, so that the worker is never seen without one.
+        for process in (learner_of(self.id), self.id):
+            self._presence.beat(process, would_keep_house=False)
         self._housekeeper.watch(layout, binding)
-        return Pipeline(self._redis, self._admin, layout, self._roster, self._fits, self.id)
+        plans = Plans(self._redis, self._roster, fits_each_batch=self._is_seeded)
+        plans.load_all(_FIRST_PLANS_SECONDS)
+        return Pipeline(self._redis, self._admin, layout, self._roster, plans, self.id)
 
-    def _work(self, pipeline: Pipeline) -> None:
+    def _work(self, pipeline: Pipeline, learner: LearnerProcess) -> None:
         """Returns to stop, or to join again because the topics have changed."""
         log.info(
             "Reading %s and %s", pipeline.layout.impressions.name, pipeline.layout.feedback.name
@@ -124,7 +133,7 @@ class Worker:
                 if now >= commit_at:
                     commit_at = now + _COMMIT_SECONDS
                     pipeline.commit()
-                    self._report_in(pipeline)
+                    self._report_in(pipeline, learner)
                 next_duty = min(commit_at, resume_at or commit_at)
                 pipeline.work(max(next_duty - now, _SHORTEST_POLL_SECONDS))
             except MustWaitError as error:
@@ -150,7 +159,7 @@ class Worker:
             log.info("Leaving the group until this worker can work again")
             raise error
 
-    def _report_in(self, pipeline: Pipeline) -> None:
+    def _report_in(self, pipeline: Pipeline, learner: LearnerProcess) -> None:
         """Called only when all that this worker has stored is published, which repairs rely on."""
         now = time.monotonic()
         if trouble := pipeline.registry_trouble:
@@ -160,6 +169,8 @@ class Worker:
         try:
             self._housekeeper.leads = self._presence.beat(self.id, would_keep_house=True)
             pipeline.roster.require_redis_whole()
+            learner.keep_running()
+            metrics.PLAN_AGE.set(pipeline.plans.oldest_in_use())
             if now >= self._tidy_at:
                 self._tidy_at = now + _TIDY_SECONDS
                 pipeline.roster.forget_deleted()

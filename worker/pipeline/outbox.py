@@ -1,10 +1,11 @@
 """What a batch has to publish, including the dead letters for records that it could not use."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from schemas.events import DeadLetter, Origin, Reason
+from worker.core.model import Impression
 from worker.kafka.types import MAX_BATCH_BYTES, Outgoing, Record
 
 _MAX_KEY_BYTES = 1024
@@ -32,10 +33,11 @@ class Outbox:
     latencies_ms: list[int] = field(default_factory=list)
     """One for each impression that was answered."""
 
-    def answer(self, decisions: Iterable[Outgoing], size: int) -> None:
+    def answer(self, impression: Impression, record: bytes, now: int) -> None:
         """A decision can be a hundred times as large as its impression, so many do not wait."""
-        self.decisions += decisions
-        self.decision_bytes += size
+        self.decisions.append((impression.id.encode(), record, impression.reply_partition))
+        self.latencies_ms.append(now - impression.appended)
+        self.decision_bytes += len(record)
         if self.decision_bytes > MAX_BATCH_BYTES:
             self.send_decisions()
 

@@ -18,9 +18,9 @@ from worker.kafka.group import expired_unread, set_first_offsets
 from worker.kafka.topics import Layout, find_layout
 from worker.kafka.types import Outgoing, Record, in_batches, size_of
 from worker.pipeline.feedback import FeedbackCounter
-from worker.pipeline.fits import Fits
 from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
+from worker.pipeline.plans import Plans
 from worker.pipeline.roster import Roster
 from worker.pipeline.schema_gate import SchemaGate
 from worker.pipeline.step import Step
@@ -55,17 +55,17 @@ class Pipeline:
         admin: Admin,
         layout: Layout,
         roster: Roster,
-        fits: Fits,
+        plans: Plans,
         worker_id: str,
     ) -> None:
         settings, parser = admin.settings, TopicParser(admin.settings)
         self.layout = layout
-        self.roster = roster
+        self.roster, self.plans = roster, plans
         self.fenced: set[str] = set()
         """The campaigns that have been found fenced."""
         self._admin = admin
         self._feedback = FeedbackCounter(redis, self.roster, parser, layout.feedback)
-        self._answerer = Answerer(redis, self.roster, parser, admin, layout, fits)
+        self._answerer = Answerer(redis, self.roster, parser, admin, layout, plans)
         topic_limit = admin.configs(layout.dead_letters.name).get("max.message.bytes")
         self._letter_bytes = min(int(topic_limit or _LARGEST_LETTER_BYTES), _LARGEST_LETTER_BYTES)
         self._held: list[Record] = []
@@ -74,9 +74,7 @@ class Pipeline:
         self._feedback_waits = False
         self._unconfirmed_bytes = 0
 
-        # No request is to wait while its campaign is loaded.
         entries = roster.find_all().values()
-        fits.refresh([entry.fitted for entry in entries])
         set_first_offsets(admin, layout, [entry.campaign.starts or {} for entry in entries])
         with ExitStack() as opened:
             self._publisher = opened.enter_context(closing(open_publisher(settings)))

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
@@ -12,10 +12,8 @@ from schemas.flights import unchanged_around
 from worker.control.campaigns import Campaigns
 from worker.core.context import Waiting
 from worker.core.eligible import EligibleWriter
-from worker.core.records import DecisionWriter
 from worker.core.sampler import Sampler
 from worker.kafka.admin import Admin, Topic
-from worker.pipeline.fits import Fitted
 from worker.store.connection import Connection
 from worker.store.counting import Handle
 from worker.store.definitions import Definitions
@@ -26,14 +24,16 @@ class RedisEmptyError(UnavailableError):
     """Redis has none of the campaigns, so it has lost them or is the wrong one."""
 
 
-class Entry(NamedTuple):
+class Entry(Struct):
     campaign: Campaign
     """As it runs now."""
     handle: Handle
-    fitted: Fitted
-    writer: DecisionWriter
+    sampler: Sampler
     eligible: EligibleWriter
     waiting: Waiting
+    has_latest_plan: bool = False
+    plan_used_since: float | None = None
+    """By `time.monotonic`."""
 
 
 class Roster:
@@ -46,6 +46,13 @@ class Roster:
         self._campaigns = Campaigns(redis, admin)
         self._rng = rng
         self._entries: dict[str, Entry] = {}
+
+    @property
+    def entries(self) -> Collection[Entry]:
+        return self._entries.values()
+
+    def met(self, names: Collection[str]) -> list[Entry]:
+        return [self._entries[name] for name in names if name in self._entries]
 
     def find(self, names: Collection[str]) -> dict[str, Entry]:
         """Those that Redis has."""
@@ -69,10 +76,9 @@ class Roster:
         now = redis_now(self._redis) if campaign.flights else 0
         eligible = EligibleWriter(campaign, defined_at)
         campaign = campaign.at(now)
-        fitted = Fitted(campaign, Sampler(campaign, self._rng))
         span = unchanged_around(campaign.flights.values(), now)
         handle = Handle(self._redis.namespace, campaign, span)
-        return Entry(campaign, handle, fitted, DecisionWriter(campaign), eligible, Waiting())
+        return Entry(campaign, handle, Sampler(campaign, self._rng), eligible, Waiting())
 
     def any_counts_conversions(self) -> bool:
         """It asks the topic, since this worker may not have met that campaign or its change."""

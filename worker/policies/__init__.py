@@ -1,13 +1,11 @@
 """Policies: pure functions from a campaign's tally to the chance of each ad."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from schemas.campaign import Campaign, PolicyName
-from worker.core.chances import Fit, Scope, even_split
-from worker.core.sampler import Sampler
-from worker.core.table import AnyTable
+from worker.core.chances import Fit, Scope
+from worker.core.plan import Plan
 from worker.core.tally import Part, Tally
 from worker.policies import adaptive, kl_ucb, thompson, ucb
 from worker.policies.proving import with_proof
@@ -16,50 +14,16 @@ from worker.policies.proving import with_proof
 class Policy(NamedTuple):
     fit: Callable[[Tally, Scope], Fit]
     reads: tuple[Part, ...]
-    reusable: bool = True
+    has_plans: bool = True
     """False if it draws nothing at random, so that an old fit would repeat the same picks."""
-    stand_in: Callable[[Tally, Scope], Fit] | None = None
-    """For a policy that reads more than the totals: a quick fit from those alone."""
-
-    def refit(
-        self, sampler: Sampler, tally: Tally, now_ms: int, rest: Callable[[], None] | None = None
-    ) -> None:
-        """Have the sampler draw by a fit as of now. This may fold the tally.
-
-        `rest` is called between the steps of the work.
-        """
-        if not len(sampler.scope.active):
-            return
-        if "timeline" in self.reads:
-            tally.fold(now_ms // 1000)
-        scope = sampler.scope._replace(rest=rest) if rest else sampler.scope
-        scope.rest()
-        fit = self.fit(_resting(tally.without_removed(), scope.rest), scope)
-        scope.rest()
-        if sampler.campaign.prove:
-            fit = with_proof(fit, sampler.campaign, tally, scope)
-        sampler.use(fit, tally.values if self.reusable else None)
-
-
-def _resting(tally: Tally, rest: Callable[[], None]) -> Tally:
-    """A view that rests before each of its pieces."""
-
-    def after_a_rest(piece: AnyTable) -> AnyTable:
-        rest()
-        return piece
-
-    timeline, pairs = tally.timeline_pieces.map(after_a_rest), tally.pairs_pieces.map(after_a_rest)
-    return replace(tally, timeline_pieces=timeline, pairs_pieces=pairs)
 
 
 POLICIES: dict[PolicyName, Policy] = {
-    "adaptive": Policy(
-        adaptive.fit, reads=("totals", "counts", "timeline", "pairs"), stand_in=adaptive.stand_in
-    ),
+    "adaptive": Policy(adaptive.fit, reads=("totals", "counts", "timeline", "pairs")),
     "thompson": Policy(thompson.fit, reads=("totals",)),
-    "ucb": Policy(ucb.Ucb, reads=("totals",), reusable=False),
-    "kl-ucb": Policy(kl_ucb.KlUcb, reads=("totals",), reusable=False),
-    "uniform": Policy(lambda *_: even_split, reads=()),
+    "ucb": Policy(ucb.Ucb, reads=("totals",), has_plans=False),
+    "kl-ucb": Policy(kl_ucb.KlUcb, reads=("totals",), has_plans=False),
+    "uniform": Policy(lambda _, scope: Plan(scope.active), reads=()),
 }
 
 
@@ -68,5 +32,21 @@ def policy_of(campaign: Campaign) -> Policy:
     policy = POLICIES[campaign.policy]
     if not campaign.prove:
         return policy
-    reads: tuple[Part, ...] = "totals", "counts", "timeline", "pairs", "cohorts"
-    return policy._replace(reads=reads, stand_in=policy.stand_in or policy.fit)
+    return policy._replace(reads=("totals", "counts", "timeline", "pairs", "cohorts"))
+
+
+def needs_plans(campaign: Campaign) -> bool:
+    """Whether what it draws by depends on the counts, and can be worked out ahead."""
+    policy = policy_of(campaign)
+    return bool(policy.has_plans and policy.reads and campaign.active)
+
+
+def fit_policy(scope: Scope, tally: Tally, now_ms: int) -> Fit:
+    """As of now. This may fold the tally, and change its claims."""
+    if not len(scope.active):
+        return Plan(scope.active)
+    policy = policy_of(scope.campaign)
+    if "timeline" in policy.reads:
+        tally.fold(now_ms // 1000)
+    fit = policy.fit(tally.without_removed(), scope)
+    return with_proof(fit, tally, scope) if scope.campaign.prove and isinstance(fit, Plan) else fit

@@ -1,13 +1,10 @@
 """The setting `prove`: a policy's chances, mixed with an even split of the ads not yet beaten."""
 
-from collections.abc import Sequence
-
 import numpy as np
+from msgspec.structs import replace
 
-from schemas.campaign import Campaign
-from worker.core.chances import Chances, Fit, Scope
-from worker.core.context import Viewer
-from worker.core.table import Mask
+from worker.core.chances import Scope
+from worker.core.plan import Plan
 from worker.core.tally import Tally
 from worker.verdict.proof import PROOF_SHARE, is_settled
 from worker.verdict.verdict import Verdict
@@ -16,23 +13,15 @@ from worker.verdict.verdict import Verdict
 _NEWS_TO_JUDGE = 100
 
 
-def with_proof(fit: Fit, campaign: Campaign, tally: Tally, scope: Scope) -> Fit:
+def with_proof(plan: Plan, tally: Tally, scope: Scope) -> Plan:
     """The tally must be folded. It gets the claims of the verdict."""
     counted = sum(tally.totals[name].total() for name in ("shown", "clicks", "conversions"))
     if abs(counted - scope.hints.get("judged", -_NEWS_TO_JUDGE)) >= _NEWS_TO_JUDGE:
-        verdict = Verdict.of(campaign, tally.without_removed())
+        verdict = Verdict.of(scope.campaign, tally.without_removed())
         contends = np.isin(scope.active, verdict.contenders) & (not is_settled(verdict))
         tally.claims = verdict.claims
-        scope.hints.update(judged=counted, proof=(contends, bool(verdict.fair.obstacle)))
-    contends, must_ignore_viewers = scope.hints["proof"]
-
-    def chances(eligible: Mask, viewers: Sequence[Viewer]) -> Chances:
-        tested = eligible & contends
-        count = tested.sum(axis=-1, keepdims=True)
         # Where the targeting cannot be undone, only shows that are not targeted compare ads.
-        share = (count > 0) * (1 if must_ignore_viewers else PROOF_SHARE)
-        probabilities, weights = fit(eligible, viewers)
-        mixed = (1 - share) * probabilities + share * tested / np.maximum(count, 1)
-        return Chances(mixed, None if must_ignore_viewers else weights)
-
-    return chances if contends.any() else fit
+        share = 1 if verdict.fair.obstacle else PROOF_SHARE
+        scope.hints.update(judged=counted, proof=(contends if contends.any() else None, share))
+    contenders, share = scope.hints["proof"]
+    return replace(plan, contenders=contenders, proof_share=share)

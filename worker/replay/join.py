@@ -3,9 +3,11 @@
 import marshal
 import sqlite3
 from collections.abc import Callable, Container, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
+
+from msgspec.structs import astuple
 
 from schemas.campaign import Campaign, Offsets
 from schemas.errors import UnavailableError, UserError
@@ -182,9 +184,9 @@ class Join:
             yield earlier, story
 
     def keep(self, digest: bytes, decision: Decision) -> None:
-        shows, partition, offset, *feedback = decision
-        plain = [[*map(tuple, each)] for each in (shows, *feedback)]
-        packed = marshal.dumps((partition, offset, *plain))
+        feedback = [[*map(tuple, each)] for each in (decision.reactions, decision.orders)]
+        shows = [*map(astuple, decision.shows)]
+        packed = marshal.dumps((decision.partition, decision.offset, shows, *feedback))
         row = decision.show.feedback_until, digest, packed
         self._db.execute("INSERT INTO kept VALUES (?, ?, ?)", row)
 
@@ -204,4 +206,4 @@ def _as_decision(
     partition: int, offset: int, shows: _Tuples, reactions: _Tuples = (), orders: _Tuples = ()
 ) -> Decision:
     feedback = tuple(map(Reaction._make, reactions)), tuple(map(Order._make, orders))
-    return Decision(tuple(map(Show._make, shows)), partition, offset, *feedback)
+    return Decision(tuple(starmap(Show, shows)), partition, offset, *feedback)

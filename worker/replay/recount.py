@@ -6,6 +6,8 @@ from itertools import pairwise
 from operator import gt
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from schemas.campaign import Campaign
 from schemas.errors import UserError
 from worker.core import rules
@@ -90,13 +92,13 @@ class Recount:
             context = ()
         number = partial(arm_number, self._campaign)
         shows = (
-            show._replace(arm=number(arm), rival=number(rival), context=context)
+            replace(show, arm=number(arm), rival=number(rival), context=context)
             for show, (arm, rival) in zip(decision.shows, published.arms, strict=True)
         )
         return Decision(tuple(shows), decision.partition, decision.offset)
 
     def _value_number(self, value: Value) -> int:
-        """A decision names only values that had a place, so each gets one here at no price."""
+        """A decision names only values that had counters, so each gets them here at once."""
         if value not in self._tally.values.numbers:
             self._tally.values = self._tally.values.plus(value)
         return self._tally.values.numbers[value]

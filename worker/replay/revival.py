@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+from msgspec.structs import replace
+
 from schemas.campaign import Campaign
 from worker.core.model import Decision
 from worker.kafka.admin import Admin
@@ -72,4 +74,4 @@ def _completed(known: Decision | None, recounted: Decision) -> Decision | None:
         return recounted
     if known.identity != recounted.identity or known.lingers or known.orders == recounted.orders:
         return None
-    return known._replace(orders=recounted.orders)
+    return replace(known, orders=recounted.orders)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import astuple
 from pydantic import ValidationError
 
 from schemas import events
@@ -66,7 +67,7 @@ class RowReader:
                 decision = (
                     read.source.partition,
                     read.source.offset,
-                    [*map(tuple, read_shows(read))],
+                    [*map(astuple, read_shows(read))],
                 )
                 names = read.impression_id, read_arms(read), read_values(read)
                 eligible = read.eligible, read.eligible_key

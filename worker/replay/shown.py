@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from schemas.campaign import Campaign, PolicyName
 from worker.core.changes import Changes
 from worker.core.eligible import read_ranges
 from worker.core.feedback import click_times
-from worker.core.model import Decision, Show, new_decision, new_show
+from worker.core.model import Decision
 from worker.core.orders import baskets_of
 from worker.replay.coverage import Coverage
 from worker.replay.join import Published, Story, temporary_database
@@ -112,11 +114,9 @@ class ShownAds:
 
     def _numbered(self, published: Published) -> Decision:
         """The decision with its arms' numbers. Its rivals and values matter only to a tally."""
-        shows, partition, offset, _, _ = published.decision
-        numbered: tuple[Show, ...] = ()
-        for place, (arm, _) in enumerate(published.arms):
-            numbered += (new_show((arm_number(self._campaign, arm), *shows[place][1:])),)
-        return new_decision((numbered, partition, offset, (), ()))
+        shows = zip(published.decision.shows, published.arms, strict=True)
+        numbered = [replace(show, arm=arm_number(self._campaign, arm)) for show, (arm, _) in shows]
+        return replace(published.decision, shows=tuple(numbered))
 
     def _ads(self, decision: Decision, clicked: dict[int, int]) -> _Ads:
         baskets = baskets_of(decision) if decision.orders else {}
@@ -132,13 +132,14 @@ class ShownAds:
         return ads
 
     def _row(self, published: Published, ads: _Ads) -> _Row:
-        (shows, partition, offset, _, _), impression_id, _, values, _, _, ranges, key = published
-        show, viewer = shows[0], dict(values)
+        decision, viewer = published.decision, dict(published.values)
+        show, impression_id = decision.show, published.impression_id
         self.attributes.update(viewer)
         self.count += len(ads)
         is_open = show.open_until >= self._feedback_read_to
         shared = show.decided_at, impression_id, show.policy, viewer, show.holdout > 0, is_open
-        return show.decided_at, partition, offset, marshal.dumps((shared, ranges, key, ads))
+        packed = marshal.dumps((shared, published.eligible, published.eligible_key, ads))
+        return show.decided_at, decision.partition, decision.offset, packed
 
     def _read_eligible(
         self, ranges: str | None, key: str | None, arms: tuple[int, ...]

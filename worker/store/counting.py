@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from schemas.campaign import Campaign
 from schemas.errors import UnavailableError
 from worker.core.context import Values
+from worker.core.model import Feedback, Impression
 from worker.core.rules import Memory, Update
 from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
@@ -78,17 +79,12 @@ class Transaction(ABC):
     """Those whose tag the last call gave. The handle may have moved on since."""
 
     def __init__(
-        self,
-        handle: Handle,
-        topic_id: str,
-        digests: Sequence[bytes],
-        partitions: Sequence[int],
-        offsets: Sequence[int],
+        self, handle: Handle, topic_id: str, records: Sequence[Impression | Feedback]
     ) -> None:
         self.handle = handle
-        self.digests = digests
         self._topic_id = topic_id
-        self._first_offsets = dict(zip(partitions[::-1], offsets[::-1]))  # noqa: B905
+        self._digests = [record.digest for record in records]
+        self._first_offsets = {record.partition: record.offset for record in reversed(records)}
 
     @abstractmethod
     def rule(self, memory: Memory, now: int) -> Update:
@@ -110,7 +106,7 @@ class Transaction(ABC):
             valid_until,
             [*map(layout.offset_field, repeat(self._topic_id), firsts)],
             [*firsts.values()],
-            self.digests,
+            self._digests,
             handle.values_tag,
             read,
         )

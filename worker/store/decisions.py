@@ -18,8 +18,6 @@ from worker.store.scripts import in_calls
 class Forgotten(NamedTuple):
     fenced: bool
     more_to_forget: bool = False
-    unfolded: int = 0
-    """How many recent counts wait to be folded."""
 
 
 def recall(redis: Connection, name: str, digests: Sequence[bytes]) -> list[Decision | None]:

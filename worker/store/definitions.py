@@ -7,6 +7,7 @@ from schemas.campaign import Campaign
 from worker.core.table import CLICK_TOTALS, TOTALS
 from worker.store.connection import Connection
 from worker.store.keys import (
+    announcements_key,
     binding_key,
     campaign_key,
     campaign_keys,
@@ -14,6 +15,7 @@ from worker.store.keys import (
     keys_with_draft,
     lock_out_key,
     names_key,
+    plan_key,
     waiting_key,
     workers_key,
 )
@@ -86,7 +88,7 @@ class Definitions:
     def remove(self, campaign: Campaign) -> None:
         name, namespace = campaign.name, self._namespace
         keys = keys_with_draft(namespace, name)
-        keys += folding_key(namespace, name), lock_out_key(namespace, name)
+        keys += (key(namespace, name) for key in (folding_key, plan_key, lock_out_key))
         if self._redis.call("remove", keys, campaign.generation):
             self._redis.command("SREM", names_key(namespace), name)
 
@@ -94,6 +96,8 @@ class Definitions:
         for campaign in self.all().values():
             self.remove(campaign)
         namespace = self._namespace
-        keys = workers_key(namespace), waiting_key(namespace), binding_key(namespace)
+        keys = (
+            key(namespace) for key in (workers_key, waiting_key, binding_key, announcements_key)
+        )
         for key in (*keys, names_key(namespace, "v1")):
             self._redis.command("DEL", key)

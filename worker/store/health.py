@@ -67,7 +67,7 @@ def rehearse(redis: Connection) -> None:
     ]
     read_states(redis, campaigns)
     for kind in (_NoImpressions, _NoFeedback):
-        trip = [kind(Handle(redis.namespace, campaign), "", (), (), ()) for campaign in campaigns]
+        trip = [kind(Handle(redis.namespace, campaign), "", ()) for campaign in campaigns]
         list(transact(redis, iter([trip])))
 
 

@@ -48,6 +48,10 @@ def folding_key(namespace: str, name: str) -> str:
     return campaign_key(namespace, name, "folding")
 
 
+def plan_key(namespace: str, name: str) -> str:
+    return campaign_key(namespace, name, "plan")
+
+
 def lock_out_key(namespace: str, name: str) -> str:
     """Where version 0.1.0 looks for the definition. It finds a set, and stops with WRONGTYPE."""
     return campaign_key(namespace, name, "campaign", "v1")
@@ -63,6 +67,10 @@ def binding_key(namespace: str) -> str:
 
 def workers_key(namespace: str, format_: str = FORMAT) -> str:
     return f"{namespace}:{format_}:workers"
+
+
+def announcements_key(namespace: str) -> str:
+    return f"{namespace}:{FORMAT}:plans"
 
 
 def waiting_key(namespace: str) -> str:

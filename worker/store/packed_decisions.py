@@ -1,7 +1,7 @@
 """The bytes of a stored decision. docs/storage.md describes the three forms."""
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from schemas.campaign import POLICY_NAMES
 from schemas.limits import MAX_ATTRIBUTES
@@ -12,10 +12,9 @@ from worker.core.model import (
     UNIT_WEIGHT,
     Decision,
     Order,
+    Pick,
     Reaction,
     Show,
-    new_decision,
-    new_show,
 )
 from worker.core.orders import KEY_BYTES
 
@@ -76,53 +75,53 @@ def place_in_decision(field: str) -> int:
 
 def pack_decisions(decisions: Mapping[bytes, Decision]) -> list[bytes]:
     """Each digest, followed by its decision."""
-    # Decisions with the same shows share the very tuple, and its id is quicker to look up.
+    # Alike decisions share the very tuple of shows, and its id is quicker to look up.
     known: dict[int, tuple[bytes, bytes]] = {}
     flat: list[bytes] = []
+    parts: tuple[bytes, bytes] | None
     for digest, decision in decisions.items():
-        shows, partition, offset, reactions, orders = decision
-        if reactions or orders:
-            head, tail = _pack_with_feedback(decision)
-        else:
-            if not (packed := known.get(id(shows))):
-                packed = known[id(shows)] = _pack_shows(shows)
-            head, tail = packed
-        flat += digest, head + _SOURCE.pack(offset << _PARTITION_BITS | partition) + tail
+        if decision.reactions or decision.orders:
+            parts = _around_source(decision)
+        elif not (parts := known.get(id(decision.shows))):
+            parts = known[id(decision.shows)] = _around_source(decision)
+        source = _SOURCE.pack(decision.offset << _PARTITION_BITS | decision.partition)
+        flat += digest, source.join(parts)
     return flat
 
 
-def _pack_shows(
-    shows: Sequence[Show], flags: int = 0, lingers: bool = False
-) -> tuple[bytes, bytes]:
-    """What goes before the source, and what goes after it."""
-    arm, chance, held, rival, weight, context, policy, stale, gave_up = shows[0][:9]
-    at, window, start, lineup, slot, cohort, conversion_window, needs_slot = shows[0][9:]
-    flags |= _FLAGS[policy, stale, held > 0, gave_up]
-    weight = 0 if held == AGREED else weight
-    value, tail = _SHORT_VALUES.get(context), b""
-    is_full = slot or cohort or conversion_window
-    if is_full or value is None or lineup or rival != NO_ARM or weight != UNIT_WEIGHT:
-        flags, value = flags | LONG, len(context)
-        tail = _LONG_PARTS[value].pack(rival - lineup, weight, *context)
-        if is_full:
-            value |= _FULL | LINGERS * lingers
-            slots = slot and len(shows) | _NEEDS_SLOT * needs_slot
-            tail = _FULL_PART.pack(conversion_window, cohort, slots) + tail
-            for s in shows[1:]:
-                tail += _LATER_SLOT.pack(s.arm, s.probability, s.rival, s.weight, s.not_shown)
-    time = at.to_bytes(TIME_BYTES, "little")
-    return _SHOW.pack(flags, arm, chance, time, window, start - at, value), tail
+def _around_source(decision: Decision) -> tuple[bytes, bytes]:
+    """What goes before it, and what goes after it."""
+    show, reactions = decision.shows[0], decision.reactions
+    flags = _FLAGS[show.policy, show.stale, show.holdout > 0, show.not_shown]
+    weight = 0 if show.holdout == AGREED else show.weight
+    value, tail = _SHORT_VALUES.get(show.context), b""
+    is_full = show.slot or show.cohort or show.conversion_window
+    if is_full or value is None or show.lineup or show.rival != NO_ARM or weight != UNIT_WEIGHT:
+        flags, value = flags | LONG, len(show.context)
+        tail = _LONG_PARTS[value].pack(show.rival - show.lineup, weight, *show.context)
+    if is_full:
+        value |= _FULL | LINGERS * decision.lingers
+        tail = _full_tail(decision, tail)
+    elif reactions:
+        [(withdrawn, bin_)] = reactions
+        flags |= _WITHDRAWN * withdrawn
+        tail += b"" if bin_ is None else bytes([bin_])
+    at = show.decided_at
+    time, lead = at.to_bytes(TIME_BYTES, "little"), show.feedback_from - at
+    return _SHOW.pack(flags, show.arm, show.probability, time, show.window, lead, value), tail
 
 
-def _pack_with_feedback(decision: Decision) -> tuple[bytes, bytes]:
-    shows, _, _, reactions, orders = decision
-    if shows[0].slot or shows[0].cohort or shows[0].conversion_window:
-        head, tail = _pack_shows(shows, lingers=decision.lingers)
-        tail += bytes(map(_REACTION_BYTES.__getitem__, reactions or [NO_REACTION] * len(shows)))
-        return head, tail + b"".join([_ORDER.pack(*order) for order in orders])
-    [(withdrawn, bin_)] = reactions
-    head, tail = _pack_shows(shows, _WITHDRAWN * withdrawn)
-    return head, tail if bin_ is None else tail + bytes([bin_])
+def _full_tail(decision: Decision, long_part: bytes) -> bytes:
+    shows, first = decision.shows, decision.shows[0]
+    slots = first.slot and len(shows) | _NEEDS_SLOT * first.needs_slot
+    tail = _FULL_PART.pack(first.conversion_window, first.cohort, slots) + long_part
+    for s in shows[1:]:
+        tail += _LATER_SLOT.pack(s.arm, s.probability, s.rival, s.weight, s.not_shown)
+    if decision.reactions or decision.orders:
+        reactions = decision.reactions or [NO_REACTION] * len(shows)
+        tail += bytes(map(_REACTION_BYTES.__getitem__, reactions))
+        tail += b"".join([_ORDER.pack(*order) for order in decision.orders])
+    return tail
 
 
 def unpack_decision(packed: bytes) -> Decision:
@@ -145,21 +144,21 @@ def unpack_decision(packed: bytes) -> Decision:
     choice = arm, probability, held, *viewer, policy, flags & _STALE > 0
     timing = flags & _NOT_SHOWN > 0, at, window, at + lead, lineup
     needs_slot, slots = slots >= _NEEDS_SLOT, slots % _NEEDS_SLOT
-    first = new_show((*choice, *timing, min(slots, 1), cohort, conversion_window, needs_slot))
+    first = Show(*choice, *timing, min(slots, 1), cohort, conversion_window, needs_slot)
     if is_full:
         shows, reactions, orders = _unpack_full(first, max(slots, 1), packed[size:])
-        return new_decision((shows, partition, offset, reactions, orders))
+        return Decision(shows, partition, offset, reactions, orders)
     reaction = flags & _WITHDRAWN > 0, packed[size] if len(packed) > size else None
     reactions = () if reaction == NO_REACTION else (Reaction(*reaction),)
-    return new_decision(((first,), partition, offset, reactions, ()))
+    return Decision((first,), partition, offset, reactions)
 
 
 def _unpack_full(
     first: Show, count: int, rest: bytes
 ) -> tuple[tuple[Show, ...], tuple[Reaction, ...], tuple[Order, ...]]:
     shows, size = [first], (count - 1) * _LATER_SLOT.size
-    for slot, own in enumerate(_LATER_SLOT.iter_unpack(rest[:size]), start=2):
-        shows.append(first.beside(slot, *own))
+    for slot, (*pick, not_shown) in enumerate(_LATER_SLOT.iter_unpack(rest[:size]), start=2):
+        shows.append(first.beside(slot, Pick(*pick), not_shown))
     states = rest[size : size + count]
     reactions = tuple(map(_REACTIONS.__getitem__, states)) if any(states) else ()
     return (

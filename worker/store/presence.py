@@ -6,7 +6,11 @@ from worker.store.connection import Connection, pairs
 from worker.store.keys import FORMAT, waiting_key, workers_key
 
 BEAT_LASTS_MS = 6_000
-WORKER_PREFIX = "adbandit-"
+WORKER_PREFIX, _LEARNER_PREFIX = "adbandit-", "learner-of-"
+
+
+def learner_of(worker_id: str) -> str:
+    return _LEARNER_PREFIX + worker_id
 
 
 class Beats(NamedTuple):
@@ -21,8 +25,19 @@ class Beats(NamedTuple):
         """Those that are alive."""
         return self.workers_heard_within(BEAT_LASTS_MS)
 
+    @property
+    def learners(self) -> list[str]:
+        """Those that are alive."""
+        return [id_ for id_ in self.by_id if id_.startswith(_LEARNER_PREFIX) and self.is_alive(id_)]
+
+    @property
+    def workers_without_learner(self) -> list[str]:
+        """When both are killed, the learner's beat may run out a little before the worker's."""
+        surely_alive = self.workers_heard_within(BEAT_LASTS_MS // 2)
+        return [id_ for id_ in surely_alive if not self.is_alive(learner_of(id_))]
+
     def workers_heard_within(self, ms: int) -> list[str]:
-        """A rebuild beats too, but is no worker."""
+        """Learners and rebuilds beat too."""
         heard = (id_ for id_, at in self.by_id.items() if self.now - at < ms)
         return [id_ for id_ in heard if id_.startswith(WORKER_PREFIX)]
 
@@ -39,8 +54,8 @@ class Presence:
         )
         return bool(reply)
 
-    def leave(self, process_id: str) -> None:
-        self._redis.command("HDEL", self._key, process_id)
+    def leave(self, *process_ids: str) -> None:
+        self._redis.command("HDEL", self._key, *process_ids)
 
     def read(self) -> Beats:
         now, flat = self._redis.call("presence", [self._key])

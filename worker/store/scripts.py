@@ -45,6 +45,7 @@ _CONSTANTS = {
     "TOTALS": "{" + ", ".join(measure.upper() for measure in TOTALS) + "}",
     "CAMPAIGN_KEYS": len(CAMPAIGN_KEYS),
     "MEASURES": len(Table.MEASURES),
+    "MOST_IDS_PER_CALL": MOST_IDS_PER_CALL,
     "MOST_BYTES_PER_CALL": MOST_BYTES_PER_CALL,
     "DIGEST_BYTES": DIGEST_BYTES,
     "TIME": f"'<I{packed_decisions.TIME_BYTES}'",

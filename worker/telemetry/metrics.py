@@ -22,6 +22,7 @@ REPAIRS = Counter("adbandit_repairs", "Campaigns that were checked against the t
 LAG = Gauge("adbandit_lag_records", "Records that the group has yet to commit.", ["input"])
 FENCED = Gauge("adbandit_fenced_campaigns", "Campaigns that get no ads until they are repaired.")
 WAITING = Gauge("adbandit_waiting", "1 while the worker waits for a server.")
+PLAN_AGE = Gauge("adbandit_plan_age_seconds", "The longest that a plan has been in use.")
 BATCH_SECONDS = Histogram("adbandit_batch_seconds", "Time to work one batch.", buckets=_SECONDS)
 
 # A series that first appears with its count already in it shows no increase, and raises no alert.

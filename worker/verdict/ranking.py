@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from worker.core.table import Floats, Ints, Mask
-from worker.model.beliefs import Beliefs
+from worker.model.beliefs import chances_of_best
 from worker.model.evidence import Evidence
 from worker.verdict.changes import latest_range, since_changes
 from worker.verdict.confidence import Estimate
@@ -82,7 +82,7 @@ class Ranking:
     def chances_of_best(self, active: Ints) -> Floats:
         chances = np.zeros(len(self.compared))
         if len(active):
-            chances[active] = Beliefs.chances_from(*(each[active] for each in self.likely))
+            chances[active] = chances_of_best(*(each[active] for each in self.likely))
         return chances
 
     @cached_property

@@ -4,15 +4,14 @@ A viewer's weight for an ad is a sum over the viewer's levels, of an effect that
 the ad's own taste. The ad's rate for that viewer is its quality times that weight.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from worker.core.chances import Scope
-from worker.core.context import Attributes, Viewer
-from worker.core.table import Floats, Ints
+from worker.core.chances import LOWEST_WEIGHT, Scope
+from worker.core.context import Attributes
+from worker.core.plan import LevelIndex
+from worker.core.table import Floats
 from worker.model.crosses import Cross, find_crosses, that_fit, with_cells
 from worker.model.levels import Factor, Levels
 from worker.model.regression import Posterior, few_arms, first_variances, regress
@@ -23,8 +22,6 @@ _GROWTH, _ROUNDS = 1.25, 5
 _CLICKS_MADE_UP = 10
 # An ad that is always clicked would seem to have no noise, and so to tell infinitely much.
 _FEWEST_MISSES = 1e-3
-# A sum of effects can come out at zero or less, which no rate is.
-LOWEST_WEIGHT = 0.2
 
 _Group = tuple[str, ...]
 """The name of some effects that have one prior variance."""
@@ -37,7 +34,6 @@ class Audiences:
         total, hints = levels.arm_shows.sum(), scope.hints
         if has_grown := not hints.get("shows", 0) <= total < _GROWTH * hints.get("shows", 0):
             hints.update(shows=total, crosses=find_crosses(levels))
-        scope.rest()
         named = {factor.name: factor for factor in levels.factors}
         self._levels = levels
         self._crosses = [(named[a], named[b]) for a, b in that_fit(hints["crosses"], levels)]
@@ -86,11 +82,8 @@ class Audiences:
         variances = np.array([known.get(group, first) for group in groups]).T
         members = np.arange(len(groups)).repeat(list(groups.values()))
         for _ in range(rounds - 1):
-            scope.rest()
             variances = regress(information, scores, members, variances, sparse=True).variances
-        scope.rest()
         posterior = regress(information, scores, members, variances, sparse=True)
-        scope.rest()
         hints["variances"] = dict(zip(groups, posterior.variances.T, strict=True))
         return posterior
 
@@ -136,30 +129,19 @@ class Audiences:
         weights: Floats = effects[:, None] + noise + shift / terms
         return weights
 
-    def finder(self) -> "LevelFinder":
-        return LevelFinder(self._levels.factors, self._crosses)
-
-
-class LevelFinder:
-    """It is apart from the sums, so that a fit in use holds little memory."""
-
-    def __init__(self, factors: list[Factor], crosses: list[Cross]) -> None:
-        self._factors = [(f.position, f.levels, f.span.stop - 1) for f in factors]
-        self._crosses, first = [], factors[-1].span.stop
-        for one, other in crosses:
+    def index(self) -> LevelIndex:
+        factors, crosses = self._levels.factors, []
+        first = factors[-1].span.stop
+        for one, other in self._crosses:
             offset = first - one.first * other.size - other.first
-            self._crosses.append((factors.index(one), factors.index(other), other.size, offset))
+            crosses.append((factors.index(one), factors.index(other), other.size, offset))
             first += one.size * other.size
-
-    def __call__(self, viewers: Sequence[Viewer]) -> Ints:
-        """A row for each factor and cross, and a column for each viewer."""
-        labels = list(zip(*viewers, strict=True))
-        rows = [[index.get(x, rest) for x in labels[at]] for at, index, rest in self._factors]
-        for one, other, size, offset in self._crosses:
-            rows.append(
-                [offset + a * size + b for a, b in zip(rows[one], rows[other], strict=True)]
-            )
-        return np.array(rows, np.int64)
+        listed = {
+            (factor.name, label): (attribute, level)
+            for attribute, factor in enumerate(factors)
+            for level, label in enumerate(factor.labels, factor.first)
+        }
+        return LevelIndex([factor.span.stop - 1 for factor in factors], listed, crosses)
 
 
 def _coding(

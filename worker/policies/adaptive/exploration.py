@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from worker.core.plan import Beliefs
 from worker.core.table import Floats, Mask
-from worker.model.beliefs import Beliefs
+from worker.model.beliefs import betas_around
 from worker.policies.adaptive.model import Qualities
 
 # Each click counts this many times in the width of a draw.
@@ -47,7 +48,7 @@ class Exploration:
         self._chances = np.vstack([np.outer(shares, 1 - doubt), doubt])
 
     def beliefs(self) -> Beliefs:
-        return Beliefs.around(self._rates, self._clicks, self._chances)
+        return betas_around(self._rates, self._clicks, self._chances)
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
         """Arms × draws."""

@@ -5,7 +5,7 @@
 -- Arguments: version, checkpoint, max age, window, conversion window, the times up to which
 --            impressions and feedback are surely read, and the time up to which policies may take
 --            feedback as read
--- Result:    {'changed'}, {'fenced'}, or {'ok', 1 if more can be forgotten, counts that await a fold}
+-- Result:    {'changed'}, {'fenced'}, or {'ok', 1 if more can be forgotten}
 
 local now = now_ms()
 local refusal = why_not_writable(ARGV[1], 0, now, server_id())
@@ -94,5 +94,4 @@ if early > 0 then redis.call('ZREMRANGEBYRANK', EARLY, 0, early - 1) end
 redis.call('HSET', LEDGER, 'checkpoint', ARGV[2], 'forgotten_through', whole(forgotten_through),
   'read_to', whole(math.max(tonumber(ARGV[8]), tonumber(ledger[2] or 0))))
 
-local unfolded = redis.call('HLEN', RECENT) + (redis.call('HGET', RECENT, UNFOLDED_VIEWERS) or 0)
-return {'ok', (work >= STEP or early == STEP) and 1 or 0, unfolded}
+return {'ok', (work >= STEP or early == STEP) and 1 or 0}

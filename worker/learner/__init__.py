@@ -1,0 +1,1 @@
+"""Folding and fitting each campaign once, in a process that answers nothing."""

@@ -1,0 +1,144 @@
+"""One campaign, as a learner looks after it: when it is folded, and when it gets a new plan."""
+
+import logging
+import math
+import random
+import time
+from collections.abc import Callable
+
+from schemas.campaign import Campaign
+from schemas.errors import UnavailableError
+from worker.core.chances import Fit, Scope
+from worker.core.plan import Plan
+from worker.policies import fit_policy, needs_plans, policy_of
+from worker.store.claims import keep_claims
+from worker.store.connection import Connection
+from worker.store.definitions import Definitions, version_tag
+from worker.store.folds import compact
+from worker.store.plans import Pulse, publish_plan, publish_trouble
+from worker.store.states import read_for_fits
+
+log = logging.getLogger(__name__)
+
+# News gets a plan at once if it is this share of all that is known. Otherwise it waits until the
+# learner has time to spare, but no longer than this.
+_LARGE_NEWS, _LONGEST_WAIT_SECONDS = 0.05, 7.5
+# A campaign is folded about this often, or sooner while it has this many recent counts.
+_FOLD_SECONDS, _BUSY_FOLD_SECONDS, _MOST_UNFOLDED = 30, 2, 2000
+# Large tables take long however little they have gained, so their work is followed by a rest.
+_REST_PER_SECOND_OF_WORK = 3
+_SLOW_SECONDS = 0.5
+_RETRY_SECONDS = 10
+
+
+def fit_from_redis(redis: Connection, scope: Scope) -> Fit:
+    campaign = scope.campaign
+    [state] = read_for_fits(redis, [campaign], policy_of(campaign).reads)
+    claims = state.tally.claims
+    fit = fit_policy(scope, state.tally, state.now)
+    keep_claims(redis, campaign, claims, state.tally.claims)
+    return fit
+
+
+class _Job:
+    """A campaign's folds, or its fits. Times are those of `time.monotonic`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.began_at = self.rests_until = -math.inf
+        self.seconds = 0.0
+        """Of the processor, for the last one."""
+        self.trouble = ""
+
+    def run(self, work: Callable[[], None]) -> None:
+        self.began_at, computed = time.monotonic(), time.thread_time()
+        try:
+            work()
+            self.trouble = ""
+        except UnavailableError:
+            raise
+        except Exception as error:
+            self.trouble = f"the {self.name} failed with {type(error).__name__}: {error}"
+            log.debug("A %s failed", self.name, exc_info=True)
+        self.seconds = time.thread_time() - computed
+        rest = _REST_PER_SECOND_OF_WORK * self.seconds + _RETRY_SECONDS * bool(self.trouble)
+        self.rests_until = time.monotonic() + rest
+
+
+class Pupil:
+    def __init__(self, redis: Connection, name: str) -> None:
+        self.name = name
+        self.pulse = Pulse()
+        """The latest, which the learner sets."""
+        self._redis = redis
+        self._campaign: Campaign | None = None
+        self._folds, self._fits = _Job("fold"), _Job("fit")
+        self._fold_at = math.inf
+        self._has_backlog = False
+        self._scope: Scope | None = None
+        self._planned = Pulse()
+        """The pulse as of the latest plan."""
+        self._published_trouble: str | None = None
+
+    @property
+    def is_slow(self) -> bool:
+        return max(self._folds.seconds, self.pulse.plan_ms / 1000) > _SLOW_SECONDS
+
+    def attend(self, has_time: bool) -> bool:
+        """Does what its pulse calls for, and says whether there was anything to do."""
+        if version_tag(self._campaign) != self.pulse.version:
+            self._campaign = Definitions(self._redis).get(self.name)
+        if not (campaign := self._campaign):
+            return False
+        if folds := self._is_fold_due():
+            self._folds.run(lambda: self._fold(campaign))
+        running = campaign.at(self.pulse.now)
+        if fits := needs_plans(running) and self._is_fit_due(running, has_time):
+            self._fits.run(lambda: self._fit(running))
+        trouble = self._folds.trouble or (self._fits.trouble if needs_plans(running) else "")
+        if trouble != self._published_trouble:
+            if trouble:
+                log.error("The campaign %r is not learning: %s", self.name, trouble)
+            publish_trouble(self._redis, campaign, trouble)
+            self._published_trouble = trouble
+        return folds or fits
+
+    def _is_fold_due(self) -> bool:
+        now, folds = time.monotonic(), self._folds
+        if not self.pulse.unfolded:
+            return False
+        if self._fold_at == math.inf:
+            # The jitter keeps campaigns that began together from all being folded together.
+            self._fold_at = now + _FOLD_SECONDS * random.uniform(0.5, 1.5)
+        is_busy = (
+            self.pulse.unfolded >= _MOST_UNFOLDED and now > folds.began_at + _BUSY_FOLD_SECONDS
+        )
+        return self._has_backlog or (now >= folds.rests_until and (is_busy or now >= self._fold_at))
+
+    def _fold(self, campaign: Campaign) -> None:
+        self._has_backlog = False
+        self._has_backlog, self._fold_at = compact(self._redis, campaign), math.inf
+
+    def _is_fit_due(self, running: Campaign, has_time: bool) -> bool:
+        now, pulse, planned = time.monotonic(), self.pulse, self._planned
+        if now < self._fits.rests_until:
+            return False
+        if not self._is_planned_for(running) or self._fits.trouble:
+            return True
+        if (pulse.written_at, pulse.events) == (planned.written_at, planned.events):
+            return False
+        is_large = abs(pulse.events - planned.events) > _LARGE_NEWS * planned.events
+        return has_time or is_large or now > self._fits.began_at + _LONGEST_WAIT_SECONDS
+
+    def _is_planned_for(self, running: Campaign) -> bool:
+        """A flight that starts or ends changes the active ads, and not the version."""
+        last = self._scope and self._scope.campaign
+        return bool(last and last.version == running.version and last.active == running.active)
+
+    def _fit(self, running: Campaign) -> None:
+        scope = self._scope if self._scope and self._is_planned_for(running) else Scope.of(running)
+        began = time.thread_time()
+        plan = fit_from_redis(self._redis, scope)
+        assert isinstance(plan, Plan)
+        publish_plan(self._redis, running, plan, time.thread_time() - began)
+        self._scope, self._planned = scope, self.pulse

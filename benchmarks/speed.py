@@ -7,6 +7,7 @@ compares each shape's throughput with that of another commit instead.
 import argparse
 import contextlib
 import io
+import json
 import sys
 import tempfile
 import time
@@ -25,6 +26,8 @@ from benchmarks.load import Audience, Shape, pour, time_decisions
 from benchmarks.versus import compare_with
 from schemas.limits import MAX_ARMS
 from tests.store.bench import Bench as StoreBench
+from tests.support.memory import Shape as AtTheLimits
+from tests.support.memory import send_compressed
 from tests.support.ports import free_port
 from tests.support.servers import ROOT
 from tests.support.waiting import eventually
@@ -243,6 +246,31 @@ class Bench:
                     f"worker {worker.memory_info().rss >> 20} MB"
                 )
 
+    def burst(self, count=3000, rate=200, seconds=15):
+        """One campaign's latency, behind a burst with 2,000 ads, 20 slots and 32 attributes."""
+        large = AtTheLimits(plain=True)
+        events = list(map(json.dumps, large.impressions(range(count), "large")))
+        for client in self._clients:
+            with self._world(client, Shape()) as world, ThreadPoolExecutor() as threads:
+                large.create(world, "large")
+                world.start_worker()
+                world.decide("first", campaign="large")
+
+                def send_burst(world=world):
+                    time.sleep(3)
+                    began = time.monotonic()
+                    send_compressed(world, world.topics.impressions, events)
+                    eventually(lambda: world.total("shown", "large") > 20 * count)
+                    return time.monotonic() - began
+
+                sending = threads.submit(send_burst)
+                _, latencies = time_decisions(world, Shape(), rate, seconds)
+                p50, p99, longest = np.percentile(latencies, [50, 99, 100])
+                print(
+                    f"{client}: the burst took {sending.result():.1f} s. Another campaign: "
+                    f"p50 {p50:.1f} ms, p99 {p99:.0f} ms, longest {longest:.0f} ms"
+                )
+
     def rebuild(self, decisions=300_000, rate=500, seconds=40):
         """One campaign's latency, while another that gets as much traffic is rebuilt."""
         large = Shape(prefix="large")
@@ -330,7 +358,7 @@ class Bench:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["throughput", "shapes", "latency", "idle", "paused", "rebuild", "costs", "memory"]
-    parts += ["features", "context", "gateway", "python"]
+    parts += ["features", "context", "gateway", "python", "burst"]
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")

@@ -19,6 +19,7 @@ _ADVICE = {
     "has lost campaigns": _REBUILD,
     " is full": _MAKE_ROOM,
     "is read-only": "Point ADBANDIT_REDIS_URL at the primary, or promote this replica.",
+    "has a shard down": "Bring it back, or fail it over. Campaigns on the other shards go on.",
     "has not reported to this Redis": _SEPARATE,
     "Kafka lacks topics": "A worker creates them when it starts, if it is allowed to.",
     "is unavailable": "Bring it back, or check its address. Workers then go on by themselves.",

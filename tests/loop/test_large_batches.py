@@ -3,32 +3,23 @@
 import json
 from contextlib import closing
 
-import numpy as np
 import pytest
 from kafka.consumer.fetcher import Fetcher
 
 from schemas.errors import UnavailableError
 from tests.support.memory import Shape, send_compressed
+from tests.support.pipelines import open_pipeline
 from tests.support.repairs import fenced_draft, lift
 from tests.support.waiting import eventually
 from worker.kafka import open_consumer, python_patches
 from worker.kafka.types import size_of
-from worker.pipeline.pipeline import MustWaitError, Pipeline
-from worker.pipeline.plans import Plans
-from worker.pipeline.roster import Roster
+from worker.pipeline.pipeline import MustWaitError
 
 MB = 1_000_000
 
 
 def large(count):
     return ({"impression_id": n, "campaign": "spring", "x": "x" * 200_000} for n in range(count))
-
-
-def open_pipeline(world):
-    layout = world.layout()
-    roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
-    plans = Plans(world.store, roster)
-    return closing(Pipeline(world.store, world.kafka, layout, roster, plans, "worker"))
 
 
 def largest_poll(world):
@@ -84,9 +75,10 @@ def test_only_so_much_feedback_is_held_for_a_repair_and_the_rest_follows(make_wo
         eventually(lambda: after_work("shown"), equals=300)
         draft = fenced_draft(world.store, "spring", hold_ms=300_000)
         send_compressed(world, world.topics.feedback, large(300))
-        eventually(lambda: after_work("clicks") or size_of(pipeline._held) > 8 * MB)
+        backlog = pipeline._feedback.backlog
+        eventually(lambda: after_work("clicks") or backlog.is_full)
         assert [after_work("clicks") for _ in range(20)] == [0] * 20
-        assert size_of(pipeline._held) < 35 * MB
+        assert size_of(backlog._queues["spring"].records) < 35 * MB
         lift(draft)
         eventually(lambda: after_work("clicks"), equals=300)
 

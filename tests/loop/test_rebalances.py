@@ -92,7 +92,7 @@ def test_a_consumer_commits_what_it_keeps_and_not_what_it_gave_up(world, join):
     inputs = layout.impressions, layout.feedback
 
     def committed():
-        first.commit([topic.name for topic in inputs])
+        first.commit({})
         first.poll(0)
         return world.kafka.committed(*inputs)
 

@@ -4,22 +4,20 @@ import gc
 import json
 import weakref
 from collections import Counter
-from contextlib import closing
 from functools import partial
 
-import numpy as np
 import pytest
 
 from schemas.errors import UnavailableError
 from schemas.reading.parser import Parser
+from tests.support.pipelines import open_pipeline, roster_of
 from tests.support.repairs import fenced_draft, lift
 from tests.support.waiting import eventually
 from worker.kafka.types import Record
 from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
-from worker.pipeline.pipeline import MustWaitError, Pipeline
+from worker.pipeline.pipeline import MustWaitError
 from worker.pipeline.plans import Plans
-from worker.pipeline.roster import Roster
 from worker.store.presence import redis_now
 
 CAMPAIGNS = ["spring"] * 3500 + ["summer"] * 300
@@ -30,7 +28,7 @@ def answer(world):
     for name in set(CAMPAIGNS):
         world.create(name, policy="uniform")
     layout, now = world.layout(), redis_now(world.store)
-    roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
+    roster = roster_of(world)
     plans = Plans(world.store, roster)
     answerer = Answerer(world.store, roster, Parser(world.settings), world.kafka, layout, plans)
     events = [{"impression_id": n, "campaign": name} for n, name in enumerate(CAMPAIGNS)]
@@ -102,7 +100,6 @@ def test_decisions_that_were_stored_go_out_before_the_wait_for_redis(make_world,
     world.create()
     world.flood(range(1500))
     layout = world.layout()
-    roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
     now = redis_now(world.store)
     events = [json.dumps({"impression_id": n, "campaign": "spring"}).encode() for n in range(1500)]
     batch = [Record(layout.impressions.name, 0, n, now, None, e) for n, e in enumerate(events)]
@@ -110,8 +107,7 @@ def test_decisions_that_were_stored_go_out_before_the_wait_for_redis(make_world,
     def fail():
         raise UnavailableError("Redis is away")
 
-    plans = Plans(world.store, roster)
-    with closing(Pipeline(world.store, world.kafka, layout, roster, plans, "worker")) as pipeline:
+    with open_pipeline(world) as pipeline:
         eventually(lambda: pipeline.consumer.poll(0.2))
         monkeypatch.setattr(pipeline.consumer, "poll", lambda _: batch)
         after_the_first_thousand(world, monkeypatch, fail)
@@ -129,7 +125,6 @@ def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, h
         world.create(name)
         world.impress("a", campaign=name)
     layout = world.layout()
-    roster = Roster(world.store, world.kafka, layout.campaigns, np.random.default_rng(0))
 
     def after_work(value):
         pipeline.work(0.1)
@@ -142,8 +137,7 @@ def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, h
     def clicks():
         return [world.total("clicks", name) for name in names]
 
-    plans = Plans(world.store, roster)
-    with closing(Pipeline(world.store, world.kafka, layout, roster, plans, "worker")) as pipeline:
+    with open_pipeline(world) as pipeline:
         eventually(lambda: after_work(committed), equals=[2, 0])
         draft = fenced_draft(world.store, "spring", hold_ms)
         for name in names:
@@ -158,7 +152,7 @@ def test_feedback_is_committed_unless_a_repair_has_it_held(make_world, client, h
 
 def test_a_deleted_campaign_is_freed(world):
     world.create()
-    roster = Roster(world.store, world.kafka, world.layout().campaigns, np.random.default_rng(0))
+    roster = roster_of(world)
     Plans(world.store, roster).give(roster.find_all().values())
     campaign = weakref.ref(roster.find_all()["spring"].campaign)
     roster.forget_deleted()

@@ -46,3 +46,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page }
             exp_annotations: { summary: "Over one HTTP request in twenty is too late or is refused." }
+  - interval: 1m
+    input_series:
+      - { series: 'adbandit_plan_age_seconds{pod="a"}', values: "7x20" }
+      - { series: 'adbandit_plan_age_seconds{pod="b"}', values: "0+60x20" }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: AdbanditPlansOld, exp_alerts: [] }
+      - eval_time: 12m
+        alertname: AdbanditPlansOld
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations: { summary: "A campaign is not learning. `adbandit stats` says why." }

@@ -1,5 +1,6 @@
 """One campaign, driven straight through the store with made-up records."""
 
+import math
 import uuid
 from collections import Counter
 from itertools import repeat, starmap
@@ -29,10 +30,10 @@ from worker.store.states import read_states
 ARMS = ["A", "B", "C"]
 
 
-def attend(redis, pupil, has_time=True):
+def attend(redis, pupil, idleness=math.inf):
     """One turn of a learner's."""
     [pupil.pulse] = read_pulses(redis, [(pupil.name, pupil.pulse)])
-    return pupil.attend(has_time)
+    return pupil.attend(idleness)
 
 
 class Given(Transaction):

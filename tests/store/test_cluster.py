@@ -108,6 +108,7 @@ def test_one_silent_primary_makes_redis_unsafe_but_leaves_the_others_in_use(clus
         require_safe_redis(redis)
         with frozen(cluster.nodes[1]), pytest.raises(UnavailableError):
             require_safe_redis(redis)
+        eventually(lambda: redis.shard_outage, equals=None)
         with frozen(cluster.nodes[0]):
             assert redis.command("INCR", key) == 1
 

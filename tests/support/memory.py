@@ -8,6 +8,7 @@ from pathlib import Path
 
 import confluent_kafka
 import numpy as np
+import psutil
 
 from schemas.errors import UnavailableError
 from schemas.limits import (
@@ -26,8 +27,16 @@ from worker.store.keys import campaign_key
 CAP_MB = 500
 
 
+def _megabytes(pid, file, field):
+    """Zero once the process has ended."""
+    with suppress(OSError):
+        amounts = re.findall(rf"{field}:\s+(\d+) kB", Path(f"/proc/{pid}/{file}").read_text())
+        return sum(map(int, amounts)) * 1024 // 10**6
+    return 0
+
+
 class Capped:
-    """A command that is killed once its resident memory has passed the cap, as in a container."""
+    """A command that is killed once it and its children have passed the cap, as in a container."""
 
     def __init__(self, world, *arguments, env=None, cap_mb=CAP_MB):
         self.child = world.start(*ADBANDIT, *arguments, env=env)
@@ -42,12 +51,17 @@ class Capped:
         self._ended.set()
 
     def _measure(self):
-        with suppress(OSError):
-            status = Path(f"/proc/{self.child.process.pid}/status").read_text()
-            if found := re.search(r"VmHWM:\s+(\d+) kB", status):
-                self.peak_mb = max(self.peak_mb, int(found[1]) * 1024 // 10**6)
-                return True
-        return False
+        pid = self.child.process.pid
+        if not (peak := _megabytes(pid, "status", "VmHWM")):
+            return False
+        together = _megabytes(pid, "status", "VmRSS")
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(pid).children():
+                peak = max(peak, _megabytes(child.pid, "status", "VmHWM"))
+                # The pages that a fork still shares are counted with its parent.
+                together += _megabytes(child.pid, "smaps_rollup", "Private_(?:Clean|Dirty)")
+        self.peak_mb = max(self.peak_mb, peak, together)
+        return True
 
     def until(self, is_done, seconds=300):
         """Fails as soon as the process has ended."""

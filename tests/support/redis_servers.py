@@ -54,7 +54,7 @@ def frozen(*servers):
 class Cluster:
     """Three primaries, of which the first two have half the slots each and the third has none."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, options=()):
         self.nodes = [
             LocalRedis(
                 folder / f"node-{number}",
@@ -62,6 +62,7 @@ class Cluster:
                 [
                     *("--cluster-enabled", "yes", "--cluster-port", str(free_port())),
                     *("--cluster-allow-replica-migration", "no"),
+                    *options,
                 ],
             )
             for number in range(3)
@@ -124,8 +125,8 @@ class Cluster:
 
 
 @contextmanager
-def small_cluster(folder):
-    cluster = Cluster(folder)
+def small_cluster(folder, *options):
+    cluster = Cluster(folder, options)
     with running(cluster.nodes, keep_data=False):
         cluster.form()
         yield cluster

@@ -4,6 +4,7 @@ Eligibility, the holdout, slots and users are applied here, and the logged proba
 number that the draw used. So it is true under every policy.
 """
 
+import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,6 +21,8 @@ from worker.core.users import Lottery
 
 # A draw takes several arrays of impressions × arms, so more than this are drawn in parts.
 _MOST_CHANCES = 250_000
+# So many take a few milliseconds at most.
+_CHANCES_BETWEEN_LOOKS_AT_THE_CLOCK = 20_000
 
 
 class Sampler:
@@ -58,6 +61,17 @@ class Sampler:
         if held:
             self._fill(held, self._even_split)
             self._mark_agreed(held)
+        return proposals
+
+    def propose_within(self, seconds: float, impressions: Sequence[Impression]) -> list[Proposal]:
+        """For as many of the first ones as take about this long to compute, and at least one."""
+        each = len(self._arms) * max([impression.slots for impression in impressions])
+        step = _CHANCES_BETWEEN_LOOKS_AT_THE_CLOCK // (each + 1) + 1
+        if len(impressions) <= step:
+            return self.propose(impressions)
+        deadline, proposals = time.thread_time() + seconds, self.propose(impressions[:step])
+        while len(proposals) < len(impressions) and time.thread_time() < deadline:
+            proposals += self.propose(impressions[len(proposals) : len(proposals) + step])
         return proposals
 
     def _begin(self, impression: Impression) -> Proposal:

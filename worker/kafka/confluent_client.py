@@ -1,7 +1,7 @@
 """The consumer and publisher on confluent-kafka, the optional faster client."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
@@ -21,7 +21,7 @@ from worker.kafka.confluent_support import (
     records_and_events,
     waiting_messages,
 )
-from worker.kafka.types import Outgoing, Record
+from worker.kafka.types import Outgoing, Place, Record
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ class ConfluentConsumer:
         self._settings = settings
         # The next offset to read in each partition, which is what gets committed. librdkafka's
         # own positions will not do, because they do not go back after a rewind.
-        self._next: dict[tuple[str, int], int] = {}
-        self._committed: dict[tuple[str, int], int] = {}
+        self._next: dict[Place, int] = {}
+        self._committed: dict[Place, int] = {}
         self._rebalanced = False
         strategy = settings.confluent_options.get("partition.assignment.strategy")
         self._cooperative = "cooperative" in str(strategy)
@@ -109,7 +109,7 @@ class ConfluentConsumer:
         Whoever gets a revoked partition reads it from the committed offset. The others are read
         again too, because librdkafka pauses and resumes them, which can cut or repeat their part.
         """
-        kept = self._assignment()
+        kept = self.assignment()
         ours = [m for m in messages if m.topic() is None or (m.topic(), m.partition()) in kept]
         firsts = {(m.topic(), m.partition()): m.offset() for m in reversed(ours) if not m.error()}
         for place, offset in firsts.items():
@@ -130,7 +130,7 @@ class ConfluentConsumer:
             ]
         )
 
-    def _assignment(self) -> set[tuple[str, int]]:
+    def assignment(self) -> set[Place]:
         return {(place.topic, place.partition) for place in self._consumer.assignment()}
 
     def _handle(self, events: list[Any]) -> None:
@@ -168,11 +168,11 @@ class ConfluentConsumer:
                     self._at_next({(place.topic, place.partition) for place in places})
                 )
             else:
-                self._consumer.assign(self._at_next(self._assignment()))
+                self._consumer.assign(self._at_next(self.assignment()))
         except KafkaException as error:
             raise classify(error.args[0], self._settings) from None
 
-    def _at_next(self, places: set[tuple[str, int]]) -> list[Any]:
+    def _at_next(self, places: set[Place]) -> list[Any]:
         return [TopicPartition(*place, self._next.get(place, OFFSET_STORED)) for place in places]
 
     def rewind(self, records: Sequence[Record]) -> None:
@@ -183,14 +183,14 @@ class ConfluentConsumer:
         except KafkaException as error:
             raise classify(error.args[0], self._settings) from None
 
-    def pause(self, topics: Collection[str], partitions: Collection[tuple[str, int]] = ()) -> None:
-        assigned = self._assignment()
+    def pause(self, topics: Collection[str], partitions: Collection[Place] = ()) -> None:
+        assigned = self.assignment()
         paused = {place for place in assigned if place[0] in topics or place in partitions}
         self._consumer.pause([TopicPartition(*place) for place in paused])
         self._consumer.resume([TopicPartition(*place) for place in assigned - paused])
 
-    def commit(self, topics: Collection[str]) -> None:
-        due = {place: offset for place, offset in self._next.items() if place[0] in topics}
+    def commit(self, not_past: Mapping[Place, int]) -> None:
+        due = {place: min(n, not_past.get(place, n)) for place, n in self._next.items()}
         if due and due != self._committed:
             # A synchronous commit has no timeout, and would hang while Kafka is away.
             with suppress(KafkaException):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,7 +20,7 @@ from worker.kafka import types
 from worker.kafka.partitions import partitions_of
 from worker.kafka.python_patches import waking_once
 from worker.kafka.python_support import as_records, classify_errors, offset_to_commit, open_client
-from worker.kafka.types import Outgoing, Record
+from worker.kafka.types import Outgoing, Place, Record
 
 log = logging.getLogger(__name__)
 
@@ -116,21 +116,25 @@ class PythonConsumer:
         for place, offset in types.first_offsets(records).items():
             self._consumer.seek(TopicPartition(*place), offset)
 
-    def pause(self, topics: Collection[str], partitions: Collection[tuple[str, int]] = ()) -> None:
+    def pause(self, topics: Collection[str], partitions: Collection[Place] = ()) -> None:
         assigned = self._consumer.assignment()
         paused = {place for place in assigned if place.topic in topics or place in partitions}
         self._consumer.pause(*paused)
         self._consumer.resume(*assigned - paused)
 
-    def commit(self, topics: Collection[str]) -> None:
+    def assignment(self) -> set[Place]:
+        return set(self._consumer.assignment())
+
+    def commit(self, not_past: Mapping[Place, int]) -> None:
         if self._rebalances.since:
             return
         try:
             # A transaction ends with a marker that takes up an offset but is never polled. The
             # position is past it, so committing the position lets the lag reach zero.
-            places = [place for place in self._consumer.assignment() if place.topic in topics]
-            positions = {place: self._consumer.position(place, 0) for place in places}
-            offsets = {p: offset_to_commit(n) for p, n in positions.items() if n}
+            positions = {p: self._consumer.position(p, 0) for p in self._consumer.assignment()}
+            offsets = {
+                p: offset_to_commit(min(n, not_past.get(p, n))) for p, n in positions.items() if n
+            }
             if offsets and offsets != self._rebalances.committed:
                 self._consumer.commit(offsets, timeout_ms=_COMMIT_TIMEOUT_MS)
                 self._rebalances.committed = offsets

@@ -1,6 +1,6 @@
 """What the worker needs from a Kafka client."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, Protocol
@@ -34,6 +34,9 @@ class Record(NamedTuple):
 new_record: Callable[[tuple[object, ...]], Record] = partial(tuple.__new__, Record)
 """A faster Record(*fields): it skips NamedTuple's constructor, which is written in Python."""
 
+Place = tuple[str, int]
+"""A topic, and the number of one of its partitions."""
+
 Outgoing = tuple[bytes | None, bytes | None, int | None]
 """Key, value and partition. If the partition is None, the key's hash chooses it."""
 
@@ -51,11 +54,13 @@ class Consumer(Protocol):
     def rewind(self, records: Sequence[Record]) -> None:
         """Go back, so that later polls return these records, and all after them, again."""
 
-    def pause(self, topics: Collection[str], partitions: Collection[tuple[str, int]] = ()) -> None:
+    def pause(self, topics: Collection[str], partitions: Collection[Place] = ()) -> None:
         """Read nothing from these topics and these single partitions, and resume the others."""
 
-    def commit(self, topics: Collection[str]) -> None:
-        """Commit all that was polled of these. It never raises: at worst, it is read again."""
+    def assignment(self) -> set[Place]: ...
+
+    def commit(self, not_past: Mapping[Place, int]) -> None:
+        """Commit what was polled, up to those offsets. If that fails, it is read again later."""
 
     def close(self) -> None:
         """Leave the group without committing."""
@@ -92,5 +97,5 @@ def in_batches(records: list[Record]) -> list[list[Record]]:
     return in_batches(records[:half]) + in_batches(records[half:])
 
 
-def first_offsets(records: Sequence[Record]) -> dict[tuple[str, int], int]:
+def first_offsets(records: Sequence[Record]) -> dict[Place, int]:
     return {(record.topic, record.partition): record.offset for record in reversed(records)}

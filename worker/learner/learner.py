@@ -1,14 +1,16 @@
 """A learner: it takes its share of the campaigns, and attends to each in turn."""
 
+import math
 import threading
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from hashlib import blake2b
+from operator import attrgetter
 
 from schemas.errors import UnavailableError, UserError
 from worker.learner.pupil import Pupil
-from worker.store.connection import Connection
+from worker.store.connection import Connection, ShardDownError
 from worker.store.definitions import Definitions
 from worker.store.plans import read_pulses
 from worker.store.presence import Presence, learner_of
@@ -16,8 +18,6 @@ from worker.store.presence import Presence, learner_of
 _SHARE_SECONDS, _BEAT_SECONDS = 0.1, 1
 # So many campaigns are looked at together. If none needs anything, a pause follows.
 _PULSES_AT_ONCE, _PAUSE_SECONDS = 10, 0.02
-# Slight news is learned only while the learner is idle for this many times as long as it works.
-_IDLE_PER_SECOND_OF_WORK = 9
 _OUTAGE_SECONDS = 0.5
 
 
@@ -66,28 +66,34 @@ class Learner:
             self._pupils = {name: known.get(name) or Pupil(self._redis, name) for name in mine}
 
     def _work(self, slow: bool) -> None:
-        has_time_at = 0.0
+        worked_for, idle_since = 0.0, -math.inf
         while not self.stop.is_set():
             pupils = [pupil for pupil in self._pupils.values() if pupil.is_slow == slow]
             if not pupils:
                 self.stop.wait(_SHARE_SECONDS if slow else _PAUSE_SECONDS)
             for first in range(0, len(pupils), _PULSES_AT_ONCE):
                 some, began = pupils[first : first + _PULSES_AT_ONCE], time.thread_time()
-                if self._attend(some, slow, has_time=time.monotonic() >= has_time_at):
-                    worked = time.thread_time() - began
-                    has_time_at = time.monotonic() + _IDLE_PER_SECOND_OF_WORK * worked
+                idleness = (time.monotonic() - idle_since) / worked_for if worked_for else math.inf
+                if self._attend(some, slow, idleness):
+                    worked_for, idle_since = time.thread_time() - began, time.monotonic()
                 else:
                     self.stop.wait(_PAUSE_SECONDS)
 
-    def _attend(self, pupils: list[Pupil], slow: bool, has_time: bool) -> bool:
-        """Whether there was anything to do."""
+    def _attend(self, pupils: list[Pupil], slow: bool, idleness: float) -> bool:
+        """Whether there was anything to do. Spare time goes to the oldest plan."""
         worked = False
         try:
             pulses = read_pulses(self._redis, [(pupil.name, pupil.pulse) for pupil in pupils])
             for pupil, pulse in zip(pupils, pulses, strict=True):
                 pupil.pulse = pulse
-                if pupil.is_slow == slow and pupil.attend(has_time and not worked):
+            for pupil in sorted(pupils, key=attrgetter("fitted_at")):
+                if pupil.is_slow == slow and pupil.attend(0 if worked else idleness):
                     worked = True
-        except (UnavailableError, UserError):
+        except (ShardDownError, UserError):
+            # The fault may be one campaign's, and then the others can still learn.
+            if len(pupils) > 1:
+                for pupil in pupils:
+                    worked |= self._attend([pupil], slow, 0 if worked else idleness)
+        except UnavailableError:
             self.stop.wait(_OUTAGE_SECONDS)
         return worked

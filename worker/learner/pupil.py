@@ -20,9 +20,12 @@ from worker.store.states import read_for_fits
 
 log = logging.getLogger(__name__)
 
-# News gets a plan at once if it is this share of all that is known. Otherwise it waits until the
-# learner has time to spare, but no longer than this.
-_LARGE_NEWS, _LONGEST_WAIT_SECONDS = 0.05, 7.5
+# News is large if it is this share of all that is known.
+_LARGE_NEWS = 0.05
+# News gets a plan once the learner has been idle for this many times as long as it last worked.
+_IDLENESS_FOR_LARGE_NEWS, _IDLENESS_FOR_SLIGHT_NEWS = 2, 9
+# However busy the learner is, no news waits for longer.
+_LONGEST_WAIT_SECONDS = 7.5
 # A campaign is folded about this often, or sooner while it has this many recent counts.
 _FOLD_SECONDS, _BUSY_FOLD_SECONDS, _MOST_UNFOLDED = 30, 2, 2000
 # Large tables take long however little they have gained, so their work is followed by a rest.
@@ -84,7 +87,11 @@ class Pupil:
     def is_slow(self) -> bool:
         return max(self._folds.seconds, self.pulse.plan_ms / 1000) > _SLOW_SECONDS
 
-    def attend(self, has_time: bool) -> bool:
+    @property
+    def fitted_at(self) -> float:
+        return self._fits.began_at
+
+    def attend(self, idleness: float) -> bool:
         """Does what its pulse calls for, and says whether there was anything to do."""
         if version_tag(self._campaign) != self.pulse.version:
             self._campaign = Definitions(self._redis).get(self.name)
@@ -93,7 +100,7 @@ class Pupil:
         if folds := self._is_fold_due():
             self._folds.run(lambda: self._fold(campaign))
         running = campaign.at(self.pulse.now)
-        if fits := needs_plans(running) and self._is_fit_due(running, has_time):
+        if fits := needs_plans(running) and self._is_fit_due(running, idleness):
             self._fits.run(lambda: self._fit(running))
         trouble = self._folds.trouble or (self._fits.trouble if needs_plans(running) else "")
         if trouble != self._published_trouble:
@@ -119,7 +126,7 @@ class Pupil:
         self._has_backlog = False
         self._has_backlog, self._fold_at = compact(self._redis, campaign), math.inf
 
-    def _is_fit_due(self, running: Campaign, has_time: bool) -> bool:
+    def _is_fit_due(self, running: Campaign, idleness: float) -> bool:
         now, pulse, planned = time.monotonic(), self.pulse, self._planned
         if now < self._fits.rests_until:
             return False
@@ -128,7 +135,8 @@ class Pupil:
         if (pulse.written_at, pulse.events) == (planned.written_at, planned.events):
             return False
         is_large = abs(pulse.events - planned.events) > _LARGE_NEWS * planned.events
-        return has_time or is_large or now > self._fits.began_at + _LONGEST_WAIT_SECONDS
+        needed = _IDLENESS_FOR_LARGE_NEWS if is_large else _IDLENESS_FOR_SLIGHT_NEWS
+        return idleness >= needed or now > self.fitted_at + _LONGEST_WAIT_SECONDS
 
     def _is_planned_for(self, running: Campaign) -> bool:
         """A flight that starts or ends changes the active ads, and not the version."""

@@ -19,6 +19,8 @@ from worker.store.counting import Transaction
 
 Row = tuple[Record, ParsedFeedback]
 
+_BACKLOG_BYTES = 8_000_000
+
 
 class FeedbackTransaction(Transaction):
     """Some of one campaign's feedback."""
@@ -49,8 +51,10 @@ class FeedbackTransaction(Transaction):
 
 
 class FeedbackCounter(Step[Row, FeedbackTransaction]):
+    _waits_out_a_hold = True
+
     def __init__(self, redis: Connection, roster: Roster, parser: Parser, topic: Topic) -> None:
-        super().__init__(redis, roster)
+        super().__init__(redis, roster, _BACKLOG_BYTES)
         self._parser = parser
         self._topic = topic
 
@@ -72,12 +76,9 @@ class FeedbackCounter(Step[Row, FeedbackTransaction]):
         outbox.feedback.update(_for_metrics(applied.update.changes))
         self._reject_uncounted(applied, outbox)
 
-    def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
-        if held:
-            outbox.held += (record for record, _ in group)
-        else:
-            # The repair will read the rest from the topic.
-            self._reject_uncounted(self._transaction(entry, group), outbox)
+    def _pass_over(self, entry: Entry, group: list[Row], outbox: Outbox) -> None:
+        """The repair will read them from the topic."""
+        self._reject_uncounted(self._transaction(entry, group), outbox)
 
     def _reject_uncounted(self, transaction: FeedbackTransaction, outbox: Outbox) -> None:
         campaign = transaction.handle.campaign

@@ -28,16 +28,21 @@ from worker.store.states import read_states
 
 Row = tuple[Record, Impression]
 
+# A campaign whose draws for one transaction take longer lets the others have a turn.
+_TURN_SECONDS = 0.025
+_BACKLOG_BYTES = 32_000_000
+
 
 class ImpressionTransaction(Transaction):
-    """Some of one campaign's impressions, with an ad proposed for each."""
+    """The first of a group of one campaign's impressions, with an ad proposed for each."""
 
     script = "decide"
 
     def __init__(self, entry: Entry, topic_id: str, group: Sequence[Row]) -> None:
         self.entry = entry
-        self.impressions = [impression for _, impression in group]
-        self._proposals = entry.sampler.propose(self.impressions)
+        impressions = [impression for _, impression in group]
+        self._proposals = entry.sampler.propose_within(_TURN_SECONDS, impressions)
+        self.impressions = impressions[: len(self._proposals)]
         super().__init__(entry.handle, topic_id, self.impressions)
 
     def rule(self, memory: rules.Memory, now: int) -> rules.Update:
@@ -82,7 +87,7 @@ class Answerer(Step[Row, ImpressionTransaction]):
         layout: Layout,
         plans: Plans,
     ) -> None:
-        super().__init__(redis, roster)
+        super().__init__(redis, roster, _BACKLOG_BYTES)
         self._parser = parser
         self._admin = admin
         self._layout = layout
@@ -124,7 +129,7 @@ class Answerer(Step[Row, ImpressionTransaction]):
             entry.waiting.note(update.uncounted)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)
 
-    def _pass_over(self, entry: Entry, group: list[Row], held: bool, outbox: Outbox) -> None:
+    def _pass_over(self, entry: Entry, group: list[Row], outbox: Outbox) -> None:
         """Answer with no ad, unless this very record was decided and is now being read again.
 
         Its decision may never have been published, and it is counted, so it has to go out.
@@ -144,7 +149,7 @@ class Answerer(Step[Row, ImpressionTransaction]):
                 # A recount that has not seen them on the topic must not take effect.
                 end_hold(self._redis, name)
                 answers, values = own_decisions(impressions), self._values(entry)
-            now = redis_now(self._redis)
+            now = redis_now(self._redis, name)
             _reply(entry, impressions, answers, values, "in_repair", now, outbox)
 
     def _values(self, entry: Entry) -> Values:

@@ -24,10 +24,10 @@ from worker.pipeline.garbage import collect_by_the_clock
 from worker.pipeline.pipeline import MustWaitError, Pipeline
 from worker.pipeline.plans import Plans
 from worker.pipeline.roster import RedisEmptyError, Roster
-from worker.store.connection import Connection, RedisFullError
+from worker.store.connection import Connection, RedisFullError, ShardDownError
 from worker.store.health import require_safe_redis
 from worker.store.migrations import migrate
-from worker.store.presence import WORKER_PREFIX, Presence, learner_of
+from worker.store.presence import WORKER_PREFIX, Presence, WaitingWorkers, learner_of
 from worker.telemetry import metrics
 from worker.telemetry.logs import Trouble
 from worker.telemetry.probes import serve_probes
@@ -40,13 +40,15 @@ _COMMIT_SECONDS = 0.5
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.05, 2.0
 _TIME_TO_FAIL_SECONDS = 1.5
 _LEAVE_AFTER_SECONDS = 3
+# By then the other workers have said so, if they miss a shard too.
+_LEAVE_A_SHARD_AFTER_SECONDS = 4
 _TIDY_SECONDS = 10
 # Well within a beat, since the learner works only while this worker's lasts.
 _FIRST_PLANS_SECONDS = 3
 # Longer than any one wait for a server, so that only a hung loop looks dead.
 _STALLED_SECONDS = 90
-# Its trouble is reported apart from the worker's own, since the worker goes on meanwhile.
-_REGISTRY = "the schema registry"
+# Their trouble is reported apart from the worker's own, since the worker goes on meanwhile.
+_REGISTRY, _SHARD = "the schema registry", "a shard of Redis"
 
 
 class Worker:
@@ -64,6 +66,7 @@ class Worker:
         self._roster: Roster | None = None
         self._calm_at = self._tidy_at = 0.0
         self._failing_since: float | None = None
+        self._shard_down_since: float | None = None
         self._advanced_at = time.monotonic()
 
     def run(self) -> None:
@@ -134,6 +137,7 @@ class Worker:
                     commit_at = now + _COMMIT_SECONDS
                     pipeline.commit()
                     self._report_in(pipeline, learner)
+                    self._leave_if_others_reach_a_shard(now)
                 next_duty = min(commit_at, resume_at or commit_at)
                 pipeline.work(max(next_duty - now, _SHORTEST_POLL_SECONDS))
             except MustWaitError as error:
@@ -159,13 +163,32 @@ class Worker:
             log.info("Leaving the group until this worker can work again")
             raise error
 
+    def _leave_if_others_reach_a_shard(self, now: float) -> None:
+        """If they miss it too, this worker stays and answers for the other shards."""
+        outage, since = self._redis.shard_outage, self._shard_down_since or now
+        self._shard_down_since = since if outage else None
+        if not outage or now < since + _LEAVE_A_SHARD_AFTER_SECONDS:
+            return
+        try:
+            waiting = {self.id, *WaitingWorkers(self._redis).reasons()}
+            is_alone = not waiting.issuperset(self._presence.read().workers)
+        except UnavailableError:
+            return
+        if is_alone:
+            log.info("Leaving the group until this worker can work again")
+            raise outage
+
     def _report_in(self, pipeline: Pipeline, learner: LearnerProcess) -> None:
         """Called only when all that this worker has stored is published, which repairs rely on."""
         now = time.monotonic()
-        if trouble := pipeline.registry_trouble:
-            self._trouble.report(_REGISTRY, trouble)
-        else:
-            self._trouble.clear(_REGISTRY)
+        for part, trouble in (
+            (_REGISTRY, pipeline.registry_trouble),
+            (_SHARD, self._redis.shard_outage),
+        ):
+            if trouble:
+                self._trouble.report(part, trouble)
+            else:
+                self._trouble.clear(part)
         try:
             self._housekeeper.leads = self._presence.beat(self.id, would_keep_house=True)
             pipeline.roster.require_redis_whole()
@@ -175,6 +198,8 @@ class Worker:
                 self._tidy_at = now + _TIDY_SECONDS
                 pipeline.roster.forget_deleted()
                 pipeline.fenced.clear()
+        except ShardDownError:
+            self._housekeeper.leads = False
         except UnavailableError as cause:
             raise MustWaitError(cause) from None
         if now > self._calm_at:

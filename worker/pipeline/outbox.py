@@ -22,8 +22,6 @@ class Outbox:
     decisions: list[Outgoing] = field(default_factory=list)
     decision_bytes: int = 0
     dead_letters: list[Outgoing] = field(default_factory=list)
-    held: list[Record] = field(default_factory=list)
-    """Feedback to be counted once its campaign's repair has ended."""
     fenced: set[str] = field(default_factory=set)
     stale: int = 0
     in_repair: int = 0

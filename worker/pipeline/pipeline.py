@@ -1,6 +1,7 @@
 """One membership of the consumer group: poll, apply, publish, and last of all commit."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -16,7 +17,7 @@ from worker.kafka import open_consumer, open_publisher
 from worker.kafka.admin import Admin
 from worker.kafka.group import expired_unread, set_first_offsets
 from worker.kafka.topics import Layout, find_layout
-from worker.kafka.types import Outgoing, Record, in_batches, size_of
+from worker.kafka.types import Outgoing, Place, Record, in_batches
 from worker.pipeline.feedback import FeedbackCounter
 from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
@@ -30,8 +31,6 @@ from worker.telemetry import metrics
 log = logging.getLogger(__name__)
 
 _LARGEST_LETTER_BYTES = 1_000_000
-# With more feedback held for a repair, the rest waits in Kafka until that has ended.
-_MOST_HELD_BYTES = 8_000_000
 # Once this much is sent, the worker waits for Kafka to take it, even if no commit is due.
 _MOST_UNCONFIRMED_BYTES = 8_000_000
 # While a partition waits for its schema, no poll is longer, so that it goes on soon after.
@@ -68,10 +67,13 @@ class Pipeline:
         self._answerer = Answerer(redis, self.roster, parser, admin, layout, plans)
         topic_limit = admin.configs(layout.dead_letters.name).get("max.message.bytes")
         self._letter_bytes = min(int(topic_limit or _LARGEST_LETTER_BYTES), _LARGEST_LETTER_BYTES)
-        self._held: list[Record] = []
+        self._backlogs = {
+            layout.feedback.name: self._feedback.backlog,
+            layout.impressions.name: self._answerer.backlog,
+        }
         self._gate = SchemaGate(parser.schemas) if parser.schemas else None
         self._paused_topics: Collection[str] = ()
-        self._feedback_waits = False
+        self._full_topics: set[str] = set()
         self._unconfirmed_bytes = 0
 
         entries = roster.find_all().values()
@@ -83,52 +85,60 @@ class Pipeline:
 
     def work(self, poll_seconds: float) -> None:
         """Work one batch, if there is one."""
-        records = self._poll(poll_seconds)
+        turn_in = min(map(self._seconds_to_turn, self._backlogs))
+        records = self._poll(min(poll_seconds, turn_in))
         if self.consumer.skipped:
             # Offsets also vanish when a topic is made again, which calls for a new pipeline.
             if find_layout(self._admin, create=True) != self.layout:
                 raise UnavailableError("the topics have changed")
             self._report_expired()
-        if not (records or self._held):
+        if not records and turn_in > poll_seconds:
             return
         batches = in_batches(records)
         while batches:
             self._work_on(batches.pop(0), later=batches)
             # A rebalance resumes all partitions, so this is repeated for as long as it is needed.
-            if self._feedback_waits or self._holds_too_much():
+            if self._full_topics or any(each.is_full for each in self._backlogs.values()):
                 self.pause(self._paused_topics)
+
+    def _seconds_to_turn(self, topic: str) -> float:
+        is_paused = topic in self._paused_topics
+        return math.inf if is_paused else self._backlogs[topic].seconds_to_next_turn()
 
     def _work_on(self, records: list[Record], later: list[list[Record]]) -> None:
         """`later` has the other batches that were polled with this one."""
         began = time.monotonic()
         feedback = [record for record in records if record.topic == self.layout.feedback.name]
         impressions = [record for record in records if record.topic != self.layout.feedback.name]
-        # After a rebalance, records that are held may be polled again.
-        all_feedback = sorted({*self._held, *feedback}) if self._held else feedback
         # Feedback goes first, so that a policy that is fitted for each batch already has it.
-        self._held = self._apply(self._feedback, all_feedback, records, later)
-        self._apply(self._answerer, impressions, impressions, later)
+        if feedback or not self._seconds_to_turn(self.layout.feedback.name):
+            self._apply(self._feedback, feedback, records, later)
+        if impressions or not self._seconds_to_turn(self.layout.impressions.name):
+            self._apply(self._answerer, impressions, impressions, later)
         metrics.BATCH_SECONDS.observe(time.monotonic() - began)
 
-    def _holds_too_much(self) -> bool:
-        return size_of(self._held) > _MOST_HELD_BYTES
-
     def commit(self) -> None:
-        """Redis has all that was polled. Once Kafka has all that was sent, offsets may move."""
+        """Redis has all but the backlogs. Once Kafka has all that was sent, offsets may move."""
         self._flush()
-        impressions, feedback = self.layout.impressions.name, self.layout.feedback.name
-        self.consumer.commit([impressions] if self._held else [impressions, feedback])
+        not_past: dict[Place, int] = {}
+        for backlog in self._backlogs.values():
+            if backlog.campaigns:
+                backlog.drop_all_but(self.consumer.assignment())
+                not_past |= backlog.first_offsets()
+        self.consumer.commit(not_past)
+        # What was dropped may have made room.
+        if self._full_topics:
+            self.pause(self._paused_topics)
 
     def topics_paused_by(self, wait: MustWaitError) -> list[str]:
         impressions, feedback = self.layout.impressions.name, self.layout.feedback.name
         return [impressions] if isinstance(wait.cause, RedisFullError) else [impressions, feedback]
 
     def pause(self, topics: Collection[str]) -> None:
-        """Read nothing from these topics, nor from the partitions that wait for a schema."""
-        self._paused_topics, self._feedback_waits = topics, self._holds_too_much()
-        if self._feedback_waits:
-            topics = {*topics, self.layout.feedback.name}
-        self.consumer.pause(topics, self._gate.waiting if self._gate else ())
+        """Topics whose backlog is full wait too, as do partitions that wait for a schema."""
+        self._paused_topics = topics
+        self._full_topics = {topic for topic, each in self._backlogs.items() if each.is_full}
+        self.consumer.pause({*topics, *self._full_topics}, self._gate.waiting if self._gate else ())
 
     @property
     def registry_trouble(self) -> UnavailableError | None:
@@ -155,10 +165,8 @@ class Pipeline:
         records: list[Record],
         unapplied: list[Record],
         later: list[list[Record]],
-    ) -> list[Record]:
-        """Returns the records to hold. After an error, `unapplied` and `later` are polled again."""
-        if not records:
-            return []
+    ) -> None:
+        """After an error, `unapplied` and `later` are polled again."""
         outbox = self._new_outbox()
         try:
             step.apply(records, outbox)
@@ -168,6 +176,9 @@ class Pipeline:
             # What was stored is counted, so it goes out now and not after the wait.
             self._publish(replace(outbox, dead_letters=[], rejected=Counter(), ignored=0))
             if isinstance(cause, RedisFullError) and step is self._answerer:
+                # Redis empties only as offsets are committed, and a backlog holds them back.
+                if step.backlog.campaigns:
+                    raise
                 outbox = self._new_outbox()
                 unapplied = self._answerer.answer_stale(records, outbox)
                 self._publish(outbox)
@@ -175,7 +186,6 @@ class Pipeline:
             raise MustWaitError(cause) from None
         self._publish(outbox)
         self.fenced |= outbox.fenced
-        return outbox.held
 
     def _new_outbox(self) -> Outbox:
         return Outbox(

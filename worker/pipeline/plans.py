@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
 from worker.learner.pupil import fit_from_redis
 from worker.pipeline.roster import Entry, Roster
 from worker.policies import fit_policy, needs_plans, policy_of
-from worker.store.connection import Connection
+from worker.store.connection import Connection, ShardDownError
 from worker.store.plans import Announcements, read_plan
 from worker.store.states import read_for_fits
 
@@ -66,7 +67,9 @@ class Plans:
     def _listen(self) -> float:
         """Returns the time."""
         if (now := time.monotonic()) > self._listened_at + _LISTEN_SECONDS:
-            names, self._listened_at = self._announcements.read(), now
-            for entry in self._roster.entries if names is None else self._roster.met(names):
-                entry.has_latest_plan, entry.plan_used_since = False, None
+            # While the announcements' shard is down, the plans in hand serve on.
+            with suppress(ShardDownError):
+                names, self._listened_at = self._announcements.read(), now
+                for entry in self._roster.entries if names is None else self._roster.met(names):
+                    entry.has_latest_plan, entry.plan_used_since = False, None
         return now

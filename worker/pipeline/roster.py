@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 from msgspec import Struct
@@ -14,7 +15,7 @@ from worker.core.context import Waiting
 from worker.core.eligible import EligibleWriter
 from worker.core.sampler import Sampler
 from worker.kafka.admin import Admin, Topic
-from worker.store.connection import Connection
+from worker.store.connection import Connection, ShardDownError
 from worker.store.counting import Handle
 from worker.store.definitions import Definitions
 from worker.store.presence import redis_now
@@ -73,7 +74,7 @@ class Roster:
         return {campaign.name: self._entry(campaign) for campaign in lost}
 
     def _entry(self, campaign: Campaign, defined_at: float = math.inf) -> Entry:
-        now = redis_now(self._redis) if campaign.flights else 0
+        now = redis_now(self._redis, campaign.name) if campaign.flights else 0
         eligible = EligibleWriter(campaign, defined_at)
         campaign = campaign.at(now)
         span = unchanged_around(campaign.flights.values(), now)
@@ -94,5 +95,7 @@ class Roster:
 
     def require_redis_whole(self) -> None:
         """Raise if Redis holds no campaign at all, although the topic says that it should."""
-        if why := self._campaigns.why_not_their_redis(self.topic):
-            raise RedisEmptyError(why)
+        # The list of campaigns may be on a shard that is down, which must not stop the others.
+        with suppress(ShardDownError):
+            if why := self._campaigns.why_not_their_redis(self.topic):
+                raise RedisEmptyError(why)

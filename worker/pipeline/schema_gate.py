@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from schemas.errors import UnavailableError
 from schemas.registry.cache import SchemaCache
 from schemas.registry.wire import FRAME_BYTES
-from worker.kafka.types import Record, first_offsets
+from worker.kafka.types import Place, Record, first_offsets
 
 # A registry that is well answers in this time, and then no partition has to be read again.
 _PATIENCE_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
 
-Place = tuple[str, int]
 _Question = tuple[str, list[bytes]]
 """A topic, and the frames to ask about."""
 

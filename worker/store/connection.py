@@ -31,6 +31,10 @@ class RedisFullError(UnavailableError):
     """Redis has reached its `maxmemory`."""
 
 
+class ShardDownError(UnavailableError):
+    """Part of a Cluster does not answer. The campaigns on its other shards can go on."""
+
+
 class Call(NamedTuple):
     script: str
     keys: Sequence[str | bytes]
@@ -40,7 +44,7 @@ class Call(NamedTuple):
 class Connection:
     """It connects when it is first used, and again after `close`. Threads may share it.
 
-    No method waits for Redis for more than about four seconds. Nothing is sent again that may have
+    No method waits for Redis for more than about five seconds. Nothing is sent again that may have
     been applied: the caller retries, and can look after its consumer group meanwhile.
     """
 
@@ -54,6 +58,19 @@ class Connection:
         """If so, one script call can reach the keys of only one campaign."""
         with self._classify_errors():
             return self._topology.routes(self._deadline()).is_sharded
+
+    @property
+    def shard_outage(self) -> ShardDownError | None:
+        """From a call's failure until the shard is back. Calls to it fail at once meanwhile."""
+        if addresses := sorted(server.address for server in self._topology.down):
+            return ShardDownError(f"{self._where} has a shard down: {', '.join(addresses)}")
+        return None
+
+    def is_on_a_shard_down(self, campaign: str) -> bool:
+        with self._classify_errors():
+            routes = self._topology.routes(self._deadline())
+        key = campaign_key(self.namespace, campaign, "campaign")
+        return routes.server(key) in self._topology.down
 
     def close(self) -> None:
         self._topology.close()
@@ -125,6 +142,8 @@ class Connection:
         try:
             try:
                 routes = self._topology.routes(deadline)
+                if self._topology.down:
+                    self._require_shards_up(routes, commands)
                 try:
                     by_server = _link(routes, commands, links, deadline)
                 except (errors.ConnectionError, errors.TimeoutError):
@@ -149,6 +168,11 @@ class Connection:
                 self._try_again(routes, commands, replies, refused, deadline)
         except errors.RedisError as error:
             raise self._classify(error) from None
+
+    def _require_shards_up(self, routes: Routes, commands: Sequence[_Command]) -> None:
+        needed = {routes.server(key) for key, _, _ in commands}
+        if needed & self._topology.down and (outage := self.shard_outage):
+            raise outage
 
     def _try_again(
         self,
@@ -225,6 +249,10 @@ class Connection:
             return RedisFullError(f"{where} is full, so impressions wait")
         if is_forbidden(error):
             return UserError(f"{where} refused a command: {words}")
+        if isinstance(error, errors.ConnectionError | errors.TimeoutError):
+            self._topology.look_for_shards_down()
+            if outage := self.shard_outage:
+                return outage
         # A name may point at another server by now, which only a new connection finds.
         self.close()
         if isinstance(error, errors.ReadOnlyError):

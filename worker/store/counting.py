@@ -86,6 +86,10 @@ class Transaction(ABC):
         self._digests = [record.digest for record in records]
         self._first_offsets = {record.partition: record.offset for record in reversed(records)}
 
+    @property
+    def size(self) -> int:
+        return len(self._digests)
+
     @abstractmethod
     def rule(self, memory: Memory, now: int) -> Update:
         """It must be pure, since it may run more than once."""

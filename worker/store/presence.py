@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from worker.store.connection import Connection, pairs
-from worker.store.keys import FORMAT, waiting_key, workers_key
+from worker.store.keys import FORMAT, campaign_key, waiting_key, workers_key
 
 BEAT_LASTS_MS = 6_000
 WORKER_PREFIX, _LEARNER_PREFIX = "adbandit-", "learner-of-"
@@ -84,6 +84,9 @@ class WaitingWorkers:
         return {id_: reason for id_, (at, reason) in notes.items() if now - int(at) < BEAT_LASTS_MS}
 
 
-def redis_now(redis: Connection) -> int:
-    """Redis's clock, in epoch milliseconds."""
-    return Presence(redis).read().now
+def redis_now(redis: Connection, campaign: str = "") -> int:
+    """Redis's clock, in epoch milliseconds. In a Cluster, that of the campaign's shard."""
+    namespace = redis.namespace
+    key = campaign_key(namespace, campaign, "campaign") if campaign else workers_key(namespace)
+    now: int = redis.call("now", [key])
+    return now

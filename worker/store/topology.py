@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -26,6 +27,7 @@ _PATIENCE_SECONDS = 4.0
 _CONNECT_SECONDS = 2.0
 _HEAD_START_SECONDS = 0.25
 _ASK_SENTINELS_SECONDS = 1.0
+_PING_SECONDS = 0.5
 
 
 @dataclass
@@ -59,6 +61,9 @@ class Topology:
         """A Cluster's primaries and replicas by their ids, as last seen."""
         self._routes: Routes | None = None
         self._finding = threading.Lock()
+        self.down: frozenset[Server] = frozenset()
+        """A Cluster's primaries that do not answer while others do. A thread keeps it true."""
+        self._watcher = threading.Thread()
         self._two_slots = [campaign_key(settings.namespace, name, "campaign") for name in "ab"]
 
     def routes(self, deadline: float, instead_of: Routes | None = None) -> Routes:
@@ -81,9 +86,35 @@ class Topology:
             (host, port), Server(self._node_options | {"host": host, "port": port})
         )
 
+    def look_for_shards_down(self) -> None:
+        self.down = self._silent_primaries()
+        if self.down and not self._watcher.is_alive():
+            self._watcher = threading.Thread(target=self._watch, name="shards", daemon=True)
+            self._watcher.start()
+
+    def _watch(self) -> None:
+        while self.down:
+            # A replica may have taken the shard over.
+            with suppress(errors.RedisError, UserError):
+                self.routes(time.monotonic() + self.patience, instead_of=self._routes)
+            self.down = self._silent_primaries()
+            time.sleep(_PING_SECONDS)
+
+    def _silent_primaries(self) -> frozenset[Server]:
+        routes, deadline = self._routes, time.monotonic() + _PING_SECONDS
+        if not routes or len(primaries := frozenset(routes.primaries)) == 1:
+            return frozenset()
+
+        def ping(server: Server) -> Server:
+            server.ask([("PING",)], deadline)
+            return server
+
+        silent = primaries.difference(outcomes([partial(ping, s) for s in primaries], deadline))
+        return frozenset() if silent == primaries else silent
+
     def close(self) -> None:
         """The next call finds its routes anew, over new connections."""
-        self._routes = None
+        self._routes, self.down = None, frozenset()
         for server in (self._endpoint, *self._servers.copy().values()):
             server.close()
         if self._sentinels:

@@ -66,7 +66,8 @@ class Shape(NamedTuple):
         elif self.aged:
             write_history(world.store, names, aged_tally(self.arms, now // 1000, self.segments))
 
-    def impression(self):
+    def impression(self, campaign=None):
+        """Its id and its JSON. The campaign is given by its number, or else drawn."""
         id_, more = str(uuid.UUID(int=random.getrandbits(128))), ""
         if self.eligible:
             active = range(self.paused, self.ads)
@@ -80,8 +81,8 @@ class Shape(NamedTuple):
             more += f',"slots":{self.slots}'
         if self.users:
             more += f',"user_id":"user-{random.randrange(self.users)}"'
-        campaign = f"{self.prefix}-{random.randrange(self.campaigns)}"
-        return id_, f'{{"impression_id":"{id_}","campaign":"{campaign}"{more}}}'
+        name = f"{self.prefix}-{random.randrange(self.campaigns) if campaign is None else campaign}"
+        return id_, f'{{"impression_id":"{id_}","campaign":"{name}"{more}}}'
 
 
 def _options(world):

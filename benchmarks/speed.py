@@ -21,7 +21,7 @@ import psutil
 import redis
 
 from adbandit.services.local import LocalKafka, LocalRedis, running
-from benchmarks import costs, gateway, in_process
+from benchmarks import batches, costs, gateway, in_process
 from benchmarks.load import Audience, Shape, pour, time_decisions
 from benchmarks.versus import compare_with
 from schemas.limits import MAX_ARMS
@@ -301,6 +301,16 @@ class Bench:
                 f"Another campaign: p50 {p50:.1f} ms, p99 {p99:.0f} ms, longest {longest:.0f} ms"
             )
 
+    def batches(self):
+        """With one impression for each of 200 campaigns, and with 4,000 for one."""
+        for label, shape in batches.SHAPES.items():
+            results = []
+            for some, each in ((shape, 1), (shape._replace(campaigns=1), 4000)):
+                with self._world(CLIENTS[0], some) as world:
+                    answerer = batches.answerer_for(world)
+                    results.append(batches.microseconds(world, some, answerer, each))
+            print("{}: {:.1f} µs with 200 campaigns, and {:.1f} with one".format(label, *results))
+
     def costs(self):
         with self._world(CLIENTS[0], Shape()) as world:
             costs.report(world.store)
@@ -358,7 +368,7 @@ class Bench:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["throughput", "shapes", "latency", "idle", "paused", "rebuild", "costs", "memory"]
-    parts += ["features", "context", "gateway", "python", "burst"]
+    parts += ["features", "context", "gateway", "python", "burst", "batches"]
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")

@@ -26,7 +26,7 @@ from schemas.edits import change_terms
 from schemas.errors import explain
 from schemas.flights import unchanged_around
 from schemas.reading.event_format import EventFormat
-from schemas.reading.fields import FEEDBACK_FIELDS, Fields, places_of
+from schemas.reading.fields import FEEDBACK_FIELDS, Fields, locations_of
 from schemas.reading.parser import SLOT_ZERO, ParsedFeedback, Parser
 from schemas.values import is_blank
 from worker.core import rules
@@ -43,7 +43,7 @@ _GROWTH_TO_REFIT, _IMPRESSIONS_TO_REFIT, _FEEDBACK_TO_REFIT = 0.05, 500, 50
 # Time is news too, since it shows which clicks are not coming.
 _MS_TO_REFIT = 10_000
 _write_feedback = EventWriter(
-    [str(key) for name in FEEDBACK_FIELDS for [key] in places_of(name, {})]
+    [str(key) for name in FEEDBACK_FIELDS for [key] in locations_of(name, {})]
 )
 
 

@@ -49,8 +49,8 @@ def _campaign(redis, tally, attributes):
         if random.random() < CLICK_SHARE:
             changes.add_clicks(show)
         flat = layout.pack_additions(changes, campaign.arms)
-        for place, field, amount in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
-            commands.append(("HINCRBY", keys[place - 1], field, amount))
+        for key_index, field, amount in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
+            commands.append(("HINCRBY", keys[key_index - 1], field, amount))
     redis.command_all(commands)
     return campaign
 

@@ -75,7 +75,7 @@ def lost_on_upworthy(scenarios, policy, seed):
 
 
 def scenario_players(path):
-    """By the name of each learner, what takes a seed and gives the loss in the goal."""
+    """By the name of each contender, what takes a seed and gives the loss in the goal."""
     scenario = load_scenario(path)
     if scenario.goal != "clicks":
         ours = partial(lost, scenario, "adaptive")
@@ -138,9 +138,9 @@ def print_table(cases, vowpal_runs):
         # All runs are queued at once, so that no core waits for the last run of a row.
         queued = defaultdict(lambda: defaultdict(list))
         for name, players, runs in cases:
-            for learner, player in players.items():
-                for seed in range(min(runs, vowpal_runs) if learner == VOWPAL else runs):
-                    queued[name][learner].append(pool.apply_async(player, [seed]))
+            for contender, player in players.items():
+                for seed in range(min(runs, vowpal_runs) if contender == VOWPAL else runs):
+                    queued[name][contender].append(pool.apply_async(player, [seed]))
         missed = []
         for name, jobs in queued.items():
             losses = {who: np.array([job.get() for job in jobs[who]]) for who in jobs}

@@ -1,23 +1,23 @@
-"""Other learners, on the simulator's own traffic."""
+"""Other players, on the simulator's own traffic."""
 
 import numpy as np
 
-from adbandit.simulator.play import LEARNER, TRAFFIC, generator, play_ticks
+from adbandit.simulator.play import PLAYER, TRAFFIC, generator, play_ticks
 from adbandit.simulator.traffic import traffic
 from worker.core.model import NO_ARM
 
 
-def lost_by(learner, scenario, seed, ticks=None):
+def lost_by(player, scenario, seed, ticks=None):
     """Over a whole run. Without `ticks`, on the traffic that any policy meets under this seed."""
     ticks = ticks or traffic(scenario, generator(seed, TRAFFIC))
-    return sum(result.lost for result in play_ticks(scenario, ticks, learner, seed))
+    return sum(result.lost for result in play_ticks(scenario, ticks, player, seed))
 
 
 class PerSegment:
     """A textbook Thompson bandit for each segment. They share nothing."""
 
     def __init__(self, scenario, seed):
-        self._rng = generator(seed, LEARNER)
+        self._rng = generator(seed, PLAYER)
         labels = [None, *(segment.name for segment in scenario.segments)]
         self._numbers = {label: number for number, label in enumerate(labels)}
         self._shown, self._clicks = np.zeros((2, len(labels), len(scenario.ads)))
@@ -45,7 +45,7 @@ class Gaussian:
     """Thompson sampling on the mean and the variance of each ad's goal per show."""
 
     def __init__(self, scenario, seed):
-        self._rng, self._goal = generator(seed, LEARNER), scenario.goal
+        self._rng, self._goal = generator(seed, PLAYER), scenario.goal
         self._shown = np.zeros(len(scenario.ads))
         self._powers = np.zeros((len(scenario.ads), 3))
         """Per ad, the number of rewards, their sum and the sum of their squares."""

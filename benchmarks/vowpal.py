@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.simulator.play import LEARNER, generator
+from adbandit.simulator.play import PLAYER, generator
 from adbandit.simulator.scenario import load_scenario
 from benchmarks import mushroom
 from benchmarks.rivals import lost_by
@@ -45,7 +45,7 @@ class Vowpal:
         self._model = Model(options)
         self._random, self._declared = random.Random(seed), scenario.declared
         # It gives a tie to the first ad, which under `best_first` would be the best one.
-        self._order = generator(seed, LEARNER).permutation(len(scenario.ads))
+        self._order = generator(seed, PLAYER).permutation(len(scenario.ads))
         self._ticks_to_wait = int(any(each.delay for each in [scenario, *scenario.ads]))
         self._unlearned = deque()
 

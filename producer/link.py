@@ -28,11 +28,11 @@ class KafkaLink:
             **kafka_python_options(settings, KafkaConsumer.DEFAULT_CONFIG)
         )
         numbers = self._producer.partitions_for(self._topics.decisions)
-        places = [TopicPartition(self._topics.decisions, number) for number in numbers]
-        self._consumer.assign(places)
+        partitions = [TopicPartition(self._topics.decisions, number) for number in numbers]
+        self._consumer.assign(partitions)
         # seek_to_end() would look the ends up only at the first poll, and could miss early answers.
-        for place, end in self._consumer.end_offsets(places).items():
-            self._consumer.seek(place, end)
+        for partition, end in self._consumer.end_offsets(partitions).items():
+            self._consumer.seek(partition, end)
 
     def close(self) -> None:
         self._consumer.close(timeout_ms=1000)

@@ -111,7 +111,7 @@ class Feedback(Event):
 
 
 class Position(BaseModel):
-    """A place in a topic."""
+    """A record in a topic, by its partition and offset."""
 
     partition: int
     offset: int
@@ -156,7 +156,7 @@ class Decision(BaseModel):
     eligible: Annotated[str, Field(pattern=f"^{_RANGE}(,{_RANGE})*$")] | None = Field(
         None,
         description="The ads that the first slot was drawn among, such as `0-4,7`, each by its "
-        "place in the campaign's `arms`, from 0. A repeat of a decision may lack it.",
+        "index in the campaign's `arms`, from 0. A repeat of a decision may lack it.",
     )
     eligible_key: str | None = Field(
         None,
@@ -194,7 +194,7 @@ class Decision(BaseModel):
 
 
 class Origin(Position):
-    """A record's place in Kafka."""
+    """Where a record is in Kafka."""
 
     topic: str
 

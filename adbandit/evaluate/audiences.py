@@ -34,14 +34,14 @@ class Rule(NamedTuple):
 
     def choices(self, log: Log) -> Ints:
         keys = audiences_of(log, self.attributes) * len(log.sets) + log.eligible
-        distinct, places = np.unique(keys, return_inverse=True)
+        distinct, inverse = np.unique(keys, return_inverse=True)
         best = [
             np.where(
                 log.sets[some % len(log.sets)], self.scores[some // len(log.sets)], -np.inf
             ).argmax(axis=1)
             for some in np.array_split(distinct, len(distinct) // _ROWS_AT_ONCE + 1)
         ]
-        return np.concatenate(best)[places]
+        return np.concatenate(best)[inverse]
 
 
 def shape_of(log: Log, attributes: tuple[str, ...]) -> list[int]:

@@ -14,7 +14,7 @@ from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
 from worker.replay.audit import agreed_from
 from worker.replay.coverage import Coverage, Retained, needed_from, whole_from
-from worker.replay.horizon import readable_history
+from worker.replay.frontier import readable_history
 from worker.replay.join import RECORDS_PER_REPORT, Join, OnProgress, Story
 from worker.replay.shown import ShownAd, ShownAds
 from worker.store.connection import Connection

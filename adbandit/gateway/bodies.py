@@ -45,16 +45,16 @@ class Bodies:
         return ReadBody(fields["campaign"], fields["impression_id"], record)
 
     def feedback(self, body: bytes) -> Iterator[tuple[str, ParsedFeedback, bytes]]:
-        """Each event and its record, after the words that name its place in a list."""
+        """Each event and its record, after a prefix for errors, which numbers it in a list."""
         given, now = _read(body), int(time.time() * 1000)
         is_list = isinstance(given, list)
         for index, record in enumerate(map(_write, given if is_list else [given])):
-            place = f"event {index + 1}: " if is_list else ""
+            prefix = f"event {index + 1}: " if is_list else ""
             try:
                 parsed = self._parser.feedback(record, now)
             except BadRecordError as bad:
-                raise _refusal(bad, place) from None
-            yield place, parsed, record
+                raise _refusal(bad, prefix) from None
+            yield prefix, parsed, record
 
     def not_shown(self, impression: ReadBody) -> bytes:
         fields = {"impression_id": impression.impression_id, "campaign": impression.campaign}
@@ -84,12 +84,12 @@ def _put(event: dict[str, Any], path: str, value: object) -> None:
         raise RefusedError("invalid_field", f"{path}: {error}") from None
 
 
-def _refusal(bad: BadRecordError, place: str = "") -> RefusedError:
+def _refusal(bad: BadRecordError, prefix: str = "") -> RefusedError:
     if bad.reason == "invalid_field" or bad.reason == "too_large":
-        return RefusedError(bad.reason, place + bad.detail)
+        return RefusedError(bad.reason, prefix + bad.detail)
     if "hex escape" in bad.detail:
         # The parser speaks of the escapes that `_write` made, which the caller never wrote.
         return RefusedError(
-            "not_utf8", f"{place}some text is not UTF-8, or ends in half a character"
+            "not_utf8", f"{prefix}some text is not UTF-8, or ends in half a character"
         )
-    return RefusedError("invalid_json", place + bad.detail)
+    return RefusedError("invalid_json", prefix + bad.detail)

@@ -100,28 +100,28 @@ class Gateway:
         return len(records)
 
     async def _read_feedback(self, body: bytes) -> tuple[list[bytes], dict[str, str]]:
-        """The records, and each campaign with the place at which it is first named."""
+        """The records, and each campaign with the prefix of the first event that names it."""
         records: list[bytes] = []
         named: dict[str, str] = {}
-        for place, event, record in self._bodies.feedback(body):
-            self._require_countable(event, record, place)
+        for prefix, event, record in self._bodies.feedback(body):
+            self._require_countable(event, record, prefix)
             records.append(record)
             # An event that is only skipped, such as a view, has no id and may name any campaign.
             if event.impression_id:
-                named.setdefault(event.campaign, place)
+                named.setdefault(event.campaign, prefix)
             if len(records) % _EVENTS_PER_TURN == 0:
                 await asyncio.sleep(0)
         return records, named
 
-    def _require_countable(self, event: ParsedFeedback, record: bytes, place: str) -> None:
+    def _require_countable(self, event: ParsedFeedback, record: bytes, prefix: str) -> None:
         campaign = self._directory.campaigns.get(event.campaign)
         if flaw := event.flaw(campaign):
             # The sender's other slots are accepted, and go to the wrong ads. `stats` can warn of
             # that once a worker has refused this one too. A list stays all or nothing.
-            if event.cause == SLOT_ZERO and campaign and not place:
+            if event.cause == SLOT_ZERO and campaign and not prefix:
                 self._require_room()
                 self._sender.send("feedback", [record])
-            raise RefusedError("invalid_field", place + flaw)
+            raise RefusedError("invalid_field", prefix + flaw)
 
     def _require_room(self) -> None:
         if reason := self.why_not_ready():
@@ -132,9 +132,9 @@ class Gateway:
     async def _require_campaigns(self, named: dict[str, str]) -> None:
         if not named.keys() <= self._directory.campaigns.keys():
             await self._look_up_campaigns(KAFKA_PATIENCE_SECONDS)
-        for name, place in named.items():
+        for name, prefix in named.items():
             if name not in self._directory.campaigns:
-                raise _no_campaign(self._settings.feedback_fields.get("campaign"), name, place)
+                raise _no_campaign(self._settings.feedback_fields.get("campaign"), name, prefix)
 
     async def _look_up_campaigns(self, seconds: float) -> None:
         """One may have been created a moment ago, so Kafka is asked before it counts as unknown."""
@@ -146,6 +146,6 @@ class Gateway:
         self._require_room()
 
 
-def _no_campaign(path: str | None, name: str, place: str = "") -> RefusedError:
-    detail = f"{place}{path or 'campaign'}: there is no campaign {name!r}"
+def _no_campaign(path: str | None, name: str, prefix: str = "") -> RefusedError:
+    detail = f"{prefix}{path or 'campaign'}: there is no campaign {name!r}"
     return RefusedError("unknown_campaign", detail)

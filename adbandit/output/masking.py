@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from schemas.events import Impression
 from schemas.reading.event_format import EventFormat
-from schemas.reading.fields import FEEDBACK_FIELDS, json_start, places_of
+from schemas.reading.fields import FEEDBACK_FIELDS, json_start, locations_of
 
 HIDDEN = "(hidden)"
 
@@ -18,7 +18,7 @@ _FIELDS = {*Impression.model_fields, *FEEDBACK_FIELDS}
 _WORD = re.compile(r"""[^\s{}\[\]"',:=&]+""")
 _NAME = re.compile(r"[^\d@]*")
 
-_Place = tuple[str | int, ...]
+_Location = tuple[str | int, ...]
 
 
 class Mask:
@@ -31,12 +31,12 @@ class Mask:
         paths: Mapping[Any, str] = (
             format_.feedback_fields if is_feedback else format_.impression_fields
         )
-        shown = {tuple(place) for name in _FIELDS for place in places_of(name, paths)}
+        shown = {tuple(location) for name in _FIELDS for location in locations_of(name, paths)}
         # Feedback has no user, but a sender may well put one where its impressions have it.
-        personal = (places_of(name, format_.impression_fields) for name in _PERSONAL)
-        self._shown = shown - {tuple(place) for places in personal for place in places}
+        personal = (locations_of(name, format_.impression_fields) for name in _PERSONAL)
+        self._shown = shown - {tuple(location) for locations in personal for location in locations}
         self._shown -= {(name,) for name in _PERSONAL}
-        self._keys = _FIELDS | {str(step) for place in shown for step in place}
+        self._keys = _FIELDS | {str(step) for location in shown for step in location}
 
     def __call__(self, value: bytes) -> str:
         value = value[json_start(value) :]
@@ -47,16 +47,19 @@ class Mask:
             text = value.decode(errors="replace")
             return _WORD.sub(lambda word: word[0] if word[0] in self._keys else "…", text)
 
-    def _masked(self, value: Any, place: _Place) -> Any:
+    def _masked(self, value: Any, location: _Location) -> Any:
         if isinstance(value, dict):
             # A key with a digit or an @ in it may itself be an id.
             return {
                 key if key in self._keys or _NAME.fullmatch(key) else HIDDEN: self._masked(
-                    each, (*place, key)
+                    each, (*location, key)
                 )
                 for key, each in value.items()
             }
         if isinstance(value, list):
-            is_ours = place in self._shown
-            return [self._masked(v, place if is_ours else (*place, n)) for n, v in enumerate(value)]
-        return value if value is None or place in self._shown else HIDDEN
+            is_ours = location in self._shown
+            return [
+                self._masked(v, location if is_ours else (*location, n))
+                for n, v in enumerate(value)
+            ]
+        return value if value is None or location in self._shown else HIDDEN

@@ -54,12 +54,12 @@ def save_comparison(
 
 
 def _histogram(axes: Any, arms: Sequence[str], shown: Mapping[str, Sequence[float]]) -> None:
-    places, width = np.arange(len(arms)), 0.8 / len(shown)
+    ticks, width = np.arange(len(arms)), 0.8 / len(shown)
     for index, (policy, counts) in enumerate(shown.items()):
-        axes.bar(places - 0.4 + (index + 0.5) * width, counts, width, label=policy)
+        axes.bar(ticks - 0.4 + (index + 0.5) * width, counts, width, label=policy)
     step = len(arms) // 40 + 1
     labels = [_shortened(printable(arm)) for arm in arms[::step]]
-    axes.set_xticks(places[::step], labels, rotation=45, ha="right", parse_math=False)
+    axes.set_xticks(ticks[::step], labels, rotation=45, ha="right", parse_math=False)
     axes.set(title="Ads chosen", ylabel="times shown")
     _finish(axes)
 

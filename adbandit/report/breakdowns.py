@@ -25,7 +25,7 @@ class Audience(NamedTuple):
     """Arrays have an entry for each of the campaign's arms."""
 
     label: str | None
-    """None for the viewers whose value is unknown or has no place."""
+    """None for the viewers whose value is unknown or has no counters."""
     counts: Ints
     """Each entry is the fields of `Counts`."""
     chances: Floats
@@ -70,16 +70,16 @@ class Breakdowns:
                     yield name, audience
 
     def _audiences(self, attribute: str) -> Iterator[Audience]:
-        places = self._tally.values.of(attribute)
-        counts = _by_place(self._tally, [*places.values()], count_columns)
-        shown, clicks = _by_place(
-            self._verdict.tally, [*places.values()], lambda t: [t["shown"], t["clicks"]]
+        numbers = self._tally.values.of(attribute)
+        counts = _by_value(self._tally, [*numbers.values()], count_columns)
+        shown, clicks = _by_value(
+            self._verdict.tally, [*numbers.values()], lambda t: [t["shown"], t["clicks"]]
         ).clip(0)
         traffic = counts[0].sum(axis=1)
-        labels, order = [*places, None], np.argsort(-traffic[:-1], kind="stable").tolist()
+        labels, order = [*numbers, None], np.argsort(-traffic[:-1], kind="stable").tolist()
         position = {label: n for n, label in enumerate(self._bins.get(attribute, ()))}
         order.sort(key=lambda n: position.get(labels[n] or "", len(position)))
-        for n in (*order, len(places)):
+        for n in (*order, len(numbers)):
             if counts[0, n].any():
                 chances = self._chances(attribute, labels[n], shown[n], clicks[n])
                 clicked = np.where(clicks[n] > 0, np.nan_to_num(chances), 0)
@@ -126,17 +126,17 @@ class Breakdowns:
         return tastes is not None and tastes.has_level(attribute, label)
 
 
-def _by_place(
-    tally: Tally, places: list[int], columns: Callable[[Table | Pairs], list[Column]]
+def _by_value(
+    tally: Tally, numbers: list[int], columns: Callable[[Table | Pairs], list[Column]]
 ) -> Column:
     """Columns × these values and then the viewers with none of them × arms."""
     row = np.full(len(tally.values.names) + 1, -1)
-    row[places] = np.arange(len(places))
+    row[numbers] = np.arange(len(numbers))
     # A removed ad has no pairs left, and its viewers must not pass for unknown ones.
     pairs, timeline = tally.pairs, tally.kept_rows(tally.timeline)
     own = pairs.where((pairs["value"] == pairs["other"]) & (row[pairs["value"]] >= 0))
     of_values, of_all = columns(own), columns(timeline)
-    shape = len(of_all), len(places) + 1, len(tally.arms)
+    shape = len(of_all), len(numbers) + 1, len(tally.arms)
     sums = np.zeros(shape, np.result_type(*of_values, *of_all))
     for table, some, every in zip(sums, of_values, of_all, strict=True):
         np.add.at(table, (row[own["value"]], own["arm"]), some)

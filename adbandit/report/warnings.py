@@ -22,8 +22,8 @@ _OLD_ENOUGH_MS = 300_000
 _LOW_RATE = 0.05
 # Below this share, unmatched or late clicks are the strays that every campaign has.
 _STRAY_SHARE = 0.1
-# A place that costs more than this share of the shows keeps out values with real traffic.
-_DEAR_SHARE = 0.01
+# If a new value needs more than this share of the shows, values with real traffic are kept out.
+_CROWDED_SHARE = 0.01
 
 
 def warnings_for(campaign: Campaign, state: State, tally: Tally) -> Iterator[str]:
@@ -111,32 +111,32 @@ def _unknown_attributes(campaign: Campaign, tally: Tally, shown: int) -> Iterato
     own = tally.pairs.where(tally.pairs["value"] == tally.pairs["other"])
     traffic = np.bincount(own["value"], own["shown"], len(tally.values.names) + 1)
     arms = len(campaign.kept_arms)
-    # An attribute with no places pays only what the campaign's fullness adds.
-    least_price = tally.values.price("", arms)
+    # For an attribute with no values yet, only the campaign's fullness matters.
+    least_needed = tally.values.impressions_needed("", arms)
     for name in (SEGMENT, *campaign.context):
-        places = list(tally.values.of(name).values())
-        unknown = 1 - traffic[places].sum() / shown
+        counted_values = list(tally.values.of(name).values())
+        unknown = 1 - traffic[counted_values].sum() / shown
         if unknown <= 0.5:
             continue
         start = f"{name!r} is unknown for {unknown:.0%} of all shows"
         is_numeric = campaign.context.get(name, "category") != "category"
-        if least_price > _DEAR_SHARE * shown and (places or name != SEGMENT):
-            cost = "no new value gets a place"
-            if math.isfinite(least_price):
-                cost = f"a new value needs {least_price:,} impressions for a place"
+        if least_needed > _CROWDED_SHARE * shown and (counted_values or name != SEGMENT):
+            rule = "no new value gets counters"
+            if math.isfinite(least_needed):
+                rule = f"a new value needs {least_needed:,} impressions to get counters"
             yield (
                 f"{start}. With {arms:,} ads and {len(tally.values.names):,} values, "
-                f"paused and retired ones included, the campaign is so full that {cost}. "
+                f"paused and retired ones included, the campaign is so full that {rule}. "
                 "If impressions do have the attribute, remove ads or start a new campaign."
             )
-        elif places and not is_numeric and tally.values.price(name, arms) > 1:
+        elif counted_values and not is_numeric and tally.values.impressions_needed(name, arms) > 1:
             yield (
-                f"{start}: it is missing, or its values are too rare to earn a place. "
+                f"{start}: it is missing, or its values are too rare to get counters. "
                 "Group rare values, and send no ids."
             )
         elif name != SEGMENT:
             kind = "a number" if is_numeric else "text or a whole number"
-            earlier = " Shows from before it was declared count too." if places else ""
+            earlier = " Shows from before it was declared count too." if counted_values else ""
             yield f"{start}. Check that each impression's `context` has it, as {kind}.{earlier}"
 
 

@@ -1,4 +1,4 @@
-"""One run of one policy: impressions go to a learner, and feedback comes back when it is due."""
+"""One run of one policy: impressions go to a player, and feedback comes back when it is due."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ from worker.core.tally import Tally
 # A file has no clock, so its rows pass at about the pace of the demo.
 _MS_PER_ROW = 1
 # Each has random numbers of its own, so that under one seed every policy meets the same traffic.
-TRAFFIC, CLICKS, LEARNER, ORDERS = range(4)
+TRAFFIC, CLICKS, PLAYER, ORDERS = range(4)
 
 Watch = Callable[[Campaign, Tally], None]
 """Called after each tick. The tally is folded, and its `read_to` is the time. Only read it."""
@@ -46,8 +46,8 @@ class TickResult(NamedTuple):
     """How much more of the goal the best eligible ads could have expected."""
 
 
-class Learner(Protocol):
-    """The worker, or a rival that a benchmark holds it against."""
+class Player(Protocol):
+    """The worker, or a contender that a benchmark holds it against."""
 
     def show(self, tick: Tick, now: int) -> Ints:
         """An eligible ad for each impression, or NO_ARM where there is none.
@@ -116,18 +116,18 @@ def worker_for(
     if not segmented:
         del terms["context"]
     campaign = Campaign.model_validate({"name": "run", "generation": 1} | terms)
-    return SimulatedWorker(campaign, generator(seed, LEARNER), segmented)
+    return SimulatedWorker(campaign, generator(seed, PLAYER), segmented)
 
 
 def play_ticks(
-    scenario: Scenario, ticks: Iterable[Tick], learner: Learner, seed: int
+    scenario: Scenario, ticks: Iterable[Tick], player: Player, seed: int
 ) -> Iterator[TickResult]:
     rng, worth = generator(seed, CLICKS), np.array(scenario.slots)
     orders = Orders(scenario, generator(seed, ORDERS)) if scenario.has_conversions else None
     per_click = orders.per_click if orders else np.ones(len(scenario.ads))
     clicks, conversions = _OnTheWay(scenario), _OnTheWay(scenario)
     for number, tick in enumerate(ticks):
-        arms = learner.show(tick, scenario.start_of(number)).reshape(len(tick.times), -1)
+        arms = player.show(tick, scenario.start_of(number)).reshape(len(tick.times), -1)
         chances = np.take_along_axis(tick.rates, arms, axis=1) * (arms != NO_ARM) * worth
         best = _best(tick.rates * per_click * tick.eligible, worth)
         lost = float((best - (chances * per_click[arms]).sum(axis=1)).sum())
@@ -136,16 +136,16 @@ def play_ticks(
 
         happened = tick.times[clicked // len(worth)] + _delays(scenario, arms, rng)
         heard = ~_within(scenario.outage, happened, scenario)
-        remembered = learner.remember(clicked[heard].tolist())
+        remembered = player.remember(clicked[heard].tolist())
         clicks.send(number, remembered, happened[heard])
-        learner.click(clicks.due(number))
+        player.click(clicks.due(number))
         if orders:
             converts, values, delays = orders.after(arms)
             won |= {"conversions": float(converts.sum()), "revenue": float(values.sum())}
             sent = converts & heard & ~_within(scenario.outage, happened + delays, scenario)
             placed = zip(compress(remembered, sent[heard]), values[sent].tolist(), strict=True)
             conversions.send(number, placed, (happened + delays)[sent])
-            learner.convert(conversions.due(number))
+            player.convert(conversions.due(number))
         yield TickResult(len(clicked), won[scenario.goal], lost)
 
 

@@ -13,7 +13,7 @@ from adbandit.evaluate.interval import Sums
 from adbandit.evaluate.log import Log, LoggedAttribute
 from adbandit.evaluate.rewards import Rewards
 from adbandit.simulator.compare import USUAL_RUNS, standard_error
-from adbandit.simulator.play import LEARNER, TRAFFIC, generator
+from adbandit.simulator.play import PLAYER, TRAFFIC, generator
 from adbandit.simulator.traffic import Tick
 from adbandit.simulator.worker import SimulatedWorker
 from schemas.campaign import SEGMENT, Campaign, Goal, PolicyName
@@ -61,7 +61,7 @@ class LogReplay(NamedTuple):
         order = np.lexsort((rng.random(len(log)), log.times))
         # An ad with a higher probability would match more often, so its rows are offered less.
         offered = order[rng.random(len(log)) < self.chance_of_use / self.probabilities[order]]
-        worker = SimulatedWorker(self._campaign(policy), generator(seed, LEARNER), self.segmented)
+        worker = SimulatedWorker(self._campaign(policy), generator(seed, PLAYER), self.segmented)
         labels = {
             name: np.array([label or "" for label in each.labels], object)[each.values]
             for name, each in self._context.items()

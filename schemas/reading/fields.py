@@ -25,7 +25,7 @@ _BEFORE_JSON = re.compile(rb'(\0.{4}(?=\xef\xbb\xbf|\s*\{\s*"))?(\xef\xbb\xbf)?'
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 TYPE_LOOKALIKES = ("event", "event_type")
 FEEDBACK_FIELDS = (*Feedback.model_fields, *FLAGS, *TYPE_LOOKALIKES, "arms")
-"""All that is read of feedback. `places_of` says where."""
+"""All that is read of feedback. `locations_of` says where."""
 
 
 class BadRecordError(Exception):
@@ -72,9 +72,9 @@ class FieldReader:
                 if allows_blanks:
                     schema = core_schema.no_info_before_validator_function(_unless_blank, schema)
                 schema = core_schema.with_default_schema(schema, default=None)
-            if places := places_of(name, self._paths):
+            if locations := locations_of(name, self._paths):
                 fields[name] = core_schema.typed_dict_field(
-                    schema, required=name in self._required, validation_alias=places
+                    schema, required=name in self._required, validation_alias=locations
                 )
         # Ids never repeat, so pydantic's cache of strings would only churn.
         config = core_schema.CoreConfig(cache_strings="keys")
@@ -120,7 +120,7 @@ def _unless_broken(string: re.Match[bytes]) -> bytes:
     return string[0]
 
 
-def places_of(name: str, paths: Mapping[Any, str]) -> list[list[str | int]]:
+def locations_of(name: str, paths: Mapping[Any, str]) -> list[list[str | int]]:
     """Where a field is looked for, in order."""
     if name in paths:
         return list(routes(paths[name]))

@@ -25,7 +25,7 @@ def get(event: Any, path: str) -> Any:
 
 
 def put(holder: Any, path: str, value: object) -> None:
-    """A number below the top is a place in a list. Raises TypeError if a value is in the way."""
+    """A number below the top is an index in a list. Raises TypeError if a value is in the way."""
     step, _, rest = path.partition(".")
     key: int | str = step
     if isinstance(holder, dict):

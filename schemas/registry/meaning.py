@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, get_args
 
 from schemas.events import Event, Feedback
-from schemas.reading.fields import FEEDBACK_FIELDS, TYPE_LOOKALIKES, BadRecordError, places_of
+from schemas.reading.fields import FEEDBACK_FIELDS, TYPE_LOOKALIKES, BadRecordError, locations_of
 from schemas.reading.flags import FLAGS, is_miss, says_no
 from schemas.reading.parser import Kind
 from schemas.registry.values import (
@@ -62,10 +62,10 @@ class Meaning:
     ) -> None:
         self._is_feedback = event is Feedback
         names = FEEDBACK_FIELDS if self._is_feedback else event.model_fields
-        self._places = {name: places_of(name, paths) for name in names}
+        self._locations = {name: locations_of(name, paths) for name in names}
         self._names_below: dict[str | int, list[str]] = {}
-        for name, places in self._places.items():
-            for first in {place[0] for place in places}:
+        for name, locations in self._locations.items():
+            for first in {location[0] for location in locations}:
                 self._names_below.setdefault(first, []).append(name)
         self.needed = frozenset([*map(str, self._names_below), RECORD_NAME])
         """The top-level fields that any path leads into."""
@@ -94,8 +94,8 @@ class Meaning:
                 _keep_bytes_from_bins(found.value)
             elif name == "value" and isinstance(found.value, Amount):
                 if not self._find(record, "currency"):
-                    # The last place of a field is its whole path as one key.
-                    [key] = self._places["currency"][-1]
+                    # The last location of a field is its whole path as one key.
+                    [key] = self._locations["currency"][-1]
                     record[key] = found.value.currency
             elif fault := self._fault(name, found):
                 if name not in _NOT_ALWAYS_NEEDED:
@@ -143,10 +143,10 @@ class Meaning:
         return next(self._find_all(record, name), None)
 
     def _find_all(self, record: Any, name: str) -> Iterator[_Found]:
-        for place in self._places[name]:
-            if place[0] not in record:
+        for location in self._locations[name]:
+            if location[0] not in record:
                 continue
-            holder, (*steps, key) = record, place
+            holder, (*steps, key) = record, location
             for step in steps:
                 holder = _child(holder, step)
             if isinstance(value := _child(holder, key), Unsent):

@@ -116,8 +116,8 @@ class TableFile:
 
     def fault(self, line: int, column: int, problem: str) -> UserError:
         """Columns count from 0 here, and from 1 for the user."""
-        place = f"line {line}, column {column + 1}:" if self.separator else f"row {line},"
-        return UserError(f"{self.path}: {place} {problem}")
+        location = f"line {line}, column {column + 1}:" if self.separator else f"row {line},"
+        return UserError(f"{self.path}: {location} {problem}")
 
     def misfit(self, row: FileRow, header: FileRow) -> UserError:
         cells, width = len(row.cells), len(header.cells)

@@ -80,7 +80,7 @@ class Traffic:
             self._send(topics.feedback, event | {"impression_id": f"nobody-{self.sent}"})
 
     def _viewer(self):
-        """New pages keep coming, so that workers race to give them places during the faults."""
+        """New pages keep coming, so that workers race to give them counters during the faults."""
         rng = self._rng
         context = {
             "device": rng.choice(["phone", "tv", None, [1]]),

@@ -34,12 +34,12 @@ def read_a_record_with_a_bad_header_key(world):
     topic = world.layout().impressions.name
     world.send(topic, b"value", partition=0, headers=[(KeyThatIsNotUtf8("xx"), b"")])
     with closing(world.kafka_client(KafkaConsumer)) as consumer:
-        consumer.assign([place := TopicPartition(topic, 0)])
-        consumer.seek(place, 0)
+        consumer.assign([partition := TopicPartition(topic, 0)])
+        consumer.seek(partition, 0)
         polled = {}
         while not polled:
             polled = consumer.poll(1000)
-    return [record.value for record in polled[place]]
+    return [record.value for record in polled[partition]]
 
 
 def test_a_header_key_that_is_not_utf8_is_read(world):

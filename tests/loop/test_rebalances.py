@@ -58,7 +58,7 @@ def read_until(wanted, *consumers):
 
 
 def assigned(consumer):
-    return {(place.topic, place.partition) for place in consumer._consumer.assignment()}
+    return {(each.topic, each.partition) for each in consumer._consumer.assignment()}
 
 
 def wait_until_shared(*consumers):

@@ -120,7 +120,7 @@ class Shape:
     def impressions(self, numbers, campaign="spring"):
         for number in numbers:
             rng = np.random.default_rng(number)
-            # Values are placed as they first come. With few at first, every attribute gets some.
+            # Values get counters as they first come. With few at first, every attribute gets some.
             labels = self._labels if self._plain or number > 300 else 1 + number // 250
             *drawn, segment = rng.integers(labels, size=len(self.attributes) + 1).tolist()
             context = {a: self._name(f"v{n}") for a, n in zip(self.attributes, drawn, strict=True)}

@@ -89,7 +89,7 @@ def every_limit(world, start, impressions, campaigns=1):
 
 
 def more_ads_later(world, start, impressions):
-    """Values earn their places while there are few ads, so the pairs outgrow their usual limit."""
+    """Values get counters while there are few ads, so the pairs outgrow their usual limit."""
     few, many = (Shape(ads, labels=12, plain=True) for ads in (4, 2000))
     few.create(world)
     play(world, worker := start(), few, range(1000))

@@ -196,11 +196,13 @@ class World:
             fetch_max_wait_ms=20,
             max_poll_records=10_000,
         )
-        places = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
-        consumer.assign(places)
+        partitions = [
+            TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)
+        ]
+        consumer.assign(partitions)
         consumer.seek_to_beginning()
-        ends, records = consumer.end_offsets(places), []
-        while any(consumer.position(place) < ends[place] for place in places):
+        ends, records = consumer.end_offsets(partitions), []
+        while any(consumer.position(each) < ends[each] for each in partitions):
             records += [record for some in consumer.poll(100).values() for record in some]
         consumer.close()
         return sorted(records, key=lambda record: (record.timestamp, record.offset))
@@ -229,8 +231,8 @@ class World:
 
     def expire(self, topic):
         """Delete every record, as retention would."""
-        places = self.kafka.topics([topic])[topic].places
-        self.admin.delete_records(dict.fromkeys(places, -1))
+        partitions = self.kafka.topics([topic])[topic].all_partitions
+        self.admin.delete_records(dict.fromkeys(partitions, -1))
 
 
 def said(child, words, seconds=60):

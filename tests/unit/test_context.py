@@ -1,4 +1,4 @@
-"""Reading attributes, giving their values places, and counting them in pairs."""
+"""Reading attributes, giving their values counters, and counting them in pairs."""
 
 from collections import Counter
 from itertools import combinations_with_replacement, count
@@ -75,7 +75,7 @@ def test_junk_segments_that_come_first_do_not_keep_real_ones_out(times, most_mis
     assert all(counted[name] >= 150 - most_missed for name in real)
 
 
-def test_the_commonest_values_of_a_batch_get_the_free_places():
+def test_the_commonest_values_of_a_batch_get_the_free_counters():
     names = [*map(str, range(100)), "de", "de"]
     decisions = decide(uniform({}), *({"segment": name} for name in names))
     assert [d["segment"] for d in decisions if d["segment"]] == [*names[:15], "de", "de"]

@@ -83,7 +83,7 @@ class Values:
     def plus(self, value: Value) -> "Values":
         return Values([*self.names, value])
 
-    def price(self, attribute: str, arms: int) -> float:
+    def impressions_needed(self, attribute: str, arms: int) -> float:
         """How many impressions a new value of this attribute needs to get counters."""
         fullness = arms * len(self.names) ** 2 / 2 / _MOST_PAIRS
         if fullness >= 1:

@@ -1,6 +1,6 @@
 """Which ads a decision was drawn among, as its record says it.
 
-An ad is given by its number, which is its place in the campaign's `arms` and never changes. Redis
+An ad is given by its number, which is its index in the campaign's `arms` and never changes. Redis
 stores none of this with a decision, so it is worked out as the record is written.
 """
 
@@ -25,8 +25,8 @@ _FEWEST_FOR_RANGES = 64
 
 def as_ranges(numbers: Iterable[int]) -> str:
     """Such as `0-4,7`."""
-    places = np.fromiter(numbers, np.intp)
-    edges = np.flatnonzero(np.diff(np.bincount(places) > 0, prepend=False, append=False)).tolist()
+    listed = np.fromiter(numbers, np.intp)
+    edges = np.flatnonzero(np.diff(np.bincount(listed) > 0, prepend=False, append=False)).tolist()
     runs = zip(edges[::2], edges[1::2], strict=True)
     return ",".join([f"{a}-{end - 1}" if end - a > 1 else str(a) for a, end in runs])
 

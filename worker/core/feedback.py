@@ -35,13 +35,13 @@ def apply_feedback(
     if decision and arrived >= decision.show.feedback_from:
         # Past the grace a decision may or may not be forgotten yet, and both must count the same.
         in_grace = arrived <= decision.show.feedback_until
-        place = _place(decision, feedback, arms)
-        if place is None and feedback.arm:
+        index = _index_of_show(decision, feedback, arms)
+        if index is None and feedback.arm:
             changes.add_outcome("wrong_arm")
         if kind == "conversion":
-            return _convert(decision, feedback, place, in_grace, changes)
+            return _convert(decision, feedback, index, in_grace, changes)
         if in_grace:
-            after = (_click if kind == "click" else _withdraw)(decision, feedback, place, changes)
+            after = (_click if kind == "click" else _withdraw)(decision, feedback, index, changes)
             if decision.orders and after is not decision:
                 # A click lets later orders count, and a not_shown takes them back.
                 count_orders(changes, decision, -1)
@@ -82,24 +82,24 @@ def may_be_early(decision: Decision | None, feedback: Feedback) -> bool:
 def click_times(
     decision: Decision, feedback: Iterable[Feedback], arms: Sequence[str]
 ) -> dict[int, int]:
-    """By the place of each clicked show, when the first of its clicks that count happened."""
+    """By the index of each clicked show, when the first of its clicks that count happened."""
     unclicked, times = replace(decision, reactions=(), orders=()), dict[int, int]()
     for each in feedback:
         after = apply_feedback(unclicked, each, Changes(), arms) if each.kind == "click" else None
-        for place in after.clicked if after else ():
+        for index in after.clicked if after else ():
             happened = _happened(decision.show, each)
-            times[place] = min(happened, times.get(place, happened))
+            times[index] = min(happened, times.get(index, happened))
     return times
 
 
-def _place(decision: Decision, feedback: Feedback, arms: Sequence[str]) -> int | None:
+def _index_of_show(decision: Decision, feedback: Feedback, arms: Sequence[str]) -> int | None:
     """Of the show that it means, or UNNAMED. None for a slot or an ad that the decision lacks."""
     shows, first = decision.shows, decision.show
     if feedback.arm:
         names = [arms[show.arm] for show in shows if show.arm != NO_ARM]
-        place = names.index(feedback.arm) if feedback.arm in names else None
+        index = names.index(feedback.arm) if feedback.arm in names else None
         # A slot beside it must agree, whether the sender counts from 1 or from 0.
-        return place if not feedback.slot or place in (feedback.slot - 1, feedback.slot) else None
+        return index if not feedback.slot or index in (feedback.slot - 1, feedback.slot) else None
     if not feedback.slot and first.needs_slot and len(shows) > 1:
         return UNNAMED
     slot, filled = feedback.slot or 1, 0 if first.slot and first.arm == NO_ARM else len(shows)
@@ -111,13 +111,13 @@ def _happened(show: Show, feedback: Feedback) -> int:
     return feedback.happened if feedback.happened >= show.feedback_from else feedback.first_appended
 
 
-def _click(decision: Decision, click: Feedback, place: int | None, changes: Changes) -> Decision:
-    if place == UNNAMED:
+def _click(decision: Decision, click: Feedback, index: int | None, changes: Changes) -> Decision:
+    if index == UNNAMED:
         changes.add_outcome("no_slot")
-    if place is None or place == UNNAMED:
+    if index is None or index == UNNAMED:
         changes.add_outcome("unmatched")
         return decision
-    show, (withdrawn, earlier_bin) = decision.shows[place], decision.reaction(place)
+    show, (withdrawn, earlier_bin) = decision.shows[index], decision.reaction(index)
     if _happened(show, click) > show.decided_at + show.window:
         changes.add_outcome("late")
         return decision
@@ -126,40 +126,40 @@ def _click(decision: Decision, click: Feedback, place: int | None, changes: Chan
     new_bin = delay_bin(click.first_appended - show.decided_at)
     if earlier_bin is not None and earlier_bin <= new_bin:
         return decision
-    if decision.is_counted(place):
+    if decision.is_counted(index):
         changes.add_delay(show.arm, new_bin)
         if earlier_bin is None:
             changes.add_clicks(show)
         else:
             changes.add_delay(show.arm, earlier_bin, -1)
-    return decision.with_reaction(place, Reaction(withdrawn, new_bin))
+    return decision.with_reaction(index, Reaction(withdrawn, new_bin))
 
 
 def _withdraw(
     decision: Decision, not_shown: Feedback, named: int | None, changes: Changes
 ) -> Decision:
     is_for_all = not (not_shown.slot or not_shown.arm)
-    for place, show in enumerate(decision.shows):
-        if (is_for_all or place == named) and decision.is_counted(place):
+    for index, show in enumerate(decision.shows):
+        if (is_for_all or index == named) and decision.is_counted(index):
             changes.add_outcome("not_shown")
             changes.add_shows(show, -1)
-            if (bin_ := decision.reaction(place).delay_bin) is not None:
+            if (bin_ := decision.reaction(index).delay_bin) is not None:
                 changes.add_clicks(show, -1)
                 changes.add_delay(show.arm, bin_, -1)
-            decision = decision.with_reaction(place, Reaction(True, bin_))
+            decision = decision.with_reaction(index, Reaction(True, bin_))
     return decision
 
 
 def _convert(
-    decision: Decision, conversion: Feedback, place: int | None, in_grace: bool, changes: Changes
+    decision: Decision, conversion: Feedback, index: int | None, in_grace: bool, changes: Changes
 ) -> Decision:
     show = decision.show
     age = _happened(show, conversion) - show.decided_at
     needs_click = not (in_grace and age <= show.window)
     is_late = age > show.conversion_window or conversion.first_appended > show.conversions_until
-    if not show.conversion_window or place is None or (needs_click and is_late):
+    if not show.conversion_window or index is None or (needs_click and is_late):
         skip_conversions(changes)
         return decision
     if conversion.currency and conversion.value:
         changes.counts[ORDERS_BY_CURRENCY, conversion.currency] += 1
-    return with_order(decision, conversion, place, needs_click, changes)
+    return with_order(decision, conversion, index, needs_click, changes)

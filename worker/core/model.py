@@ -162,7 +162,7 @@ NO_REACTION = Reaction()
 
 
 UNNAMED = 255
-"""The place of feedback that does not say which of several ads it means."""
+"""The index for feedback that does not say which of several ads it means."""
 
 
 class Order(NamedTuple):
@@ -170,7 +170,8 @@ class Order(NamedTuple):
 
     key: bytes
     """A digest of the event id."""
-    place: int
+    show: int
+    """Its index among the decision's shows."""
     """Of its show among the decision's, or UNNAMED."""
     needs_click: bool
     """It came after the click window."""
@@ -213,18 +214,18 @@ class Decision(Struct, frozen=True, gc=False):
 
     @property
     def clicked(self) -> list[int]:
-        """The places of the shows that have a click."""
-        return [place for place, each in enumerate(self.reactions) if each.delay_bin is not None]
+        """The indexes of the shows that have a click."""
+        return [index for index, each in enumerate(self.reactions) if each.delay_bin is not None]
 
-    def reaction(self, place: int) -> Reaction:
-        return self.reactions[place] if self.reactions else NO_REACTION
+    def reaction(self, index: int) -> Reaction:
+        return self.reactions[index] if self.reactions else NO_REACTION
 
-    def with_reaction(self, place: int, reaction: Reaction) -> "Decision":
+    def with_reaction(self, index: int, reaction: Reaction) -> "Decision":
         reactions = self.reactions or (NO_REACTION,) * len(self.shows)
-        return replace(self, reactions=(*reactions[:place], reaction, *reactions[place + 1 :]))
+        return replace(self, reactions=(*reactions[:index], reaction, *reactions[index + 1 :]))
 
-    def is_counted(self, place: int) -> bool:
-        show, withdrawn = self.shows[place], self.reaction(place).withdrawn
+    def is_counted(self, index: int) -> bool:
+        show, withdrawn = self.shows[index], self.reaction(index).withdrawn
         return not (show.arm == NO_ARM or show.stale or show.not_shown or withdrawn)
 
 

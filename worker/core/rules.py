@@ -129,7 +129,9 @@ def _admit_values(
     for value, count in met.most_common():
         if value in update.values.numbers:
             continue
-        if count + waiting.get(value, 0) >= update.values.price(value[0], len(campaign.kept_arms)):
+        if count + waiting.get(value, 0) >= update.values.impressions_needed(
+            value[0], len(campaign.kept_arms)
+        ):
             update.values = update.values.plus(value)
         else:
             update.uncounted[value] = count

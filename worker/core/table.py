@@ -39,8 +39,8 @@ DEPTHS: Ints = np.rint(
 ).astype(np.int64)
 """By slot: how many percent less it is usually noticed than the first of the later slots."""
 
-# Counting in an array of every possible pair beats sorting, unless few of its places are used.
-_MOST_PLACES_PER_PAIR = 16
+# Counting in an array of every possible pair beats sorting, unless few of its cells are used.
+_MOST_CELLS_PER_PAIR = 16
 
 
 class Columns:
@@ -76,7 +76,7 @@ class Columns:
         measure, amounts = keys[:, 0], np.asarray(amounts, np.int64)
         _, _, *is_used = np.logical_or.reduce(keys).tolist()
         used = compress(enumerate(cls.DIMENSIONS, start=1), [True, *is_used])
-        columns = {name: keys[:, place].copy() for place, name in used}
+        columns = {name: keys[:, index].copy() for index, name in used}
         for index in np.bincount(measure).nonzero()[0].tolist():
             columns[cls.MEASURES[index]] = amounts * (measure == index)
         return cls(columns)
@@ -267,7 +267,7 @@ class Pairs(Columns):
     A value paired with itself gives its own counts. These are all that a regression needs.
 
     A row for each of twenty slots would make the table too large, so LATER_SLOTS stands for all
-    from there on. `depth` adds up the DEPTHS of those shows, which tells how well they were placed.
+    from there on. `depth` adds up the DEPTHS of those shows, which tells how good their slots were.
     The other columns are those of `Table`.
     """
 
@@ -314,8 +314,8 @@ class Pairs(Columns):
         groups, group = np.unique(group, return_inverse=True)
         size, (first, second) = int(values.max()) + 1, _pairings(len(values))
         keys = ((group * size + values) * size)[first] + values[second]
-        places = len(groups) * size * size
-        distinct, index = _numbered(keys.ravel(), places)
+        possible = len(groups) * size * size
+        distinct, index = _numbered(keys.ravel(), possible)
         sums = {name: np.zeros(len(distinct), np.int64) for name in amounts}
         for name, each in amounts.items():
             np.add.at(sums[name], index, np.tile(each, len(first)))
@@ -335,18 +335,18 @@ class Pairs(Columns):
         return self.replace(slot=np.minimum(slot, LATER_SLOTS), depth=depth)
 
 
-def _numbered(keys: Ints, places: int) -> tuple[Ints, Ints]:
-    """The distinct keys, which are all below `places`, and each key's index among them."""
-    if places > _MOST_PLACES_PER_PAIR * len(keys):
+def _numbered(keys: Ints, possible: int) -> tuple[Ints, Ints]:
+    """The distinct keys, which are all below `possible`, and each key's index among them."""
+    if possible > _MOST_CELLS_PER_PAIR * len(keys):
         return np.unique(keys, return_inverse=True)
-    is_used = np.zeros(places, bool)
+    is_used = np.zeros(possible, bool)
     is_used[keys] = True
-    distinct, index = np.flatnonzero(is_used), np.empty(places, np.int64)
+    distinct, index = np.flatnonzero(is_used), np.empty(possible, np.int64)
     index[distinct] = np.arange(len(distinct))
     return distinct, index[keys]
 
 
 @cache
 def _pairings(length: int) -> tuple[Ints, ...]:
-    """Each place in a context with itself, and with every later place."""
+    """Each index of a context with itself, and with every later one."""
     return tuple(np.triu_indices(length))

@@ -59,7 +59,7 @@ class Topic(NamedTuple):
     partitions: int
 
     @property
-    def places(self) -> list[Any]:
+    def all_partitions(self) -> list[Any]:
         return [TopicPartition(self.name, partition) for partition in range(self.partitions)]
 
 
@@ -207,27 +207,29 @@ class Admin:
     def _offsets(
         self, topics: Sequence[Topic], spec: Any, isolation: Any = IsolationLevel.READ_UNCOMMITTED
     ) -> Offsets:
-        wanted = {place: spec for topic in topics for place in topic.places}
+        wanted = {each: spec for topic in topics for each in topic.all_partitions}
         found = self._client.list_partition_offsets(wanted, isolation)
-        return {topic.id: [found[place].offset for place in topic.places] for topic in topics}
+        return {topic.id: [found[each].offset for each in topic.all_partitions] for topic in topics}
 
     def committed(self, *topics: Topic, group: str | None = None) -> Offsets:
         """The group's committed offsets, with zero where it has committed nothing."""
         found = self._group_offsets(group or self.settings.group)
-        return {topic.id: [found.get(place, 0) for place in topic.places] for topic in topics}
+        return {topic.id: [found.get(each, 0) for each in topic.all_partitions] for topic in topics}
 
     def has_committed(self, topic: Topic) -> bool:
-        return any(place.topic == topic.name for place in self._group_offsets(self.settings.group))
+        return any(each.topic == topic.name for each in self._group_offsets(self.settings.group))
 
     @_retried
     def _group_offsets(self, group: str) -> dict[Any, int]:
         found = self._client.list_group_offsets(group)[group]
-        return {place: at.offset for place, at in found.items() if at.offset >= 0}
+        return {partition: at.offset for partition, at in found.items() if at.offset >= 0}
 
     @_retried
     def set_offsets(self, topic: Topic, offsets: list[int], group: str | None = None) -> None:
         """Kafka refuses this while the group has members. That is no error: it has started."""
-        wanted = {p: offset_to_commit(n) for p, n in zip(topic.places, offsets, strict=True)}
+        wanted = {
+            p: offset_to_commit(n) for p, n in zip(topic.all_partitions, offsets, strict=True)
+        }
         results = self._client.alter_group_offsets(group or self.settings.group, wanted)
         for error in set(results.values()) - {errors.NoError, errors.UnknownMemberIdError}:
             raise error(topic.name)

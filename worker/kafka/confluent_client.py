@@ -21,12 +21,12 @@ from worker.kafka.confluent_support import (
     records_and_events,
     waiting_messages,
 )
-from worker.kafka.types import Outgoing, Place, Record
+from worker.kafka.types import Outgoing, Partition, Record
 
 log = logging.getLogger(__name__)
 
 _PARTITION_BY_KEY = -1
-_PLACE, _OFFSET = itemgetter(0, 1), itemgetter(2)
+_PARTITION, _OFFSET = itemgetter(0, 1), itemgetter(2)
 
 
 class ConfluentConsumer:
@@ -35,8 +35,8 @@ class ConfluentConsumer:
         self._settings = settings
         # The next offset to read in each partition, which is what gets committed. librdkafka's
         # own positions will not do, because they do not go back after a rewind.
-        self._next: dict[Place, int] = {}
-        self._committed: dict[Place, int] = {}
+        self._next: dict[Partition, int] = {}
+        self._committed: dict[Partition, int] = {}
         self._rebalanced = False
         strategy = settings.confluent_options.get("partition.assignment.strategy")
         self._cooperative = "cooperative" in str(strategy)
@@ -66,20 +66,20 @@ class ConfluentConsumer:
             on_lost=self._revoked,
         )
 
-    def _assigned(self, _consumer: object, _places: object) -> None:
+    def _assigned(self, _consumer: object, _partitions: object) -> None:
         self._rebalanced = True
 
-    def _revoked(self, consumer: Any, places: list[Any]) -> None:
+    def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
         """In a cooperative group these are only some of the partitions, and the rest stay."""
         self._rebalanced = True
-        for place in places:
-            self._next.pop((place.topic, place.partition), None)
+        for revoked in partitions:
+            self._next.pop((revoked.topic, revoked.partition), None)
         self._committed = {}
         # librdkafka would keep them paused if they came back.
-        consumer.resume(places)
+        consumer.resume(partitions)
 
     def _after_commit(self, error: Any, partitions: list[Any]) -> None:
-        if error or any(place.error for place in partitions):
+        if error or any(each.error for each in partitions):
             log.debug("Offsets were not committed: %s", error)
             self._committed = {}
 
@@ -98,8 +98,8 @@ class ConfluentConsumer:
             return []
 
         records, events = records_and_events(messages)
-        last = dict(zip(map(_PLACE, records), map(_OFFSET, records), strict=True))
-        self._next |= {place: offset + 1 for place, offset in last.items()}
+        last = dict(zip(map(_PARTITION, records), map(_OFFSET, records), strict=True))
+        self._next |= {partition: offset + 1 for partition, offset in last.items()}
         self._handle(events)
         return records
 
@@ -112,10 +112,10 @@ class ConfluentConsumer:
         kept = self.assignment()
         ours = [m for m in messages if m.topic() is None or (m.topic(), m.partition()) in kept]
         firsts = {(m.topic(), m.partition()): m.offset() for m in reversed(ours) if not m.error()}
-        for place, offset in firsts.items():
+        for partition, offset in firsts.items():
             try:
-                self._consumer.seek(TopicPartition(*place, offset))
-                self._next[place] = offset
+                self._consumer.seek(TopicPartition(*partition, offset))
+                self._next[partition] = offset
             except KafkaException as error:
                 # One that was revoked and has just come back cannot seek yet, and need not.
                 if error.args[0].code() != KafkaError._STATE:
@@ -130,17 +130,17 @@ class ConfluentConsumer:
             ]
         )
 
-    def assignment(self) -> set[Place]:
-        return {(place.topic, place.partition) for place in self._consumer.assignment()}
+    def assignment(self) -> set[Partition]:
+        return {(each.topic, each.partition) for each in self._consumer.assignment()}
 
     def _handle(self, events: list[Any]) -> None:
         out_of_range = []
         for event in events:
-            place, problem = (event.topic(), event.partition()), event.error()
+            partition, problem = (event.topic(), event.partition()), event.error()
             if problem.code() == KafkaError._PARTITION_EOF:
-                self._next[place] = max(event.offset(), self._next.get(place, 0))
+                self._next[partition] = max(event.offset(), self._next.get(partition, 0))
             elif problem.code() == KafkaError._AUTO_OFFSET_RESET:
-                out_of_range.append(TopicPartition(*place))
+                out_of_range.append(TopicPartition(*partition))
             elif problem.code() == KafkaError.INCONSISTENT_GROUP_PROTOCOL:
                 raise UnavailableError(
                     "the workers in the group have another partition.assignment.strategy: "
@@ -151,50 +151,50 @@ class ConfluentConsumer:
         if out_of_range:
             self._start_afresh(out_of_range)
 
-    def _start_afresh(self, places: list[Any]) -> None:
+    def _start_afresh(self, partitions: list[Any]) -> None:
         try:
-            for place in self._consumer.committed(places, timeout=REQUEST_TIMEOUT_SECONDS):
-                key = place.topic, place.partition
-                if (offset := self._next.get(key, place.offset)) >= 0:
+            for partition in self._consumer.committed(partitions, timeout=REQUEST_TIMEOUT_SECONDS):
+                key = partition.topic, partition.partition
+                if (offset := self._next.get(key, partition.offset)) >= 0:
                     self.skipped.append((*key, offset))
                 self._next[key] = self._consumer.get_watermark_offsets(
-                    place, timeout=REQUEST_TIMEOUT_SECONDS
+                    partition, timeout=REQUEST_TIMEOUT_SECONDS
                 )[0]
             # librdkafka refuses a seek on a partition whose offset was out of range. Reading
             # resumes only when the partition is assigned again.
             if self._cooperative:
-                self._consumer.incremental_unassign(places)
+                self._consumer.incremental_unassign(partitions)
                 self._consumer.incremental_assign(
-                    self._at_next({(place.topic, place.partition) for place in places})
+                    self._at_next({(each.topic, each.partition) for each in partitions})
                 )
             else:
                 self._consumer.assign(self._at_next(self.assignment()))
         except KafkaException as error:
             raise classify(error.args[0], self._settings) from None
 
-    def _at_next(self, places: set[Place]) -> list[Any]:
-        return [TopicPartition(*place, self._next.get(place, OFFSET_STORED)) for place in places]
+    def _at_next(self, partitions: set[Partition]) -> list[Any]:
+        return [TopicPartition(*each, self._next.get(each, OFFSET_STORED)) for each in partitions]
 
     def rewind(self, records: Sequence[Record]) -> None:
         try:
-            for place, offset in types.first_offsets(records).items():
-                self._next[place] = offset
-                self._consumer.seek(TopicPartition(*place, offset))
+            for partition, offset in types.first_offsets(records).items():
+                self._next[partition] = offset
+                self._consumer.seek(TopicPartition(*partition, offset))
         except KafkaException as error:
             raise classify(error.args[0], self._settings) from None
 
-    def pause(self, topics: Collection[str], partitions: Collection[Place] = ()) -> None:
+    def pause(self, topics: Collection[str], partitions: Collection[Partition] = ()) -> None:
         assigned = self.assignment()
-        paused = {place for place in assigned if place[0] in topics or place in partitions}
-        self._consumer.pause([TopicPartition(*place) for place in paused])
-        self._consumer.resume([TopicPartition(*place) for place in assigned - paused])
+        paused = {each for each in assigned if each[0] in topics or each in partitions}
+        self._consumer.pause([TopicPartition(*each) for each in paused])
+        self._consumer.resume([TopicPartition(*each) for each in assigned - paused])
 
-    def commit(self, not_past: Mapping[Place, int]) -> None:
-        due = {place: min(n, not_past.get(place, n)) for place, n in self._next.items()}
+    def commit(self, not_past: Mapping[Partition, int]) -> None:
+        due = {partition: min(n, not_past.get(partition, n)) for partition, n in self._next.items()}
         if due and due != self._committed:
             # A synchronous commit has no timeout, and would hang while Kafka is away.
             with suppress(KafkaException):
-                offsets = [TopicPartition(*place, offset) for place, offset in due.items()]
+                offsets = [TopicPartition(*partition, offset) for partition, offset in due.items()]
                 self._consumer.commit(offsets=offsets, asynchronous=True)
                 self._committed = due
 

@@ -20,7 +20,7 @@ from worker.kafka import types
 from worker.kafka.partitions import partitions_of
 from worker.kafka.python_patches import waking_once
 from worker.kafka.python_support import as_records, classify_errors, offset_to_commit, open_client
-from worker.kafka.types import Outgoing, Place, Record
+from worker.kafka.types import Outgoing, Partition, Record
 
 log = logging.getLogger(__name__)
 
@@ -104,8 +104,8 @@ class PythonConsumer:
         try:
             return as_records(self._consumer.poll(seconds * 1000))
         except errors.OffsetOutOfRangeError as error:
-            for place, offset in error.args[0].items():
-                self.skipped.append((place.topic, place.partition, offset))
+            for (topic, number), offset in error.args[0].items():
+                self.skipped.append((topic, number, offset))
             self._consumer.seek_to_beginning(*error.args[0])
         except errors.NoOffsetForPartitionError as error:
             # The group's offsets are set before it first joins, so these partitions are new.
@@ -113,19 +113,19 @@ class PythonConsumer:
         return []
 
     def rewind(self, records: Sequence[Record]) -> None:
-        for place, offset in types.first_offsets(records).items():
-            self._consumer.seek(TopicPartition(*place), offset)
+        for partition, offset in types.first_offsets(records).items():
+            self._consumer.seek(TopicPartition(*partition), offset)
 
-    def pause(self, topics: Collection[str], partitions: Collection[Place] = ()) -> None:
+    def pause(self, topics: Collection[str], partitions: Collection[Partition] = ()) -> None:
         assigned = self._consumer.assignment()
-        paused = {place for place in assigned if place.topic in topics or place in partitions}
+        paused = {each for each in assigned if each.topic in topics or each in partitions}
         self._consumer.pause(*paused)
         self._consumer.resume(*assigned - paused)
 
-    def assignment(self) -> set[Place]:
+    def assignment(self) -> set[Partition]:
         return set(self._consumer.assignment())
 
-    def commit(self, not_past: Mapping[Place, int]) -> None:
+    def commit(self, not_past: Mapping[Partition, int]) -> None:
         if self._rebalances.since:
             return
         try:

@@ -17,9 +17,9 @@ class PythonTail:
         self._consumer = open_client(
             KafkaConsumer, settings, enable_auto_commit=False, max_poll_records=MAX_BATCH
         )
-        place = TopicPartition(topic, partition)
-        self._consumer.assign([place])
-        self._consumer.seek(place, offset)
+        followed = TopicPartition(topic, partition)
+        self._consumer.assign([followed])
+        self._consumer.seek(followed, offset)
         # Left to itself, a new consumer idles for 200 ms before it has found the leader.
         with suppress(errors.KafkaError):
             self._consumer._manager.run(self._consumer._manager.cluster.refresh_metadata)

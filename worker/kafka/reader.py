@@ -35,7 +35,9 @@ def read_range(
     With `first_only`, just the first such record of each partition. Records that expire before they
     are read are passed over, so a caller that needs them all looks at the beginnings afterwards.
     """
-    ranges = {p: (a, b) for p, a, b in zip(topic.places, starts, ends, strict=True) if a < b}
+    ranges = {
+        p: (a, b) for p, a, b in zip(topic.all_partitions, starts, ends, strict=True) if a < b
+    }
     if not ranges:
         return
     is_long = not first_only and sum(b - a for a, b in ranges.values()) >= _FEWEST_FOR_CONFLUENT
@@ -58,23 +60,24 @@ def read_range(
     try:
         with classify_errors(settings):
             consumer.assign(list(ranges))
-            for place, (start, _) in ranges.items():
-                consumer.seek(place, start)
+            for partition, (start, _) in ranges.items():
+                consumer.seek(partition, start)
             # Left to itself, a new consumer idles for 200 ms before it has found the leaders.
             with suppress(errors.KafkaError):
                 consumer._manager.run(consumer._manager.cluster.refresh_metadata)
             deadline = time.monotonic() + READ_PATIENCE_SECONDS
             while ranges:
-                for place, messages in consumer.poll(_POLL_MS).items():
-                    start, end = ranges[place]
+                for partition, messages in consumer.poll(_POLL_MS).items():
+                    start, end = ranges[partition]
                     wanted = [m for m in messages if start <= m.offset < end]
-                    yield from as_records({place: wanted[:1] if first_only else wanted})
+                    yield from as_records({partition: wanted[:1] if first_only else wanted})
                     deadline = time.monotonic() + READ_PATIENCE_SECONDS
                     if first_only:
-                        ranges[place] = (0, 0)  # An empty range counts as finished, below.
-                for place in [p for p in ranges if (consumer.position(p, 0) or 0) >= ranges[p][1]]:
-                    consumer.pause(place)
-                    del ranges[place]
+                        ranges[partition] = (0, 0)  # An empty range counts as finished, below.
+                ended = [p for p in ranges if (consumer.position(p, 0) or 0) >= ranges[p][1]]
+                for partition in ended:
+                    consumer.pause(partition)
+                    del ranges[partition]
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"Kafka has stopped sending records of {topic.name}")
     finally:

@@ -34,7 +34,7 @@ class Record(NamedTuple):
 new_record: Callable[[tuple[object, ...]], Record] = partial(tuple.__new__, Record)
 """A faster Record(*fields): it skips NamedTuple's constructor, which is written in Python."""
 
-Place = tuple[str, int]
+Partition = tuple[str, int]
 """A topic, and the number of one of its partitions."""
 
 Outgoing = tuple[bytes | None, bytes | None, int | None]
@@ -54,12 +54,12 @@ class Consumer(Protocol):
     def rewind(self, records: Sequence[Record]) -> None:
         """Go back, so that later polls return these records, and all after them, again."""
 
-    def pause(self, topics: Collection[str], partitions: Collection[Place] = ()) -> None:
+    def pause(self, topics: Collection[str], partitions: Collection[Partition] = ()) -> None:
         """Read nothing from these topics and these single partitions, and resume the others."""
 
-    def assignment(self) -> set[Place]: ...
+    def assignment(self) -> set[Partition]: ...
 
-    def commit(self, not_past: Mapping[Place, int]) -> None:
+    def commit(self, not_past: Mapping[Partition, int]) -> None:
         """Commit what was polled, up to those offsets. If that fails, it is read again later."""
 
     def close(self) -> None:
@@ -97,5 +97,5 @@ def in_batches(records: list[Record]) -> list[list[Record]]:
     return in_batches(records[:half]) + in_batches(records[half:])
 
 
-def first_offsets(records: Sequence[Record]) -> dict[Place, int]:
+def first_offsets(records: Sequence[Record]) -> dict[Partition, int]:
     return {(record.topic, record.partition): record.offset for record in reversed(records)}

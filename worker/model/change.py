@@ -13,23 +13,23 @@ from worker.core.table import Floats
 from worker.model.evidence import Evidence
 from worker.model.quality import Comparison, compare
 from worker.model.shapes import RAMP_STARTS, Shapes
-from worker.model.tide import LevelReadings, Tide
+from worker.model.tide import Tide, TideReadings
 
 # In the log rate, the best ad's change is a fall as a rule. That of an ad that is behind it is
 # less sure, and closes the gap. So does that of an ad whose lead is too good to last.
 _USUAL_FALL, _VARIANCE, _VARIANCE_PER_GAP, _USUAL_LEAD = 0.2, 0.1, 0.5, 0.5
-_LEVEL_STEP_VARIANCE = 1.0
-# Some ad changes once in this many of the campaign's clicks, and the level once in this many.
-_CLICKS_PER_CHANGE, _CLICKS_PER_LEVEL_STEP = 450_000, 50_000
+_TIDE_STEP_VARIANCE = 1.0
+# Some ad changes once in this many of the campaign's clicks, and the tide once in this many.
+_CLICKS_PER_CHANGE, _CLICKS_PER_TIDE_STEP = 450_000, 50_000
 # An ad also wears, at once or slowly, once in this many of its own clicks.
 _CLICKS_PER_WEAR = 120_000
 # However many clicks there are, the prior odds of any one change stay under this.
 _HIGHEST_ODDS = 0.05
 # What changed one ad, such as a new audience, may well have changed others at the same time. And a
-# step in the level, such as an outage, often takes a few periods.
+# step in the tide, such as an outage, often takes a few periods.
 _ODDS_OF_JOINT_CHANGE, _PERIODS_AROUND = 0.5, 4
-# Taking a change for proven costs an ad only its record, but a step in the level would hide wear.
-_PROOF, _PROOF_FOR_LEVEL = 0.9, 0.99
+# Taking a change for proven costs an ad only its record, but a step in the tide would hide wear.
+_PROOF, _PROOF_FOR_TIDE = 0.9, 0.99
 _MOST_CHANGES = 8
 # An ad needs about this many clicks before it can be taken for the best.
 _CLICKS_TO_LEAD = 10
@@ -51,7 +51,7 @@ class SinceChanges(NamedTuple):
     comparison: Comparison
     doubt: Doubt
     tide: Floats
-    """The prior covariance of the settled periods' levels, for a campaign of this kind."""
+    """The prior covariance of the settled periods' tides, for a campaign of this kind."""
 
 
 class _Change(NamedTuple):
@@ -88,7 +88,7 @@ def _weigh(
     Arrays are kinds of tide × shapes × columns.
     """
     due = evidence.exposure[: evidence.settled] * comparison.qualities
-    totals = LevelReadings.of(evidence.clicks[: len(due)], due, comparison.information.sum(axis=0))
+    totals = TideReadings.of(evidence.clicks[: len(due)], due, comparison.information.sum(axis=0))
     due = np.column_stack([due, due.sum(axis=1)])
     shapes = Shapes(due)
     log_chances, score, information = tide.weigh(totals, shapes)
@@ -105,13 +105,13 @@ def _weigh(
     odds = _odds(due, proven)
     weights = np.exp(np.maximum(log_weights - highest, -100)) * odds + 1e-60
 
-    # Changes do not exclude each other, so each is held against none and its strongest rival.
+    # Changes do not exclude each other, so each is held against none and the strongest other.
     by_column = weights.sum(axis=(0, 1))
     runner_up, first = by_column.argsort()[-2:]
-    rivals = np.full(len(by_column), by_column[first])
-    rivals[first] = by_column[runner_up]
+    others = np.full(len(by_column), by_column[first])
+    others[first] = by_column[runner_up]
     unchanged = np.exp(log_chances - highest)
-    chances = by_column / (by_column + rivals + unchanged.sum())
+    chances = by_column / (by_column + others + unchanged.sum())
     kinds = unchanged + weights.sum(axis=(1, 2))
     # A ramp too is cut where a step fits it best. What is left of it is weighed again.
     change = _Change(int(weights[:, : len(due), first].sum(axis=0).argmax()), int(first))
@@ -120,7 +120,7 @@ def _weigh(
     shift = (weights * sizes * part_left).sum(axis=(0, 1))
     square = (weights * (sizes**2 + spread) * part_left**2).sum(axis=(0, 1))
     doubt = Doubt(chances[:-1], shift[:-1], (square - shift**2)[:-1])
-    proof = _PROOF if first < len(doubt.chance) else _PROOF_FOR_LEVEL
+    proof = _PROOF if first < len(doubt.chance) else _PROOF_FOR_TIDE
     return change if chances[first] > proof else None, doubt, kinds / kinds.sum()
 
 
@@ -155,14 +155,14 @@ def _prior_of_sizes(comparison: Comparison) -> tuple[Floats, Floats]:
     lead = np.log(qualities[order[-1]] / qualities[order[-2:][0]])
     gaps[order[-1]] = -max(lead - _USUAL_LEAD, 0)
     variances = _VARIANCE + _VARIANCE_PER_GAP * abs(gaps)
-    return np.append(gaps - _USUAL_FALL, 0), np.append(variances, _LEVEL_STEP_VARIANCE)
+    return np.append(gaps - _USUAL_FALL, 0), np.append(variances, _TIDE_STEP_VARIANCE)
 
 
 def _odds(due: Floats, proven: list[_Change]) -> Floats:
     """Of each change, as shapes × columns, before the evidence."""
     total, arms = due[:, -1:], due.shape[1] - 1
     steps = due / _CLICKS_PER_WEAR + total / _CLICKS_PER_CHANGE / arms
-    steps[:, -1:] = total / _CLICKS_PER_LEVEL_STEP
+    steps[:, -1:] = total / _CLICKS_PER_TIDE_STEP
     np.minimum(steps, _HIGHEST_ODDS, out=steps)
     for period, column in proven:
         if column < arms:

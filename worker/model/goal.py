@@ -93,8 +93,8 @@ def _caps(sizes: Floats, counts: Ints, group: Ints, groups: int) -> Floats:
     order = np.lexsort((-sizes, group))
     totals = np.bincount(group, counts, groups)
     capped = np.maximum(_CAPPED_PER_ROOT * np.sqrt(totals), _FEWEST_CAPPED)
-    places = counts[order].cumsum().searchsorted(totals.cumsum() - totals + capped, side="right")
-    return np.where(totals > capped, np.append(sizes[order], 0)[places], 0)
+    ranks = counts[order].cumsum().searchsorted(totals.cumsum() - totals + capped, side="right")
+    return np.where(totals > capped, np.append(sizes[order], 0)[ranks], 0)
 
 
 def _shares(timeline: Table, goal: Goal, arms: int) -> Callable[[Pairs], Pairs]:

@@ -108,7 +108,7 @@ def _worth_by_depth(rows: Table, worth: Floats, arms: int) -> tuple[Floats, Floa
         np.bincount(rows["arm"], rows["shown"] * x, arms) / np.where(shows > 0, shows, 1)
         for x in (depth, each, depth**2, depth * each)
     )
-    # An ad that has stood in only one of these slots gets a level line.
+    # An ad that has stood in only one of these slots gets a flat line.
     slopes = (product - mean_depth * mean_worth) / np.maximum(square - mean_depth**2, _LEAST_SPREAD)
     # No slot is worth less than nothing.
     room_below, room_above = DEPTHS[-1] - mean_depth + _NEAR_ZERO, mean_depth + _NEAR_ZERO

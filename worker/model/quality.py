@@ -1,8 +1,8 @@
 """Each ad's quality, from who got the clicks on like traffic.
 
-The model is clicks ≈ exposure × the period's level × the arm's quality. Every period has a level of
+The model is clicks ≈ exposure × the period's tide × the arm's quality. Every period has a tide of
 its own for each line-up of active ads, so no tide, outage or pause can favour an ad. A duel is the
-same, with a level for its pair. The policy adds what the levels themselves tell.
+same, with a tide for its pair. The policy adds what the tides themselves tell.
 """
 
 from typing import NamedTuple
@@ -98,7 +98,7 @@ def compare(evidence: Evidence) -> Comparison:
             made_up = _MADE_UP_CLICKS * qualities / typical
             step = (arm_clicks - due.sum(axis=0) - made_up) / (information.sum(axis=0) + made_up)
             qualities = qualities * (1 + step).clip(0.3, 3) ** _STEP_LENGTH
-    # Only ratios are known so far. The scale is the one that makes the mean level 1.
+    # Only ratios are known so far. The scale is the one that makes the mean tide 1.
     scale = (evidence.clicks.sum() + 1) / (
         evidence.exposure.sum(axis=0) @ qualities + qualities.mean() / typical
     )

@@ -1,7 +1,7 @@
 """What the campaign's total of clicks says about a change.
 
 When the leading ad wears out, the total falls. It also falls in the evening, and when the click
-feed is down. So the level is a Gaussian process, and how much it moves by itself is learned.
+feed is down. So the tide is a Gaussian process, and how much it moves by itself is learned.
 """
 
 from typing import NamedTuple, Self
@@ -36,10 +36,10 @@ class Weighed(NamedTuple):
     information: Floats
 
 
-class LevelReadings(NamedTuple):
-    """Each period's total of clicks, as a noisy reading of its level."""
+class TideReadings(NamedTuple):
+    """Each period's total of clicks, as a noisy reading of its tide."""
 
-    levels: Floats
+    tides: Floats
     """Near their mean, which is zero, they move as logarithms do."""
     noise: Floats
     """The covariance of the errors in those readings."""
@@ -53,10 +53,10 @@ class LevelReadings(NamedTuple):
         shares = due / (expected[:, None] + 1e-9)
         expected = expected * (clicks.sum() + 1) / (expected.sum() + 1) + 1e-3
         # Square roots give counts an even noise.
-        levels = 2 * (np.sqrt(clicks + 3 / 8) - np.sqrt(expected + 3 / 8)) / np.sqrt(expected)
+        tides = 2 * (np.sqrt(clicks + 3 / 8) - np.sqrt(expected + 3 / 8)) / np.sqrt(expected)
         # An error in an ad's quality is an error in every period in which the ad was shown.
         noise = (shares / (information + 1)) @ shares.T + np.diag(1 / expected + _LEAST_NOISE)
-        return cls(levels, noise, shares)
+        return cls(tides, noise, shares)
 
 
 class Tide:
@@ -72,11 +72,11 @@ class Tide:
         for start in range(max(period - 1, 0), period + 2):
             self._covariances[:, start:, start:] += 1
 
-    def weigh(self, totals: LevelReadings, shapes: Shapes) -> Weighed:
+    def weigh(self, totals: TideReadings, shapes: Shapes) -> Weighed:
         roots = np.array([inverse_root(each) for each in self._covariances + totals.noise])
         precisions = roots.swapaxes(1, 2) @ roots
-        surprises = precisions @ totals.levels
-        fit = np.log(np.einsum("kii->ki", roots)).sum(axis=1) - surprises @ totals.levels / 2
+        surprises = precisions @ totals.tides
+        fit = np.log(np.einsum("kii->ki", roots)).sum(axis=1) - surprises @ totals.tides / 2
         shares = np.column_stack([totals.shares, totals.shares.sum(axis=1)])
         score = shapes.sums(surprises[:, :, None] * shares)
         return Weighed(
@@ -84,7 +84,7 @@ class Tide:
         )
 
     def covariance(self, chances: Floats) -> Floats:
-        """Of the periods' levels, where each kind of campaign has this chance."""
+        """Of the periods' tides, where each kind of campaign has this chance."""
         covariance: Floats = np.einsum("k,kij->ij", chances, self._covariances)
         return covariance
 

@@ -8,7 +8,14 @@ from itertools import islice
 
 from msgspec import Struct, field
 
-from worker.kafka.types import MAX_BATCH_BYTES, Place, Record, first_offsets, in_batches, size_of
+from worker.kafka.types import (
+    MAX_BATCH_BYTES,
+    Partition,
+    Record,
+    first_offsets,
+    in_batches,
+    size_of,
+)
 
 # What Python needs for a record, besides its key and value.
 _RECORD_BYTES = 250
@@ -36,7 +43,7 @@ class Backlog:
         self._most_bytes = most_bytes
         self._queues: dict[str, _Queue] = {}
         self._bytes = 0
-        self._last_offsets: dict[Place, int] = {}
+        self._last_offsets: dict[Partition, int] = {}
 
     @property
     def campaigns(self) -> Collection[str]:
@@ -51,7 +58,7 @@ class Backlog:
         due_at = min((queue.due_at for queue in self._queues.values()), default=math.inf)
         return max(due_at - time.monotonic(), 0)
 
-    def first_offsets(self) -> dict[Place, int]:
+    def first_offsets(self) -> dict[Partition, int]:
         """No commit may pass them."""
         return first_offsets(sorted(r for queue in self._queues.values() for r in queue.records))
 
@@ -85,9 +92,9 @@ class Backlog:
         if again := {p: n for p, n in firsts.items() if n <= self._last_offsets.get(p, -1)}:
             self._keep(lambda r: r.offset < again.get((r.topic, r.partition), math.inf))
 
-    def drop_all_but(self, assigned: Collection[Place]) -> None:
+    def drop_all_but(self, assigned: Collection[Partition]) -> None:
         """Whoever gets a partition reads what was not committed."""
-        if any(place not in assigned for place in self._last_offsets):
+        if any(partition not in assigned for partition in self._last_offsets):
             self._keep(lambda record: (record.topic, record.partition) in assigned)
 
     def _keep(self, is_kept: Callable[[Record], bool]) -> None:
@@ -97,5 +104,5 @@ class Backlog:
 
     def _note(self, records: Sequence[Record]) -> None:
         self._bytes += _memory_of(records)
-        for place, offset in first_offsets(records[::-1]).items():
-            self._last_offsets[place] = max(offset, self._last_offsets.get(place, -1))
+        for partition, offset in first_offsets(records[::-1]).items():
+            self._last_offsets[partition] = max(offset, self._last_offsets.get(partition, -1))

@@ -17,7 +17,7 @@ from worker.kafka import open_consumer, open_publisher
 from worker.kafka.admin import Admin
 from worker.kafka.group import expired_unread, set_first_offsets
 from worker.kafka.topics import Layout, find_layout
-from worker.kafka.types import Outgoing, Place, Record, in_batches
+from worker.kafka.types import Outgoing, Partition, Record, in_batches
 from worker.pipeline.feedback import FeedbackCounter
 from worker.pipeline.impressions import Answerer
 from worker.pipeline.outbox import Outbox
@@ -120,7 +120,7 @@ class Pipeline:
     def commit(self) -> None:
         """Redis has all but the backlogs. Once Kafka has all that was sent, offsets may move."""
         self._flush()
-        not_past: dict[Place, int] = {}
+        not_past: dict[Partition, int] = {}
         for backlog in self._backlogs.values():
             if backlog.campaigns:
                 backlog.drop_all_but(self.consumer.assignment())

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from schemas.errors import UnavailableError
 from schemas.registry.cache import SchemaCache
 from schemas.registry.wire import FRAME_BYTES
-from worker.kafka.types import Place, Record, first_offsets
+from worker.kafka.types import Partition, Record, first_offsets
 
 # A registry that is well answers in this time, and then no partition has to be read again.
 _PATIENCE_SECONDS = 0.1
@@ -26,7 +26,7 @@ class SchemaGate:
 
     def __init__(self, schemas: Mapping[str, SchemaCache]) -> None:
         """It takes each topic's schemas by the topic's name."""
-        self.waiting: dict[Place, bytes] = {}
+        self.waiting: dict[Partition, bytes] = {}
         """The partitions that are held back, each with the frame that it waits for."""
         self._schemas = schemas
         self._asking = threading.Thread()
@@ -63,10 +63,10 @@ class SchemaGate:
         ready: list[Record] = []
         later: list[Record] = []
         for record in records:
-            first = firsts.get(place := (record.topic, record.partition), record.offset + 1)
+            first = firsts.get(partition := (record.topic, record.partition), record.offset + 1)
             (ready if record.offset < first else later).append(record)
             if record.offset == first and record.value:
-                self.waiting[place] = record.value[:FRAME_BYTES]
+                self.waiting[partition] = record.value[:FRAME_BYTES]
         return ready, later
 
     def release(self) -> bool:

@@ -20,7 +20,7 @@ _Left = dict[str, tuple[list[Row], float]]
 """By campaign, the rows for the backlog, and for how many seconds they rest there."""
 
 # Each campaign in a trip costs Redis about as much as this many more records.
-_CAMPAIGN_WEIGHT = 12
+_CAMPAIGN_COST = 12
 # How soon a campaign that cannot be written to is tried again.
 _RETRY_SECONDS = 0.1
 
@@ -121,17 +121,17 @@ class Step(ABC, Generic[Row, Part]):
     def _trips(
         self, entries: Mapping[str, Entry], groups: Mapping[str, list[Row]]
     ) -> Iterator[list[Part]]:
-        """A trip ends once it weighs as much as a full transaction, so it has no campaign twice."""
+        """A trip ends once it costs as much as a full transaction, so it has no campaign twice."""
         trip: list[Part] = []
-        weight = 0
+        cost = 0
         for name, entry in entries.items():
             for start in range(0, len(groups[name]), MOST_IDS_PER_CALL):
                 part = groups[name][start : start + MOST_IDS_PER_CALL]
                 trip.append(transaction := self._transaction(entry, part))
-                weight += len(part) + _CAMPAIGN_WEIGHT
-                if weight >= MOST_IDS_PER_CALL:
+                cost += len(part) + _CAMPAIGN_COST
+                if cost >= MOST_IDS_PER_CALL:
                     yield trip
-                    trip, weight = [], 0
+                    trip, cost = [], 0
                 if transaction.size < len(part):
                     break
         if trip:

@@ -106,14 +106,14 @@ def _conversion_delays(tally: Tally) -> dict[str, int]:
     }
 
 
-class _Sides(NamedTuple):
+class _UnequalCell(NamedTuple):
     cell: dict[str, int]
     measure: str
     redis: int
     expected: int
 
 
-def _unequal_cells(redis: Columns, expected: Columns) -> Iterator[_Sides]:
+def _unequal_cells(redis: Columns, expected: Columns) -> Iterator[_UnequalCell]:
     """Both tables must be summed."""
     if redis.equals(expected):
         return
@@ -127,7 +127,9 @@ def _unequal_cells(redis: Columns, expected: Columns) -> Iterator[_Sides]:
             redis.MEASURES, *(s.get(cell, zeros) for s in sides), strict=True
         ):
             if amounts[0] != amounts[1]:
-                yield _Sides(dict(zip(redis.DIMENSIONS, cell, strict=True)), measure, *amounts)
+                yield _UnequalCell(
+                    dict(zip(redis.DIMENSIONS, cell, strict=True)), measure, *amounts
+                )
 
 
 def _period(cell: dict[str, int], names: Tally, span: str) -> str:

@@ -35,7 +35,7 @@ def temporary_database(cache_mb: int) -> sqlite3.Connection:
 
 
 class Published(NamedTuple):
-    """A decision as the topic has it, with names for its arms and values, and its place there."""
+    """A decision as the topic has it, with names for its arms and values, and where it is there."""
 
     decision: Decision
     impression_id: str
@@ -79,7 +79,7 @@ class Join:
         self._db.executescript(
             """
             CREATE TABLE events (
-                campaign TEXT, digest BLOB, appended INTEGER, feedback_place INTEGER, event BLOB
+                campaign TEXT, digest BLOB, appended INTEGER, feedback_origin INTEGER, event BLOB
             );
             CREATE TABLE kept (deadline INTEGER, digest BLOB, decision BLOB);
             """
@@ -129,7 +129,7 @@ class Join:
     def _allow_for_dead_letters(self) -> None:
         """Today's settings may accept what a worker refused. Only its retried copy counts."""
         [oldest] = self._db.execute(
-            "SELECT min(appended) FROM events NOT INDEXED WHERE rowid > ? AND feedback_place >= 0",
+            "SELECT min(appended) FROM events NOT INDEXED WHERE rowid > ? AND feedback_origin >= 0",
             [self.mark],
         ).fetchone()
         if oldest is None:
@@ -141,7 +141,7 @@ class Join:
             change = "UPDATE events SET event = :event" if row.event else "DELETE FROM events"
             self._db.execute(
                 f"{change} WHERE campaign = :campaign AND digest = :digest AND rowid > :mark "
-                "AND appended = :appended AND feedback_place = :feedback_place",
+                "AND appended = :appended AND feedback_origin = :feedback_origin",
                 row._asdict() | {"mark": self.mark},
             )
 
@@ -168,16 +168,16 @@ class Join:
             "(SELECT digest FROM events NOT INDEXED WHERE rowid > :mark AND campaign = :name)"
         )
         rows = self._db.execute(
-            "SELECT digest, rowid, feedback_place, event FROM events WHERE campaign = :name "
+            "SELECT digest, rowid, feedback_origin, event FROM events WHERE campaign = :name "
             f"{grown if mark else ''} ORDER BY digest, appended, rowid",
             {"name": name, "mark": mark},
         )
         for digest, group in groupby(rows, itemgetter(0)):
             earlier, story = Story(digest, [], []), Story(digest, [], [])
-            for _, row_mark, feedback_place, packed in group:
+            for _, row_mark, feedback_origin, packed in group:
                 event = marshal.loads(packed)
                 for each in (earlier, story) if row_mark <= mark else (story,):
-                    if feedback_place is None:
+                    if feedback_origin is None:
                         each.decisions.append(Published(_as_decision(*event[0]), *event[1:]))
                     else:
                         each.feedback.append(Feedback(*event))

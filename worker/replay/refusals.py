@@ -20,7 +20,7 @@ class Refusals:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._places: set[tuple[int, int]] = set()
+        self._origins: set[tuple[int, int]] = set()
         self._committed: dict[int, int] = {}
         self._letters_read_to: list[int] = []
         self._letters_kept_from = 0.0
@@ -31,7 +31,7 @@ class Refusals:
         if self._is_unread(record) and time.monotonic() >= self._fresh_until:
             self._refresh()
         # Once its letter may have expired, nobody can tell, and most such records were refused.
-        if record[1:3] in self._places or record.appended < self._letters_kept_from:
+        if record[1:3] in self._origins or record.appended < self._letters_kept_from:
             return True
         return None if self._is_unread(record) else False
 
@@ -54,5 +54,5 @@ class Refusals:
             with suppress(ValidationError):
                 source = DeadLetter.model_validate_json(record.value or b"").source
                 if source.topic == feedback.name:
-                    self._places.add((source.partition, source.offset))
+                    self._origins.add((source.partition, source.offset))
         self._letters_read_to, self._fresh_until = ends, time.monotonic() + _FRESH_SECONDS

@@ -16,9 +16,9 @@ from schemas.errors import UnavailableError, UserError
 from worker.kafka.admin import Admin
 from worker.kafka.topics import find_layout
 from worker.replay.coverage import Retained, needed_from
-from worker.replay.horizon import Horizon, read_horizon, wait_for_workers
+from worker.replay.frontier import Frontier, read_frontier, wait_for_workers
 from worker.replay.join import Join, OnProgress
-from worker.replay.rewrite import Plan, Rewrite, Rewritten
+from worker.replay.rewrite import Rewrite, Rewritten, Task
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.draft import ClaimLostError, Draft, read_repairs
@@ -64,14 +64,14 @@ class Repair:
                 refusal = self.refused.get(name)
                 draft.give_up(str(refusal) if isinstance(refusal, UserError) else "")
 
-    def plan(self, campaigns: Sequence[Campaign]) -> list[Plan]:
-        retained, plans = Retained(self._admin, self._layout), []
+    def tasks(self, campaigns: Sequence[Campaign]) -> list[Task]:
+        retained, tasks = Retained(self._admin, self._layout), []
         for campaign in campaigns:
             with self._noting_refusal(campaign.name):
-                plans.append(self._plan(campaign, retained))
-        return plans
+                tasks.append(self._task(campaign, retained))
+        return tasks
 
-    def _plan(self, campaign: Campaign, retained: Retained) -> Plan:
+    def _task(self, campaign: Campaign, retained: Retained) -> Task:
         stored, everything = self._stored(campaign.name), needed_from(self._layout, campaign)
         recounts = self._recount_all and not retained.gaps(everything)
         # A state that is added to must stand still.
@@ -80,17 +80,17 @@ class Repair:
         state = read_without_tables(self._redis, campaign)
         has_state = stored and stored.generation == campaign.generation and state.exists
         if recounts or not has_state:
-            plan = Plan(campaign, state if has_state else None, False, everything)
+            task = Task(campaign, state if has_state else None, False, everything)
         else:
             needed = needed_from(self._layout, campaign, state.checkpoint)
-            plan = Plan(campaign, state, True, needed)
-        if (gaps := retained.gaps(plan.needed)) and not self._accept_loss:
+            task = Task(campaign, state, True, needed)
+        if (gaps := retained.gaps(task.needed)) and not self._accept_loss:
             raise UserError(
                 f"{gaps[0].name} no longer holds all that {campaign.name!r} needs. Restore "
                 "a newer backup of Redis, or run `adbandit rebuild --accept-loss` on it to go on "
                 "with incomplete counts"
             )
-        return plan._replace(incomplete=bool(gaps))
+        return task._replace(incomplete=bool(gaps))
 
     def _stored(self, name: str) -> Campaign | None:
         if stored := self._definitions.get(name):
@@ -121,11 +121,11 @@ class Repair:
         return True
 
     @contextmanager
-    def read(self, plans: Sequence[Plan], on_progress: OnProgress | None = None) -> Iterator[Join]:
+    def read(self, tasks: Sequence[Task], on_progress: OnProgress | None = None) -> Iterator[Join]:
         """All that the topics now hold of what the plans need."""
         admin, layout = self._admin, self._layout
-        with Join(admin, layout, [plan.campaign for plan in plans]) as join:
-            starts = Retained(admin, layout).earliest(plan.needed for plan in plans)
+        with Join(admin, layout, [task.campaign for task in tasks]) as join:
+            starts = Retained(admin, layout).earliest(task.needed for task in tasks)
             join.read(starts, admin.readable_ends(layout.decisions, layout.feedback), on_progress)
             yield join
 
@@ -134,14 +134,14 @@ class Repair:
             # If some worker would keep the fence up, that is better found out before it is set.
             wait_for_workers(self._redis, self._admin)
         # They are planned again, since history may have expired while it was read.
-        plans = self.plan(claimed)
-        if plans:
+        tasks = self.tasks(claimed)
+        if tasks:
             join.require_read_from(
-                Retained(self._admin, self._layout).earliest(plan.needed for plan in plans)
+                Retained(self._admin, self._layout).earliest(task.needed for task in tasks)
             )
         if join.undecoded:
-            plans = [plan._replace(incomplete=True) for plan in plans]
-        rewrites = [Rewrite(self._redis, self._drafts[p.campaign.name], p) for p in plans]
+            tasks = [task._replace(incomplete=True) for task in tasks]
+        rewrites = [Rewrite(self._redis, self._drafts[p.campaign.name], p) for p in tasks]
 
         # Each pass takes in what arrived during the last, until that is little or gets no less.
         took = before = math.inf
@@ -168,30 +168,30 @@ class Repair:
             if not rewrites:
                 return
             wait_for_workers(self._redis, self._admin)
-            rewrites, horizon = self._advance(join, self._unfinished(rewrites))
+            rewrites, frontier = self._advance(join, self._unfinished(rewrites))
             for rewrite in rewrites:
                 with self._noting_refusal(name := rewrite.campaign.name):
-                    if result := rewrite.put_in_place(horizon):
+                    if result := rewrite.put_in_place(frontier):
                         self.done.append(result)
                         del self._drafts[name]
         if self._unfinished(rewrites):
             raise UnavailableError("the topics grow faster than the repair can read them")
 
-    def _advance(self, join: Join, rewrites: list[Rewrite]) -> tuple[list[Rewrite], Horizon]:
+    def _advance(self, join: Join, rewrites: list[Rewrite]) -> tuple[list[Rewrite], Frontier]:
         """Bring the drafts up to the topics' present ends."""
-        horizon = read_horizon(self._admin, self._layout, redis_now(self._redis))
+        frontier = read_frontier(self._admin, self._layout, redis_now(self._redis))
         if find_layout(self._admin) != self._layout:
             raise UnavailableError("the topics have changed during the repair")
         starts = join.read_to
-        join.read(starts, horizon.ends)
+        join.read(starts, frontier.ends)
         if Retained(self._admin, self._layout).gaps(starts):
             raise UnavailableError("records expired from Kafka before the repair could read them")
         # The definitions are read after the decisions, which may name arms that were just added.
         stored = self._definitions.load(rewrite.campaign.name for rewrite in rewrites)
         for rewrite in rewrites:
             with self._noting_refusal(rewrite.campaign.name):
-                rewrite.advance(join, stored.get(rewrite.campaign.name), horizon)
-        return self._unfinished(rewrites), horizon
+                rewrite.advance(join, stored.get(rewrite.campaign.name), frontier)
+        return self._unfinished(rewrites), frontier
 
     def _unfinished(self, rewrites: list[Rewrite]) -> list[Rewrite]:
         names = self._drafts.keys() - self.refused.keys()

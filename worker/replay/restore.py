@@ -11,7 +11,7 @@ from schemas.errors import UnavailableError
 from worker.kafka.admin import Admin
 from worker.replay.join import OnProgress
 from worker.replay.repair import Repair
-from worker.replay.rewrite import Plan
+from worker.replay.rewrite import Task
 from worker.store.connection import Connection
 from worker.store.draft import Draft, read_repairs
 from worker.store.presence import Presence
@@ -28,9 +28,9 @@ def catch_up(redis: Connection, admin: Admin, campaigns: Sequence[Campaign], own
             for campaign, (holder, is_alive) in zip(campaigns, repairers, strict=True)
             if repair.claim(campaign, holder if holder == owner or not is_alive else "")
         ]
-        for plans in _quick_ones_first(repair.plan(claimed)):
-            with repair.read(plans) as join:
-                repair.finish(join, [plan.campaign for plan in plans])
+        for tasks in _quick_ones_first(repair.tasks(claimed)):
+            with repair.read(tasks) as join:
+                repair.finish(join, [task.campaign for task in tasks])
     if repair.done:
         log.info(
             "Checked %d campaigns against the topics: added %d decisions, %d feedback records",
@@ -53,16 +53,16 @@ def rebuild(
         _alive(Presence(redis)) as owner,
         Repair(redis, admin, owner, recount_all=True, accept_loss=accept_loss) as repair,
     ):
-        for plans in _quick_ones_first(repair.plan(campaigns)):
-            with repair.read(plans, on_progress) as join:
-                repair.finish(join, [p.campaign for p in plans if repair.take_over(p.campaign)])
+        for tasks in _quick_ones_first(repair.tasks(campaigns)):
+            with repair.read(tasks, on_progress) as join:
+                repair.finish(join, [p.campaign for p in tasks if repair.take_over(p.campaign)])
     return repair
 
 
-def _quick_ones_first(plans: Sequence[Plan]) -> Iterator[list[Plan]]:
+def _quick_ones_first(tasks: Sequence[Task]) -> Iterator[list[Task]]:
     """A state that is added to is fenced throughout, so it must not wait for a whole recount."""
     for adds_to_state in (True, False):
-        if some := [plan for plan in plans if plan.adds_to_state == adds_to_state]:
+        if some := [task for task in tasks if task.adds_to_state == adds_to_state]:
             yield some
 
 

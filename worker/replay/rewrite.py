@@ -16,7 +16,7 @@ from worker.core.rules import Early, note_early
 from worker.core.tally import Tally
 from worker.replay.draft_tally import DraftTally
 from worker.replay.forgotten import as_counted, looking_up
-from worker.replay.horizon import Horizon
+from worker.replay.frontier import Frontier
 from worker.replay.join import Join, Story
 from worker.replay.recount import Ending, Recount
 from worker.replay.totals import Totals
@@ -33,7 +33,7 @@ _FEEDBACK_OUTCOMES = {
 }
 
 
-class Plan(NamedTuple):
+class Task(NamedTuple):
     campaign: Campaign
     state: StoredState | None
     adds_to_state: bool
@@ -54,18 +54,18 @@ class Rewritten(NamedTuple):
 class Rewrite:
     """One campaign's draft, which follows the join as that reads on."""
 
-    def __init__(self, redis: Connection, draft: Draft, plan: Plan) -> None:
-        self.campaign = plan.campaign
+    def __init__(self, redis: Connection, draft: Draft, task: Task) -> None:
+        self.campaign = task.campaign
         self._redis = redis
         self._draft = draft
-        self._plan = plan
-        self._counted_before = plan.state.tally.outcomes if plan.state else Counter[str]()
+        self._task = task
+        self._counted_before = task.state.tally.outcomes if task.state else Counter[str]()
         self._early: Early = {}
         self._mark = self._decisions = self._feedback = 0
-        self._start_from(plan.state if plan.adds_to_state else None)
+        self._start_from(task.state if task.adds_to_state else None)
 
     def _start_from(self, base: StoredState | None) -> None:
-        values = self._plan.state.tally.values if self._plan.state else Values()
+        values = self._task.state.tally.values if self._task.state else Values()
         self._base, state = base, base or StoredState(Tally(self.campaign.arms, values))
         self._tally = DraftTally(self._draft, state.tally, adds_to_tables=bool(base))
         self._state = replace(state, tally=self._tally)
@@ -75,15 +75,15 @@ class Rewrite:
         self._forgotten_before = state.forgotten_through
         self._looked_up: dict[bytes, Decision | None] = {}
 
-    def advance(self, join: Join, stored: Campaign | None, horizon: Horizon) -> None:
+    def advance(self, join: Join, stored: Campaign | None, frontier: Frontier) -> None:
         """Take in what the join has read since the last call. `stored` is the definition now."""
         if not stored or stored.generation != self.campaign.generation:
             raise ClaimLostError(self.campaign.name)
         self.campaign, self._state.tally.arms = stored, stored.arms
         if not join.has_news(stored.name, self._mark):
             return
-        recount = Recount(stored, self._state.tally, horizon.now)
-        for remembered, earlier, story in self._news(join, horizon):
+        recount = Recount(stored, self._state.tally, frontier.now)
+        for remembered, earlier, story in self._news(join, frontier):
             # A record may change what earlier ones meant, so its whole story is counted anew.
             if earlier.decisions or earlier.feedback:
                 ending = recount.add(
@@ -92,7 +92,7 @@ class Rewrite:
                 self._count_records(earlier, ending, -1)
             ending = recount.add(remembered, story.decisions, story.feedback)
             self._count_records(story, ending, 1)
-            self._keep(join, story.digest, remembered, ending, horizon)
+            self._keep(join, story.digest, remembered, ending, frontier)
         recount.tally()
         # Many campaigns are repaired together, so none keeps its rows until the end.
         if self._tally.has_unstored_rows:
@@ -100,13 +100,15 @@ class Rewrite:
         self._draft.remember(join.take_kept())
         self._mark = join.mark
 
-    def _news(self, join: Join, horizon: Horizon) -> Iterator[tuple[Decision | None, Story, Story]]:
+    def _news(
+        self, join: Join, frontier: Frontier
+    ) -> Iterator[tuple[Decision | None, Story, Story]]:
         """Stories without what the base has counted, each with the decision that it remembers."""
         changed = join.changed_stories(self.campaign.name, self._mark)
         if not self._base:
             yield from ((None, *both) for both in changed)
             return
-        applied = self._base.applied[horizon.layout.feedback.id]
+        applied = self._base.applied[frontier.layout.feedback.id]
 
         def uncounted(story: Story, known: Decision | None) -> Story:
             decisions = [
@@ -155,13 +157,13 @@ class Rewrite:
         digest: bytes,
         remembered: Decision | None,
         ending: Ending,
-        horizon: Horizon,
+        frontier: Frontier,
     ) -> None:
-        """Whatever a record after the horizon may still refer to."""
+        """Whatever a record after the frontier may still refer to."""
         self._early.pop(digest, None)
         for each in ending.early:
-            if each.appended + EARLY_FEEDBACK_MS >= horizon.impressions_read_to:
-                note_early(self._early, each, horizon.now)
+            if each.appended + EARLY_FEEDBACK_MS >= frontier.impressions_read_to:
+                note_early(self._early, each, frontier.now)
         if not ending.last or ending.last == remembered:
             return
         show, state = ending.last.show, self._state
@@ -169,8 +171,8 @@ class Rewrite:
         if (
             remembered
             or self._mark
-            or ending.last.needed_until >= horizon.feedback_read_to
-            or show.decided_at + self.campaign.max_age >= horizon.impressions_read_to
+            or ending.last.needed_until >= frontier.feedback_read_to
+            or show.decided_at + self.campaign.max_age >= frontier.impressions_read_to
         ):
             join.keep(digest, ending.last)
         else:
@@ -188,19 +190,19 @@ class Rewrite:
                     "or with --accept-loss"
                 )
 
-    def put_in_place(self, horizon: Horizon) -> Rewritten | None:
+    def put_in_place(self, frontier: Frontier) -> Rewritten | None:
         """None if the fence stays, so that the tail must be read again."""
-        state, draft, incomplete = self._state, self._draft, self._plan.incomplete
+        state, draft, incomplete = self._state, self._draft, self._task.incomplete
         if self._base and not (self._decisions or self._feedback or incomplete):
             release = draft.put_in_place("nothing")
         else:
             draft.remember_early(self._early)
-            self._tally.removed, self._tally.read_to = self.campaign.removed_numbers, horizon.now
+            self._tally.removed, self._tally.read_to = self.campaign.removed_numbers, frontier.now
             self._tally.store()
             # Without its baselines, a campaign would warn again of faults that ended long ago.
-            if (held := self._plan.state) and state.can_have_had(held.baselines):
+            if (held := self._task.state) and state.can_have_had(held.baselines):
                 state.baselines = held.baselines
-            draft.set_state(_advanced(state, horizon, incomplete))
+            draft.set_state(_advanced(state, frontier, incomplete))
             release = draft.put_in_place("changed" if self._base else "everything")
         if release == "merged":
             # What is now in place is the base for another try, which has little to add.
@@ -214,12 +216,12 @@ class Rewrite:
         )
 
 
-def _advanced(state: StoredState, horizon: Horizon, incomplete: bool) -> StoredState:
-    """A copy that says that it includes all that lies before the horizon."""
-    impressions, feedback = horizon.layout.impressions.id, horizon.layout.feedback.id
+def _advanced(state: StoredState, frontier: Frontier, incomplete: bool) -> StoredState:
+    """A copy that says that it includes all that lies before the frontier."""
+    impressions, feedback = frontier.layout.impressions.id, frontier.layout.feedback.id
     # Impressions past the committed offsets will be read again. Any of them whose decision was
     # lost before it was published must then count as new.
-    done = {impressions: horizon.committed_impressions, feedback: horizon.ends[feedback]}
+    done = {impressions: frontier.committed_impressions, feedback: frontier.ends[feedback]}
     applied = {
         topic_id: {
             p: max(end - 1, state.applied[topic_id].get(p, -1)) for p, end in enumerate(ends)
@@ -228,7 +230,7 @@ def _advanced(state: StoredState, horizon: Horizon, incomplete: bool) -> StoredS
     }
     return replace(
         state,
-        checkpoint=horizon.ends,
+        checkpoint=frontier.ends,
         applied=applied,
         incomplete=state.incomplete or incomplete,
     )

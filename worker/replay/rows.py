@@ -36,7 +36,7 @@ class Row(NamedTuple):
     campaign: str
     digest: bytes
     appended: int
-    feedback_place: int | None
+    feedback_origin: int | None
     """Its offset and partition in one number. None for a decision."""
     event: bytes
 
@@ -91,10 +91,10 @@ class RowReader:
                 if is_refusable and self._refusals.was_refused(record) is not False:
                     read = read.refused()
                 feedback = Feedback.of(read, partition, offset, appended)
-                place = offset << _PARTITION_BITS | partition
+                origin = offset << _PARTITION_BITS | partition
                 # Skipped feedback has no id, and would otherwise be one endless story.
-                digest = place.to_bytes(8) if read.kind == "skipped" else feedback.digest
-                return Row(campaign.name, digest, appended, place, marshal.dumps(tuple(feedback)))
+                digest = origin.to_bytes(8) if read.kind == "skipped" else feedback.digest
+                return Row(campaign.name, digest, appended, origin, marshal.dumps(tuple(feedback)))
         return None
 
     def _parse(self, record: Record) -> ParsedFeedback | None:
@@ -124,8 +124,8 @@ class RowReader:
             letter = events.DeadLetter.model_validate_json(record.value or b"")
             source = letter.source
             if source.topic == self._feedback.name:
-                place = source.topic, source.partition, source.offset
-                if row := self.feedback(Record(*place, letter.appended_at_ms, None, letter.value)):
+                origin = source.topic, source.partition, source.offset
+                if row := self.feedback(Record(*origin, letter.appended_at_ms, None, letter.value)):
                     return row._replace(event=_as_skipped(row.event) if letter.skipped else b"")
         return None
 

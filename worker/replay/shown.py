@@ -122,13 +122,13 @@ class ShownAds:
         baskets = baskets_of(decision) if decision.orders else {}
         ads: _Ads = []
         arms: tuple[int, ...] = ()
-        for place, show in enumerate(decision.shows):
+        for index, show in enumerate(decision.shows):
             arms += (show.arm,)
-            if decision.is_counted(place):
-                basket = baskets.get(place)
+            if decision.is_counted(index):
+                basket = baskets.get(index)
                 earned = (len(basket), sum(order.value for order in basket)) if basket else (0, 0)
                 name = self._campaign.arms[show.arm]
-                ads.append(((place + 1, name, show.probability, clicked.get(place), *earned), arms))
+                ads.append(((index + 1, name, show.probability, clicked.get(index), *earned), arms))
         return ads
 
     def _row(self, published: Published, ads: _Ads) -> _Row:

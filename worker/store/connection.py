@@ -207,11 +207,11 @@ class Connection:
             refused = {}
             for server, batch in batches.items():
                 answers = server.ask([words for _, words in batch], deadline)
-                for (place, words), reply in zip(batch, answers, strict=True):
-                    if place is not None:
-                        replies[place] = reply
+                for (answered, words), reply in zip(batch, answers, strict=True):
+                    if answered is not None:
+                        replies[answered] = reply
                         if isinstance(reply, Exception):
-                            refused[place] = server
+                            refused[answered] = server
                     elif words is not _ASKING:
                         # A user who may not run ASKING is sent back and forth, and so waits
                         # until the slot has moved.
@@ -265,7 +265,7 @@ class Connection:
 def _link(
     routes: Routes, commands: Sequence[_Command], links: dict[Server, Link], deadline: float
 ) -> dict[Server, list[int]]:
-    """Each server's commands, by their places. `links` gains a link to each of these servers."""
+    """Each server's commands, by their indexes. `links` gains a link to each of these servers."""
     by_server: dict[Server, list[int]] = defaultdict(list)
     for index, (key, _, _) in enumerate(commands):
         by_server[routes.server(key)].append(index)

@@ -17,14 +17,14 @@ from worker.store import layout
 from worker.store.connection import Connection
 from worker.store.decisions import expiry_chunk
 from worker.store.definitions import version_tag
-from worker.store.keys import CAMPAIGN_KEYS, PLACE, campaign_key, keys_with_draft
+from worker.store.keys import CAMPAIGN_KEYS, KEY_INDEX, campaign_key, keys_with_draft
 from worker.store.merging import Merger
 from worker.store.packed_decisions import pack_decisions
 from worker.store.scripts import MOST_IDS_PER_CALL, Argument, commands, packed
 from worker.store.states import StoredState
 from worker.store.tables import Field, OvertakenError, in_writes, read_slices
 
-_DRAFT = {name: place + len(CAMPAIGN_KEYS) for name, place in PLACE.items()}
+_DRAFT = {name: key_index + len(CAMPAIGN_KEYS) for name, key_index in KEY_INDEX.items()}
 
 Release = Literal["lifted", "late", "merged"]
 """The fence stays if the hold has ended before the swap, or if the swap took too many steps to be
@@ -95,11 +95,11 @@ class Draft:
 
     def remember_early(self, early: Early) -> None:
         """This needs no draft: it changes no count, and is true whether or not the repair ends."""
-        self._write("ZADD", PLACE["early"], layout.pack_early(early), "GT")
+        self._write("ZADD", KEY_INDEX["early"], layout.pack_early(early), "GT")
 
     def copy_tables(self) -> None:
         """Begin with the campaign's own, which must be fenced. Its recent counts stay with it."""
-        key = self._keys[PLACE["tables"] - 1]
+        key = self._keys[KEY_INDEX["tables"] - 1]
         for name, starts in self._starts(key).items():
             slices = read_slices(self._redis, key, name, starts)
             self._write_tables((layout.slice_field(name, s.start), s.pack()) for s in slices)
@@ -161,9 +161,9 @@ class Draft:
             pass
 
     def _write(
-        self, name: str, place: int, rows: Iterable[tuple[Argument, ...]], *options: str
+        self, name: str, key_index: int, rows: Iterable[tuple[Argument, ...]], *options: str
     ) -> None:
-        for command in commands(name, place, rows, *options):
+        for command in commands(name, key_index, rows, *options):
             self._call("draft", packed([command]))
 
     def _call(self, script: str, *arguments: Argument) -> object:

@@ -10,7 +10,7 @@ from worker.core.table import Table
 from worker.store import layout
 from worker.store.connection import Connection
 from worker.store.definitions import version_tag
-from worker.store.keys import PLACE, campaign_key, campaign_keys, folding_key
+from worker.store.keys import KEY_INDEX, campaign_key, campaign_keys, folding_key
 from worker.store.merging import Merger
 from worker.store.scripts import commands, packed
 from worker.store.states import StoredState, read_for_fold
@@ -44,9 +44,9 @@ def _fold(redis: Connection, campaign: Campaign, state: StoredState) -> None:
             set_aside += (field for field, _ in fields)
 
     delays = [layout.count_field(*count) for count in tally.delays_of_removed()]
-    writes = commands("HSET", PLACE["tables"], fields)
-    writes += commands("HDEL", PLACE["tables"], zip(merger.emptied))
-    writes += commands("HDEL", PLACE["ledger"], zip(delays))
+    writes = commands("HSET", KEY_INDEX["tables"], fields)
+    writes += commands("HDEL", KEY_INDEX["tables"], zip(merger.emptied))
+    writes += commands("HDEL", KEY_INDEX["ledger"], zip(delays))
     state.move_baselines()
     redis.call(
         "fold",

@@ -21,7 +21,7 @@ CAMPAIGN_KEYS = (
 KEYS_TO_DECIDE = CAMPAIGN_KEYS.index("conversions")
 """Storing decisions needs only so many of them, and with many campaigns each key costs time."""
 
-PLACE = {name: place for place, name in enumerate(CAMPAIGN_KEYS, start=1)}
+KEY_INDEX = {name: index for index, name in enumerate(CAMPAIGN_KEYS, start=1)}
 """Where in a script's KEYS each one is."""
 
 # With braces escaped, no name can end the hash tag early and spell another campaign's key.

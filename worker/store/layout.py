@@ -14,7 +14,7 @@ from worker.core.context import Values
 from worker.core.rules import Early
 from worker.core.table import CLICK_TOTALS, TOTALS, Columns, Ints, Table
 from worker.core.tally import Tally
-from worker.store.keys import PLACE
+from worker.store.keys import KEY_INDEX
 from worker.store.slices import Slice
 
 TABLES = ("timeline", "days", "cohorts", "pairs")
@@ -41,11 +41,11 @@ _VIEWER_TYPES: dict[int, np.dtype[np.integer]] = {
 UNFOLDED_VIEWERS = b"rows"
 """The field of the recent hash that counts their rows after the first, for an early fold."""
 _MOST_CACHED_BYTES = 8000
-_RECENT, _LEDGER = PLACE["recent"], PLACE["ledger"]
+_RECENT, _LEDGER = KEY_INDEX["recent"], KEY_INDEX["ledger"]
 
 
 def pack_additions(changes: Changes, arms: Sequence[str]) -> list[bytes | str | int]:
-    """For each number to add to: the place of its hash among the keys, its field and the amount."""
+    """For each number to add to: the index of its hash among the keys, its field and the amount."""
     flat: list[bytes | str | int] = []
     totals: dict[tuple[int, int], int] = {}
     # Large amounts go as text, since Lua would round them, or write 100000000 as 1e+8.
@@ -56,7 +56,7 @@ def pack_additions(changes: Changes, arms: Sequence[str]) -> list[bytes | str | 
             totals[total] = totals.get(total, 0) + amount
     for (measure, arm), amount in totals.items():
         text_or_number = amount if measure < len(CLICK_TOTALS) else str(amount)
-        flat += PLACE[TOTALS[measure]], arms[arm], text_or_number
+        flat += KEY_INDEX[TOTALS[measure]], arms[arm], text_or_number
     if changes.viewers:
         flat += _RECENT, _pack_viewers(changes.viewers), 1
         if more := len(changes.viewers) - 1:

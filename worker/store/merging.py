@@ -119,9 +119,9 @@ def _cut(stored: Sequence[Slice], new: Columns) -> Iterator[tuple[Sequence[Slice
     columns = [np.ascontiguousarray(each.column(name)) for each in stored]
     ordered = np.sort(np.concatenate([*columns, new[name].astype(np.uint16)]), kind="stable")
     edges = np.unique([0, *ordered[::ROWS_AT_ONCE], int(ordered[-1]) + 1])
-    places = [column.searchsorted(edges).tolist() for column in columns]
+    bounds = [column.searchsorted(edges).tolist() for column in columns]
     for n, (low, high) in enumerate(pairwise(edges)):
-        old = [each.part(at[n], at[n + 1]) for each, at in zip(stored, places, strict=True)]
+        old = [each.part(at[n], at[n + 1]) for each, at in zip(stored, bounds, strict=True)]
         yield old, new.where((new[name] >= low) & (new[name] < high))
 
 

@@ -67,7 +67,7 @@ _REACTIONS = [
 _REACTION_BYTES = {reaction: byte for byte, reaction in enumerate(_REACTIONS)}
 
 
-def place_in_decision(field: str) -> int:
+def byte_in_decision(field: str) -> int:
     """Counted from 1, as in Lua."""
     before = list(_SHOW_FIELDS.values())[: list(_SHOW_FIELDS).index(field)]
     return struct.calcsize("<" + "".join(before)) + 1

@@ -49,9 +49,9 @@ _CONSTANTS = {
     "MOST_BYTES_PER_CALL": MOST_BYTES_PER_CALL,
     "DIGEST_BYTES": DIGEST_BYTES,
     "TIME": f"'<I{packed_decisions.TIME_BYTES}'",
-    "DECIDED_AT_PLACE": packed_decisions.place_in_decision("decided_at"),
-    "VALUE_PLACE": packed_decisions.place_in_decision("value"),
-    "CONVERSION_WINDOW_PLACE": packed_decisions.SHORT_BYTES + 1,
+    "DECIDED_AT_BYTE": packed_decisions.byte_in_decision("decided_at"),
+    "VALUE_BYTE": packed_decisions.byte_in_decision("value"),
+    "CONVERSION_WINDOW_BYTE": packed_decisions.SHORT_BYTES + 1,
     "LONG, LINGERS": f"{packed_decisions.LONG}, {packed_decisions.LINGERS}",
     "CHUNK_HEAD_BYTES": len(packed_decisions.pack_chunk(0, 0, [])),
     "ANY_FEEDBACK, NOT_SHOWN": f"'\\{ANY_FEEDBACK}', '\\{NOT_SHOWN}'",
@@ -93,14 +93,14 @@ def packed(items: Sequence[object]) -> bytes:
 
 
 def commands(
-    name: str, place: int, rows: Iterable[Iterable[Argument]], *options: str
+    name: str, key_index: int, rows: Iterable[Iterable[Argument]], *options: str
 ) -> list[Command]:
     """The same command for each row, such as a field and its value, with many rows in each.
 
-    `place` is that of its key among the script's keys.
+    `key_index` counts among the script's keys.
     """
     # Numbers go as text, since Lua would round large ones.
     return [
-        (name, place, [*options, *(str(v) if isinstance(v, int) else v for v in chain(*some))])
+        (name, key_index, [*options, *(str(v) if isinstance(v, int) else v for v in chain(*some))])
         for some in in_calls(list(rows))
     ]

@@ -33,8 +33,8 @@ class Counterfactual:
 
     def of_best_ads(self, rates: Floats) -> float:
         """The clicks with the best ad in the first slot, the next in the second, and so on."""
-        places = np.clip(self._slots - 1, 0, len(rates) - 1)[:, None]
-        best = np.take_along_axis(-np.sort(-rates * self._ran), places, axis=1)[:, 0]
+        ranks = np.clip(self._slots - 1, 0, len(rates) - 1)[:, None]
+        best = np.take_along_axis(-np.sort(-rates * self._ran), ranks, axis=1)[:, 0]
         return float(best / (self._exposure @ rates) @ (self.shown * self.clicks))
 
 

@@ -160,8 +160,8 @@ def rank(view: GoalView, fair: Untargeted, arms: Ints, active: Ints) -> Ranking:
 
 
 def _rates(fit: ExactFit, evidence: Evidence, compared: Mask) -> Floats:
-    """At the mean level of the campaign. An ad that has not been compared is a typical one."""
+    """At the mean tide of the campaign. An ad that has not been compared is a typical one."""
     qualities = fit.qualities[: len(compared)]
-    level = (evidence.clicks / qualities)[:, compared].sum() / evidence.exposure[:, compared].sum()
-    rates: Floats = level * np.where(compared, qualities, 1)
+    tide = (evidence.clicks / qualities)[:, compared].sum() / evidence.exposure[:, compared].sum()
+    rates: Floats = tide * np.where(compared, qualities, 1)
     return rates

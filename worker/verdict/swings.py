@@ -14,7 +14,7 @@ from scipy.special import logsumexp, ndtr, softmax
 
 from worker.core.table import Floats
 from worker.model.regression import inverse_root
-from worker.model.tide import DAILY_VARIANCE, LevelReadings, daily_cycle, drift
+from worker.model.tide import DAILY_VARIANCE, TideReadings, daily_cycle, drift
 from worker.verdict.confidence import USUAL_Z
 from worker.verdict.exact_fit import ExactFit
 
@@ -59,13 +59,13 @@ class Swings(NamedTuple):
         in_shares = _fit_to_shares(residuals, information, 1 + 2 * swings)
 
         # Once a bandit has settled its ads seldom meet, but their swings still show in the total.
-        levels, noise, shares = LevelReadings.of(clicks, due, information.sum(axis=0))
+        tides, noise, shares = TideReadings.of(clicks, due, information.sum(axis=0))
         cycle = DAILY_VARIANCE * daily_cycle(evidence.starts[busiest], evidence.ends[busiest])
         # The first period began before the campaign did, so the hours of its shows are not known.
         cycle[0, 0] = DAILY_VARIANCE
         moving = noise + 1 + cycle + swings * (shares @ shares.T)
-        in_total = _log_densities(levels, moving)
-        [steady] = _log_densities(levels, noise[None] + 1) - logsumexp(in_total, b=_PRIOR)
+        in_total = _log_densities(tides, moving)
+        [steady] = _log_densities(tides, noise[None] + 1) - logsumexp(in_total, b=_PRIOR)
         # The ads may also swing together, which hides any weaker swings of their own.
         is_weaker = np.less.outer(_by_kind(_LENGTHS), _by_kind(_LENGTHS))
         causes = np.eye(len(swings)) + is_weaker * _CHANCE_OF_SHARED
@@ -75,7 +75,7 @@ class Swings(NamedTuple):
         apart = 1 - ((traffic / traffic.sum()) ** 2).sum() + 1e-9
         chances = softmax(np.log([_PRIOR[0], *apart * _PRIOR[1:]]) + in_shares + in_total)
         # The daily cycle that fits best follows from these, as in any Gaussian process.
-        surprises = np.linalg.solve(moving[chances.argmax()], levels)
+        surprises = np.linalg.solve(moving[chances.argmax()], tides)
         amplitude_squared = DAILY_VARIANCE * surprises @ cycle @ surprises
         steadiness = math.exp(min(steady, 1))
         return cls(chances, steadiness, float(amplitude_squared / 2 / (1 + steadiness)))

@@ -162,10 +162,10 @@ def _coding(
 def _ordered(factor: Factor, bins: list[str]) -> dict[_Group, Floats]:
     """A number's bins follow a line and a random walk, so that neighbours learn from each other.
 
-    The last level is the rest, which has no place in that order.
+    The last level is the rest, which stands outside that order.
     """
-    places = np.array([bins.index(label) for label in factor.labels], float)
-    line = np.append((places - places.mean()) / (places.std() or 1), 0)
-    steps = np.tri(len(places))[:, 1:]
-    walk = block_diag((steps - steps.mean(axis=0)) / np.sqrt(len(places)), 1)
+    ranks = np.array([bins.index(label) for label in factor.labels], float)
+    line = np.append((ranks - ranks.mean()) / (ranks.std() or 1), 0)
+    steps = np.tri(len(ranks))[:, 1:]
+    walk = block_diag((steps - steps.mean(axis=0)) / np.sqrt(len(ranks)), 1)
     return {("line", factor.name): line[:, None], ("walk", factor.name): walk}

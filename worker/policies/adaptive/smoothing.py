@@ -1,8 +1,8 @@
-"""Each ad's clicks and exposure, with the level of each period taken out.
+"""Each ad's clicks and exposure, with the tide of each period taken out.
 
 Who got the clicks says nothing of an ad that has the traffic to itself, so a leader would keep its
-early luck for good. But the level moves only so fast. If the total does not rise as a new leader's
-quality promised, that quality was too high. So the periods' levels are smoothed: in a steady
+early luck for good. But the tide moves only so fast. If the total does not rise as a new leader's
+quality promised, that quality was too high. So the periods' tides are smoothed: in a steady
 campaign they come out all the same, and in an erratic one each is as its own clicks have it.
 """
 
@@ -12,13 +12,13 @@ from worker.core.table import Floats
 from worker.model.change import SinceChanges
 from worker.model.evidence import Evidence
 from worker.model.regression import inverse_root
-from worker.model.tide import LevelReadings
+from worker.model.tide import TideReadings
 
 _NEAR_ZERO = 1e-9
 
 
 def smoothed_counts(history: SinceChanges) -> tuple[Floats, Floats]:
-    """Per arm, the clicks and exposure that would tell as much if the level were known."""
+    """Per arm, the clicks and exposure that would tell as much if the tide were known."""
     evidence, comparison, _, tide = history
     qualities, information = comparison.qualities, comparison.information.sum(axis=0)
     if not len(evidence.starts):
@@ -26,12 +26,12 @@ def smoothed_counts(history: SinceChanges) -> tuple[Floats, Floats]:
     # Only open impressions are smoothed. The others may have had keener viewers, so they count by
     # their duels, which are the rest of the comparison.
     clicks, due = evidence.by_period(evidence.open_clicks), _due_by_period(evidence, qualities)
-    own_levels = clicks.sum(axis=1) / (due.sum(axis=1) + _NEAR_ZERO)
+    own_tides = clicks.sum(axis=1) / (due.sum(axis=1) + _NEAR_ZERO)
     won = comparison.clicks.sum(axis=0) - clicks.sum(axis=0)
-    due_in_duels = np.maximum(comparison.due.sum(axis=0) - own_levels @ due, 0)
+    due_in_duels = np.maximum(comparison.due.sum(axis=0) - own_tides @ due, 0)
 
-    levels, covariance = _smoothed(LevelReadings.of(clicks, due, information), tide)
-    due = due * levels[:, None] * (clicks.sum() + 1) / (due.sum() + 1)
+    tides, covariance = _smoothed(TideReadings.of(clicks, due, information), tide)
+    due = due * tides[:, None] * (clicks.sum() + 1) / (due.sum() + 1)
     counted = _share_counted(due, information, covariance)
     return (
         counted * clicks.sum(axis=0) + won,
@@ -40,7 +40,7 @@ def smoothed_counts(history: SinceChanges) -> tuple[Floats, Floats]:
 
 
 def _due_by_period(evidence: Evidence, qualities: Floats) -> Floats:
-    """At a level of 1. Within a period, each line-up keeps the level that its own clicks show."""
+    """At a tide of 1. Within a period, each line-up keeps the tide that its own clicks show."""
     due = evidence.open_exposure * qualities
     if len(evidence.strata) == len(evidence.starts):
         return due
@@ -49,19 +49,19 @@ def _due_by_period(evidence: Evidence, qualities: Floats) -> Floats:
     return evidence.by_period(due * (seen / expected)[:, None])
 
 
-def _smoothed(totals: LevelReadings, tide: Floats) -> tuple[Floats, Floats]:
-    """The posterior of the periods' levels: over their mean, and the covariance of their logs."""
-    # A period that is not settled may lack clicks, so its level is free.
-    prior = 1 + np.eye(len(totals.levels))
+def _smoothed(totals: TideReadings, tide: Floats) -> tuple[Floats, Floats]:
+    """The posterior of the periods' tides: over their mean, and the covariance of their logs."""
+    # A period that is not settled may lack clicks, so its tide is free.
+    prior = 1 + np.eye(len(totals.tides))
     prior[: len(tide), : len(tide)] = tide
     root = inverse_root(prior + totals.noise)
     gain = root @ prior
     # This undoes the square root that the totals are read by.
-    return np.maximum(1 + root @ totals.levels @ gain / 2, 0) ** 2, prior - gain.T @ gain
+    return np.maximum(1 + root @ totals.tides @ gain / 2, 0) ** 2, prior - gain.T @ gain
 
 
 def _share_counted(due: Floats, information: Floats, covariance: Floats) -> Floats:
-    """An ad's clicks count for less, as the level at its times is unsure against the others'."""
+    """An ad's clicks count for less, as the tide at its times is unsure against the others'."""
     clicks = due.sum(axis=0)
     when = due / (clicks + _NEAR_ZERO)
     when -= (when @ information / (information.sum() + _NEAR_ZERO))[:, None]

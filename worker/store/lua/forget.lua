@@ -25,15 +25,15 @@ end
 
 -- Until when a clicked decision waits for conversions, or 0 if it waits for none.
 local function lingers_until(decision, decided_at)
-  if string.byte(decision) < LONG or string.byte(decision, VALUE_PLACE) < LINGERS then return 0 end
-  return decided_at + with_grace((struct.unpack('<I4', decision, CONVERSION_WINDOW_PLACE)))
+  if string.byte(decision) < LONG or string.byte(decision, VALUE_BYTE) < LINGERS then return 0 end
+  return decided_at + with_grace((struct.unpack('<I4', decision, CONVERSION_WINDOW_BYTE)))
 end
 
 -- Those that linger make a chunk of their own, in the other list.
 local function forget(chunk, latest)
   local digests, due, lingering, last_deadline = digests_in(chunk, CHUNK_HEAD_BYTES), {}, {}, 0
   for i, decision in ipairs(redis.call('HMGET', DECISIONS, unpack(digests))) do
-    local decided_at = decision and struct.unpack(TIME, decision, DECIDED_AT_PLACE)
+    local decided_at = decision and struct.unpack(TIME, decision, DECIDED_AT_BYTE)
     -- A repair may have put a later decision under the same id.
     if decision and decided_at <= latest then
       local deadline = lingers_until(decision, decided_at)

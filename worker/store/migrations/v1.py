@@ -16,7 +16,7 @@ from worker.core.table import CLICK_TOTALS, Columns, Pairs, Table
 from worker.core.tally import Tally
 from worker.store import layout
 from worker.store.connection import Connection, pairs
-from worker.store.keys import PLACE, campaign_key, campaign_keys, names_key, workers_key
+from worker.store.keys import KEY_INDEX, campaign_key, campaign_keys, names_key, workers_key
 from worker.store.presence import Presence
 from worker.store.scripts import Argument, Command, commands, packed
 
@@ -105,7 +105,7 @@ def _converted(
     return [
         command
         for key, fields in hashes.items()
-        for command in commands("HSET", PLACE[key], fields.items())
+        for command in commands("HSET", KEY_INDEX[key], fields.items())
     ]
 
 

@@ -1,4 +1,4 @@
--- Runs a list of commands in MessagePack. Each is its name, the place of its key in KEYS, and a
+-- Runs a list of commands in MessagePack. Each is its name, the index of its key in KEYS, and a
 -- list of its values.
 local function run_commands(packed)
   for _, command in ipairs((cmsgpack.unpack(packed))) do

@@ -17,7 +17,7 @@ _LONGEST_TRANSACTION_MS = 900_000
 _WORKERS_PATIENCE_SECONDS = 60
 
 
-class Horizon(NamedTuple):
+class Frontier(NamedTuple):
     """How far a repair reads, and what may still come after that."""
 
     layout: Layout
@@ -28,7 +28,7 @@ class Horizon(NamedTuple):
     feedback_read_to: int
 
 
-def read_horizon(admin: Admin, layout: Layout, now: int) -> Horizon:
+def read_frontier(admin: Admin, layout: Layout, now: int) -> Frontier:
     impressions = layout.impressions
     committed = admin.committed(impressions)[impressions.id]
     ends = admin.readable_ends(layout.decisions, layout.feedback, impressions)
@@ -39,7 +39,7 @@ def read_horizon(admin: Admin, layout: Layout, now: int) -> Horizon:
         admin.settings, impressions, starts, ends.pop(impressions.id), first_only=True
     )
     oldest_unread = min([read_to, *(record.appended - CLOCK_SKEW_MS for record in unread)])
-    return Horizon(layout, now, ends, committed, oldest_unread, read_to)
+    return Frontier(layout, now, ends, committed, oldest_unread, read_to)
 
 
 def readable_history(admin: Admin, layout: Layout, now: int) -> tuple[Offsets, int]:

@@ -14,11 +14,12 @@ from worker.core.changes import Changes
 from worker.core.model import NO_ARM, UNIT_WEIGHT, Show
 from worker.core.periods import DAY_SECONDS
 from worker.learner.pupil import fit_from_redis
-from worker.store import layout
 from worker.store.definitions import Definitions
 from worker.store.folds import compact
 from worker.store.keys import campaign_keys
 from worker.store.presence import redis_now
+from worker.store.recent import pack_additions
+from worker.store.slices import pack_tables
 
 # Each is a number of segments, a number of attributes with 12 values each, and seconds of history.
 CASES = {
@@ -48,7 +49,7 @@ def _campaign(redis, tally, attributes):
         changes.add_shows(show)
         if random.random() < CLICK_SHARE:
             changes.add_clicks(show)
-        flat = layout.pack_additions(changes, campaign.arms)
+        flat = pack_additions(changes, campaign.arms)
         for key_index, field, amount in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
             commands.append(("HINCRBY", keys[key_index - 1], field, amount))
     redis.command_all(commands)
@@ -78,6 +79,6 @@ def report(redis, repeats=10):
             "{:.1f} ms (Redis {:.1f})".format(*1000 * np.min(results, axis=0))
             for results in costs.values()
         )
-        size = sum(map(len, layout.pack_tables(tally).values())) / 1000
+        size = sum(map(len, pack_tables(tally).values())) / 1000
         rows = len(tally.timeline) + len(tally.pairs)
         print(f"{label}: {rows:,} rows in {size:.0f} kB, fit {fit}, fold {fold}")

@@ -1,10 +1,9 @@
-"""Ids, names, words and numbers, as they are read and written everywhere."""
+"""Ids, names, words and numbers, as they are read everywhere."""
 
 import math
 from collections.abc import Callable
 from numbers import Integral
 from typing import Annotated, Any
-from unicodedata import category
 
 from pydantic import AfterValidator, GetJsonSchemaHandler, GetPydanticSchema
 from pydantic_core import core_schema
@@ -116,19 +115,3 @@ def as_number(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) and not isinstance(value, bool) else None
-
-
-def format_number(number: float) -> str:
-    """With all its digits, and with no point if it is whole."""
-    # Adding zero turns -0.0 into 0.0.
-    return repr(number + 0.0).removesuffix(".0")
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot steer a terminal."""
-    return "".join(c if _is_harmless(c) else c.encode("unicode_escape").decode() for c in text)
-
-
-def _is_harmless(character: str) -> bool:
-    # Wide and no-break spaces, and the joiners of emoji and of Persian, are ordinary writing.
-    return character.isprintable() or category(character) == "Zs" or character in "\u200c\u200d"

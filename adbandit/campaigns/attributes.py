@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from adbandit.campaigns.names import tidy
 from schemas.campaign import Context
 from schemas.errors import UserError
-from schemas.values import as_number, format_number
+from schemas.printing import format_number
+from schemas.values import as_number
 
 
 def read_attributes(typed: Iterable[str]) -> Context:

@@ -9,7 +9,7 @@ from adbandit.dashboard.overview import View
 from adbandit.report import sentences
 from adbandit.report.campaign import Report
 from adbandit.report.figures import as_amount, as_rate, as_span, as_term, counted
-from schemas.values import printable
+from schemas.printing import printable
 
 _CHARTED_ADS = 8
 _IDLE_SECONDS = 120

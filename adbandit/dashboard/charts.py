@@ -7,7 +7,7 @@ from adbandit.dashboard.overview import View
 from adbandit.report.counts import RATE_NAMES
 from adbandit.report.figures import as_rate, as_term
 from adbandit.report.sentences import events_of
-from schemas.values import printable
+from schemas.printing import printable
 
 _ROUND_NUMBERS = (1, 2, 3, 4, 5, 6, 8, 10)
 

@@ -7,7 +7,7 @@ from adbandit.dashboard.choices import Choices, in_order, matches, page_of
 from adbandit.dashboard.data import Data, Listed
 from adbandit.report.figures import as_rate, counted
 from adbandit.report.problems import LARGE_LAG, dead_letters_sentence, problem_from
-from schemas.values import printable
+from schemas.printing import printable
 
 _CAMPAIGNS_PER_PAGE = 25
 

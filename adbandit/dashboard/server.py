@@ -21,8 +21,8 @@ from adbandit.dashboard.data import Data, MissingCampaignError
 from adbandit.dashboard.overview import overview, without_redis
 from adbandit.gateway.web import is_own_host, server_for
 from schemas.errors import UnavailableError, UserError, explain
+from schemas.printing import printable
 from schemas.settings import Settings
-from schemas.values import printable
 from worker.store.connection import Connection
 
 _HEADERS = {

@@ -20,7 +20,7 @@ from adbandit.report.figures import (
 )
 from adbandit.report.sentences import has_conversions, position_name, worth_in_words
 from schemas.campaign import GOALS, SEGMENT, Goal
-from schemas.values import printable
+from schemas.printing import printable
 
 _ROWS_PER_PAGE = 20
 _WHILE_RUNNING = ("chance_best", "share")

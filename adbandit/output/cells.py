@@ -2,7 +2,7 @@
 
 import re
 
-from schemas.values import printable
+from schemas.printing import printable
 
 # Many locales split a row at semicolons, whatever the quotes say.
 _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from schemas.errors import UnavailableError, UserError
-from schemas.values import printable
+from schemas.printing import printable
 
 HANG_UP_SIGNALS = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
 """What a process gets when its terminal is closed. Windows has no such signal."""

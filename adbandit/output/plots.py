@@ -10,7 +10,7 @@ import numpy as np
 from adbandit.output import terminal
 from schemas.campaign import Goal
 from schemas.errors import UserError
-from schemas.values import printable
+from schemas.printing import printable
 from worker.core.table import Floats
 
 try:

@@ -20,7 +20,7 @@ from adbandit.report.figures import (
 from adbandit.report.problems import dead_letters_sentence
 from adbandit.report.sentences import has_conversions
 from schemas.campaign import Goal
-from schemas.values import printable
+from schemas.printing import printable
 
 _HEADINGS: dict[Goal, tuple[str, str]] = {
     "clicks": ("Clicks", "Rate"),

@@ -5,9 +5,9 @@ import random
 from adbandit.check.setup import run_checks
 from tests.support.aged import attributes_of
 from tests.support.tallies import named_pairs
-from worker.store import layout
 from worker.store.folds import compact
 from worker.store.keys import campaign_key
+from worker.store.slices import pack_table
 
 CONTEXT = {"device": "category", "age": [30]}
 
@@ -66,7 +66,7 @@ def test_with_32_attributes_an_audit_finds_tampered_pairs_and_a_rebuild_mends_th
 
     clicks = before.pairs["clicks"].copy()
     clicks[0] += 1
-    for field, value in layout.pack_table("pairs", before.pairs.replace(clicks=clicks)).items():
+    for field, value in pack_table("pairs", before.pairs.replace(clicks=clicks)).items():
         key = campaign_key(world.settings.namespace, "spring", "tables")
         world.store.command("HSET", key, field, value)
     [found] = world.json("audit", "spring", status=1)["differences"]

@@ -8,9 +8,9 @@ from tests.store.bench import ARMS, Bench, attend
 from tests.support.aged import aged_tally, attributes_of, write_history
 from worker.core.context import Values
 from worker.learner.pupil import Pupil
-from worker.store import layout
 from worker.store.counting import transact
 from worker.store.definitions import Definitions
+from worker.store.ledger import pack_values
 from worker.store.scripts import MOST_IDS_PER_CALL
 from worker.store.states import read_states
 
@@ -101,7 +101,7 @@ def test_a_reader_with_an_older_definition_sees_no_newer_arm_or_rival(connection
 def test_a_worker_takes_up_values_that_a_repair_has_numbered_anew(connection):
     bench = Bench(connection)
     bench.decide(bench.impression("a", segment="de"), bench.impression("b", segment="fr"))
-    swapped = layout.pack_values(Values(reversed(bench.state().tally.values.names)))
+    swapped = pack_values(Values(reversed(bench.state().tally.values.names)))
     connection.command("HSET", bench.key("ledger"), *(w for f in swapped.items() for w in f))
     assert bench.decide(bench.impression("c", segment="de"))[0].show.context == (2,)
     connection.command("HDEL", bench.key("ledger"), *swapped)

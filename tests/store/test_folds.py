@@ -11,9 +11,8 @@ from tests.support.aged import aged_tally, write_history
 from worker.core import periods
 from worker.core.periods import DAY_SECONDS, by_day, by_period
 from worker.core.table import Pairs, Table
-from worker.store import layout
 from worker.store.connection import pairs
-from worker.store.slices import Slice, as_table
+from worker.store.slices import Slice, as_table, pack_table, pack_tables, unpack_starts
 from worker.store.states import read_states
 
 
@@ -41,7 +40,7 @@ def test_a_fold_stores_what_folding_every_row_would(connection, folded_ago):
     tally.days = by_day(Table.joined(tally.days, *tally.recent), now)
     tally.pairs = Pairs.joined(tally.pairs, *tally.recent_pairs).summed()
     bench.fold()
-    assert stored_tables(bench) == layout.pack_tables(tally)
+    assert stored_tables(bench) == pack_tables(tally)
     assert not bench.state().recent_fields
 
 
@@ -99,8 +98,8 @@ ROWS = st.lists(
 
 @given(ROWS)
 def test_any_table_is_read_as_it_was_written(rows):
-    fields = layout.pack_table("days", rows.summed())
-    starts = layout.unpack_starts(fields.pop("days"))
+    fields = pack_table("days", rows.summed())
+    starts = unpack_starts(fields.pop("days"))
     assert (
         as_table(Table, [*map(Slice.unpack, starts, fields.values())]).rows()
         == rows.summed().rows()

@@ -14,10 +14,12 @@ from worker.model.goal import as_clicks
 from worker.model.levels import Levels
 from worker.model.positions import in_one_position
 from worker.policies import POLICIES
-from worker.store import folds, layout, merging, slices, states, tables
+from worker.store import folds, merging, slices, states, tables
 from worker.store.connection import pairs
 from worker.store.definitions import Definitions
 from worker.store.keys import folding_key
+from worker.store.recent import pack_cell
+from worker.store.slices import pack_table, pack_tables
 from worker.store.states import read_for_fits, read_for_fold
 
 
@@ -63,7 +65,7 @@ def test_a_fold_in_pieces_stores_what_a_fold_in_memory_gives(bench, clock):
     # The last wait merges all the periods before it.
     for number, wait in enumerate([1, 1, 3, 10, 10, 600, 10**7, 0]):
         play(bench, range(60 * number, 60 * number + 60))
-        expected = layout.pack_tables(bench.state().as_last_written())
+        expected = pack_tables(bench.state().as_last_written())
         bench.fold()
         assert stored(bench) == expected and not is_set_aside(bench)
         clock.advance(1000 * wait)
@@ -98,7 +100,7 @@ def test_a_fold_that_is_interrupted_changes_nothing_and_is_cleared_away(bench, m
 def test_two_large_folds_at_once_count_everything_once(bench, monkeypatch, calls_before):
     play(bench, range(60))
     expected, call, calls = (
-        layout.pack_tables(bench.state().as_last_written()),
+        pack_tables(bench.state().as_last_written()),
         bench.redis.call,
         [],
     )
@@ -118,7 +120,7 @@ def test_two_large_folds_at_once_count_everything_once(bench, monkeypatch, calls
 def test_a_backlog_of_counts_takes_several_folds_and_the_viewers_wait(bench):
     play(bench, range(10))
     now, counts = bench.now() // 1000, 110_000
-    cells = [layout.pack_cell(0, now - n, *[0] * 9) for n in range(1, counts + 1)]
+    cells = [pack_cell(0, now - n, *[0] * 9) for n in range(1, counts + 1)]
     for first in range(0, counts, 10_000):
         fields = (word for cell in cells[first : first + 10_000] for word in (cell, 1))
         bench.redis.command("HSET", bench.key("recent"), *fields)
@@ -157,7 +159,7 @@ def test_pairs_by_slot_and_cohorts_in_one_slice_open_as_the_release_stored_them(
     by_slot = Pairs.of(MAX_SLOTS, arm=1, value=1, other=2, slot=slots, tracked=1, shown=10)
     cohorts = Table.of(2, arm=[0, 1], cohort=[7, 1], slot=1, tracked=1, shown=100)
     for name, rows in (("pairs", by_slot), ("cohorts", cohorts)):
-        for field, value in layout.pack_table(name, rows).items():
+        for field, value in pack_table(name, rows).items():
             bench.redis.command("HSET", bench.key("tables"), field, value)
     opened = bench.state().as_last_written()
     depth = 10 * sum(round(100 * (1 - (slot / 3) ** -0.7)) for slot in range(3, 21))

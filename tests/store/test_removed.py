@@ -4,9 +4,9 @@ from tests.store.bench import Bench, attend
 from worker.core.tally import Tally
 from worker.learner import pupil
 from worker.replay.compare import compare
-from worker.store import layout
 from worker.store.connection import pairs
 from worker.store.definitions import Definitions
+from worker.store.slices import TABLES, pack_tables
 from worker.store.states import read_for_fits
 
 
@@ -28,7 +28,7 @@ def remove(bench, *arms):
 
 
 def arms_in(tally):
-    tables = {name: {*getattr(tally, name)["arm"].tolist()} for name in layout.TABLES}
+    tables = {name: {*getattr(tally, name)["arm"].tolist()} for name in TABLES}
     delays = ("delay", "conversion_delay")
     return tables | {name: {*tally.histogram(name).nonzero()[0].tolist()} for name in delays}
 
@@ -56,7 +56,7 @@ def test_late_feedback_counts_and_is_shed_alike_in_redis_and_in_memory(connectio
     bench.fold()
     stored = bench.state().tally
     assert arms_in(stored) == SHED and stored.counts == in_memory.counts
-    assert layout.pack_tables(stored) == layout.pack_tables(in_memory)
+    assert pack_tables(stored) == pack_tables(in_memory)
     assert (bench.totals("clicks"), bench.totals("revenue")) == ({"A": 2, "B": 1}, {"A": 9, "B": 5})
 
 

@@ -13,10 +13,10 @@ from worker.core.periods import DAY_SECONDS, by_day, period_lengths, period_star
 from worker.core.table import CLICK_TOTALS, Pairs, Table
 from worker.core.tally import Tally
 from worker.core.users import COHORTS
-from worker.store import layout
 from worker.store.keys import campaign_key
+from worker.store.ledger import count_field, pack_values
 from worker.store.presence import redis_now
-from worker.store.slices import Slice
+from worker.store.slices import Slice, pack_starts, pack_tables, slice_field
 
 HOLDOUT = 0.1
 CLICK_RATE = 0.05
@@ -72,9 +72,9 @@ def _pairs(rng, arm, shown, clicks, sizes):
 
 def write_history(redis, names, tally):
     """Give the same folded tally to each of these campaigns, which must be new."""
-    ledger = layout.pack_values(tally.values) | {"read_to": tally.read_to}
-    ledger |= {layout.count_field(*count): n for count, n in tally.counts.items()}
-    hashes = {**tally.totals, "ledger": ledger, "tables": layout.pack_tables(tally)}
+    ledger = pack_values(tally.values) | {"read_to": tally.read_to}
+    ledger |= {count_field(*count): n for count, n in tally.counts.items()}
+    hashes = {**tally.totals, "ledger": ledger, "tables": pack_tables(tally)}
     words = {part: [w for pair in fields.items() for w in pair] for part, fields in hashes.items()}
     words = {part: each for part, each in words.items() if each}
     for name in names:
@@ -115,11 +115,11 @@ def write_years_at_the_limits(redis, campaign, periods):
     key = partial(campaign_key, redis.namespace, campaign.name)
     for name, slices in tables.items():
         for start, packed in slices.items():
-            redis.command("HSET", key("tables"), layout.slice_field(name, start), packed)
-        redis.command("HSET", key("tables"), name, layout.pack_starts(slices))
-    ledger = layout.pack_values(Values(names)) | {"read_to": 1000 * now, "folded_at": now}
+            redis.command("HSET", key("tables"), slice_field(name, start), packed)
+        redis.command("HSET", key("tables"), name, pack_starts(slices))
+    ledger = pack_values(Values(names)) | {"read_to": 1000 * now, "folded_at": now}
     for histogram, bin_, number in product(("delay", "conversion_delay"), range(25), range(arms)):
-        ledger[layout.count_field(histogram, f"{bin_}/{number}")] = 50
+        ledger[count_field(histogram, f"{bin_}/{number}")] = 50
     redis.command_all([("HSET", key("ledger"), *field) for field in ledger.items()])
 
 

@@ -8,9 +8,9 @@ from pydantic import TypeAdapter, ValidationError
 from schemas.campaign import Campaign, Terms
 from schemas.documents import documents
 from schemas.errors import UserError, explain
+from schemas.printing import printable
 from schemas.settings import Settings, load_settings
 from schemas.times import format_duration, parse_duration
-from schemas.values import printable
 from tests.support.servers import ROOT
 from worker.store.keys import keys_with_draft
 

@@ -12,7 +12,8 @@ from itertools import chain, pairwise
 from typing import Any
 
 from schemas.campaign import SEGMENT, Context
-from schemas.values import as_number, as_word, format_number
+from schemas.printing import format_number
+from schemas.values import as_number, as_word
 
 Value = tuple[str, str]
 """An attribute, and one of its labels."""

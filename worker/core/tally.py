@@ -1,10 +1,8 @@
 """All that is counted of a campaign: whole-number sums, which no order of records can change."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from itertools import chain
 from typing import Literal, Self
 
 import numpy as np
@@ -12,7 +10,7 @@ import numpy as np
 from worker.core.changes import Changes, viewer_rows
 from worker.core.claims import NO_CLAIMS, Claims
 from worker.core.context import Values
-from worker.core.delays import DELAY_BINS, Delays
+from worker.core.delays import Delays, arm_in, histogram_by_arm
 from worker.core.periods import FOLDINGS, in_periods
 from worker.core.table import TOTALS, AnyTable, Ints, Mask, Pairs, Pieces, Table
 
@@ -29,13 +27,6 @@ SHED_TABLES = ("pairs", "cohorts")
 @lru_cache(maxsize=16)
 def _is_kept(removed: frozenset[int], arms: int) -> Mask:
     return np.isin(np.arange(arms), list(removed), invert=True)
-
-
-def _timeless(rows: Table) -> Table:
-    rows = rows.without("holdout", "restricted", "rival", "lineup", "wins", "losses")
-    if "slot" in rows:
-        rows = rows.replace(slot=rows["slot"] * (rows["basket"] == 0))
-    return rows.replace(second=0 * rows["second"])
 
 
 @dataclass
@@ -110,8 +101,7 @@ class Tally:
 
     def delays_of_removed(self) -> set[tuple[str, str]]:
         """As keys of `counts`."""
-        arms = {key: key[1].partition("/")[2] for key in self.counts}
-        return {key for key, arm in arms.items() if arm and int(arm) in self.removed}
+        return {key for key in self.counts if arm_in(key[1]) in self.removed}
 
     def kept_rows(self, table: AnyTable) -> AnyTable:
         """Those of the arms that are not removed."""
@@ -150,31 +140,6 @@ class Tally:
         view.fold(second)
         return view
 
-    def converted(
-        self, timeline: Callable[[Table], Table], pairs: Callable[[Pairs], Pairs]
-    ) -> Self:
-        """A view of a folded tally, with the rows of those two tables changed and then summed."""
-        of_few_arms = (self.pairs.between(*span) for span in self.pairs.spans())
-        return replace(
-            self,
-            timeline=timeline(self.timeline).summed(),
-            pairs=Pairs.joined(*(pairs(rows).summed() for rows in of_few_arms)),
-            timeline_pieces=self.timeline_pieces.map(timeline),
-            pairs_pieces=self.pairs_pieces.map(pairs),
-        )
-
-    def whole_timeline(self) -> Iterator[Table]:
-        return chain(self.timeline.pieces(), self.timeline_pieces)
-
-    def whole_pairs(self) -> Iterator[Pairs]:
-        return chain(self.pairs.pieces(), self.pairs_pieces)
-
-    def overview(self) -> Table:
-        """Rows with the timeline's sums for each arm, by slot and by size of basket."""
-        if not self.timeline_pieces:
-            return self.timeline
-        return Table.sum_of(map(_timeless, self.whole_timeline()))
-
     def shown_and_clicks(self) -> tuple[Ints, Ints]:
         """Per arm. Operators can edit the totals in Redis, so they are made consistent here."""
         shown, clicks = (
@@ -202,13 +167,4 @@ class Tally:
         return self.histogram("delay")
 
     def histogram(self, histogram: Delays) -> Ints:
-        """Arms × delay bins, and a last row for clicks from format v1, which did not note the arm.
-
-        A count is negative where one of those clicks has been taken back since.
-        """
-        delays = np.zeros((len(self.arms) + 1, DELAY_BINS), np.int64)
-        for (name, label), count in self.counts.items():
-            if name == histogram:
-                bin_, _, arm = label.partition("/")
-                delays[min(int(arm or -1), len(self.arms)), int(bin_)] += count
-        return delays
+        return histogram_by_arm(self.labelled(histogram), len(self.arms))

@@ -7,6 +7,7 @@ import numpy as np
 from worker.core.duels import THE_FIELD
 from worker.core.table import Pieces, Table
 from worker.core.tally import Tally
+from worker.model.pieces import whole_timeline
 
 _MOST_ROWS = 250_000
 # The evidence has arrays of strata × arms.
@@ -22,7 +23,7 @@ def condensed(tally: Tally) -> Tally:
     rows = tally.timeline
     if tally.timeline_pieces or len(rows) > _MOST_ROWS:
         rows, applied, spare = Table.of(), [_without_holdout], [_with_the_field, _without_lineups]
-        for piece in tally.whole_timeline():
+        for piece in whole_timeline(tally):
             for simplify in applied:
                 piece = simplify(piece)
             rows = rows.plus(piece.summed())

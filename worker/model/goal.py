@@ -14,6 +14,7 @@ import numpy as np
 from schemas.campaign import Goal
 from worker.core.table import BASKET_MEASURES, LOG_UNIT, AnyTable, Floats, Ints, Mask, Pairs, Table
 from worker.core.tally import Tally
+from worker.model.pieces import converted, overview_of
 
 _ABOUT_ORDERS = ("tracked", "basket", "conversions", "revenue", *BASKET_MEASURES)
 # The largest baskets count only as much as the next one, so that one huge order decides nothing.
@@ -34,7 +35,7 @@ class AsClicks(NamedTuple):
 
 def as_clicks(tally: Tally, goal: Goal) -> AsClicks:
     """The tally must be folded."""
-    arms, overview = len(tally.arms), tally.overview()
+    arms, overview = len(tally.arms), overview_of(tally)
     if goal == "clicks":
         if "tracked" in overview:
             tally = _converted(tally, lambda rows: rows.where(rows["basket"] == 0), lambda p: p)
@@ -128,7 +129,8 @@ def _per_arm(rows: Table, measure: str, arms: int) -> Floats:
 def _converted(
     tally: Tally, rows: Callable[[Table], Table], pairs: Callable[[Pairs], Pairs]
 ) -> Tally:
-    view = tally.converted(
+    view = converted(
+        tally,
         lambda each: rows(each).without(*_ABOUT_ORDERS),
         lambda each: pairs(each).without(*_ABOUT_ORDERS),
     )

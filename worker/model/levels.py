@@ -13,6 +13,7 @@ from worker.core.context import Attributes
 from worker.core.model import UNIT_WEIGHT
 from worker.core.table import Floats, Ints, Mask, Pairs
 from worker.core.tally import Tally
+from worker.model.pieces import whole_pairs
 
 # A value is told apart once it should have had this many clicks. A fit's time goes by the cube of
 # the levels, so only the busiest are.
@@ -63,7 +64,7 @@ class Levels:
             level[numbers] = range(factor.first, factor.first + len(numbers))
         self.shows: Floats = np.zeros((len(arms), self.count, self.count))
         self.clicks: Floats = np.zeros_like(self.shows)
-        for pairs in tally.whole_pairs():
+        for pairs in whole_pairs(tally):
             self._add(pairs, column[pairs["arm"]], level[pairs["value"]], level[pairs["other"]])
         self._fill_rests(self.shows, self.arm_shows)
         self._fill_rests(self.clicks, self.arm_clicks)
@@ -97,7 +98,7 @@ class Levels:
 def _traffic(tally: Tally, is_modelled: Mask) -> Floats:
     """Each value's shows: of all arms, and of those that are modelled."""
     traffic = np.zeros((2, len(tally.values.names) + 1))
-    for pairs in tally.whole_pairs():
+    for pairs in whole_pairs(tally):
         own = pairs.where(pairs["value"] == pairs["other"])
         for sums, shown in zip(traffic, (own["shown"], own["shown"] * is_modelled[own["arm"]])):  # noqa: B905
             sums += np.bincount(own["value"], shown, len(sums))

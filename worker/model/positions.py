@@ -13,6 +13,7 @@ import numpy as np
 from schemas.limits import MAX_SLOTS
 from worker.core.table import DEPTHS, LATER_SLOTS, Floats, Pairs, Table
 from worker.core.tally import Tally
+from worker.model.pieces import converted, overview_of
 
 # Before there is evidence, slot n is worth n to this power, with this variance in the logarithm.
 _USUAL_POWER, _VARIANCE = -0.7, 0.4
@@ -83,7 +84,7 @@ def by_worth(table: Table, worth: Floats) -> Table:
 
 def in_one_position(tally: Tally, worth: Floats) -> Tally:
     """The folded tally with no slots, in which a show counts as much as its position is worth."""
-    if "slot" not in (overview := tally.overview()):
+    if "slot" not in (overview := overview_of(tally)):
         return tally
     at_top, slopes = _worth_by_depth(overview, worth, len(tally.arms))
 
@@ -93,7 +94,7 @@ def in_one_position(tally: Tally, worth: Floats) -> Tally:
         shown = each * pairs["shown"] + slopes[arm] * pairs["depth"]
         return pairs.replace(shown=shown).without("slot", "depth")
 
-    return tally.converted(lambda rows: by_worth(rows, worth).without("slot"), weighed)
+    return converted(tally, lambda rows: by_worth(rows, worth).without("slot"), weighed)
 
 
 def _worth_by_depth(rows: Table, worth: Floats, arms: int) -> tuple[Floats, Floats]:

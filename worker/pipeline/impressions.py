@@ -1,30 +1,25 @@
 """Answering a batch's impressions."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 
 from schemas.errors import UnavailableError
 from schemas.reading.fields import BadRecordError
 from schemas.reading.parser import Parser
 from worker.core import rules
-from worker.core.context import Values
-from worker.core.model import Decision, Impression
-from worker.core.records import RecordWriter, refusal_of
+from worker.core.model import Impression
 from worker.kafka.admin import Admin
 from worker.kafka.topics import Layout, find_layout
 from worker.kafka.types import Record
 from worker.pipeline.outbox import Outbox
 from worker.pipeline.plans import Plans
+from worker.pipeline.replies import reply, reply_without_storing
 from worker.pipeline.roster import Entry, Roster
 from worker.pipeline.step import Step
 from worker.store.connection import Connection
 from worker.store.counting import Transaction
-from worker.store.decisions import recall
-from worker.store.draft import end_hold
 from worker.store.presence import redis_now
-from worker.store.scripts import in_calls
-from worker.store.states import read_states
 
 Row = tuple[Record, Impression]
 
@@ -40,7 +35,7 @@ class ImpressionTransaction(Transaction):
 
     def __init__(self, entry: Entry, topic_id: str, group: Sequence[Row]) -> None:
         self.entry = entry
-        impressions = [impression for _, impression in group]
+        impressions = _impressions(group)
         self._proposals = entry.sampler.propose_within(_TURN_SECONDS, impressions)
         self.impressions = impressions[: len(self._proposals)]
         super().__init__(entry.handle, topic_id, self.impressions)
@@ -50,31 +45,6 @@ class ImpressionTransaction(Transaction):
         return rules.decide(
             campaign, memory, self.impressions, self._proposals, waiting, repeat(now)
         )
-
-
-def _reply(
-    entry: Entry,
-    impressions: Sequence[Impression],
-    answers: Sequence[Decision | None],
-    values: Values,
-    reason_if_none: str,
-    now: int,
-    outbox: Outbox,
-    new: Container[bytes] = (),
-) -> None:
-    """`new` has the digests of the decisions that were made just now."""
-    writer = RecordWriter(entry.campaign, values)
-    for impression, decision in zip(impressions, answers, strict=True):
-        if decision:
-            eligible = entry.eligible.fields(impression, decision, impression.digest in new)
-            record = writer.write(impression.id, decision, eligible)
-        else:
-            record = refusal_of(entry.campaign, impression, reason_if_none, now)
-            if reason_if_none == "in_repair":
-                outbox.in_repair += 1
-            else:
-                outbox.stale += 1
-        outbox.answer(impression, record, now)
 
 
 class Answerer(Step[Row, ImpressionTransaction]):
@@ -124,36 +94,13 @@ class Answerer(Step[Row, ImpressionTransaction]):
     def _report(self, applied: ImpressionTransaction, outbox: Outbox) -> None:
         entry, update, now = applied.entry, applied.update, applied.handle.last_write
         answered = applied.impressions, update.answers, update.values
-        _reply(entry, *answered, "already_answered", now, outbox, update.decisions)
+        reply(entry, *answered, "already_answered", now, outbox, update.decisions)
         if update.uncounted:
             entry.waiting.note(update.uncounted)
         outbox.stale += update.changes.counts.get(("outcome", "stale"), 0)
 
     def _pass_over(self, entry: Entry, group: list[Row], outbox: Outbox) -> None:
-        """Answer with no ad, unless this very record was decided and is now being read again.
-
-        Its decision may never have been published, and it is counted, so it has to go out.
-        """
-        name = entry.campaign.name
-
-        def own_decisions(impressions: list[Impression]) -> list[Decision | None]:
-            known = recall(self._redis, name, [each.digest for each in impressions])
-            return [
-                d if d and (d.partition, d.offset) == (each.partition, each.offset) else None
-                for d, each in zip(known, impressions, strict=True)
-            ]
-
-        for impressions in _in_parts(group):
-            answers, values = own_decisions(impressions), Values()
-            if any(answers):
-                # A recount that has not seen them on the topic must not take effect.
-                end_hold(self._redis, name)
-                answers, values = own_decisions(impressions), self._values(entry)
-            now = redis_now(self._redis, name)
-            _reply(entry, impressions, answers, values, "in_repair", now, outbox)
-
-    def _values(self, entry: Entry) -> Values:
-        return read_states(self._redis, [entry.campaign], ["counts"])[0].tally.values
+        reply_without_storing(self._redis, entry, _impressions(group), "in_repair", outbox)
 
     def answer_stale(self, records: Sequence[Record], outbox: Outbox) -> list[Record]:
         """For a full Redis: answer what has gone stale, storing nothing, and return the rest.
@@ -178,16 +125,10 @@ class Answerer(Step[Row, ImpressionTransaction]):
 
         groups = self._parse([record for record in records if not is_held(record)], outbox)
         for name, entry in self._existing(groups, outbox).items():
-            for impressions in _in_parts(groups[name]):
-                digests = [impression.digest for impression in impressions]
-                known = recall(self._redis, name, digests)
-                if any(known):
-                    # As in `_pass_over`, since the campaign may be fenced too.
-                    end_hold(self._redis, name)
-                    known = recall(self._redis, name, digests)
-                _reply(entry, impressions, known, self._values(entry), "redis_full", now, outbox)
+            stale = _impressions(groups[name])
+            reply_without_storing(self._redis, entry, stale, "redis_full", outbox)
         return [record for record in records if is_held(record)]
 
 
-def _in_parts(group: Sequence[Row]) -> list[list[Impression]]:
-    return [[impression for _, impression in part] for part in in_calls(group)]
+def _impressions(group: Sequence[Row]) -> list[Impression]:
+    return [impression for _, impression in group]

@@ -17,11 +17,13 @@ from schemas.errors import UnavailableError
 from worker.core.context import Values
 from worker.core.model import Feedback, Impression
 from worker.core.rules import Memory, Update
-from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
 from worker.store.definitions import version_tag
+from worker.store.early import pack_early, unpack_early
 from worker.store.keys import KEYS_TO_DECIDE, campaign_keys
+from worker.store.ledger import offset_field, pack_values, unpack_values
 from worker.store.packed_decisions import pack_chunk, pack_decisions, unpack_decision
+from worker.store.recent import pack_additions
 from worker.store.scripts import Argument, packed
 
 Result = Literal["applied", "changed", "fenced", "held"]
@@ -108,7 +110,7 @@ class Transaction(ABC):
             handle.version if not now or handle.span[0] <= now < handle.span[1] else "outdated",
             now,
             valid_until,
-            [*map(layout.offset_field, repeat(self._topic_id), firsts)],
+            [*map(offset_field, repeat(self._topic_id), firsts)],
             [*firsts.values()],
             self._digests,
             handle.values_tag,
@@ -124,9 +126,9 @@ class Transaction(ABC):
 
         ledger: list[Argument] = []
         for partition, offset in update.applied.items():
-            ledger += layout.offset_field(self._topic_id, partition), b"%d" % offset
+            ledger += offset_field(self._topic_id, partition), b"%d" % offset
         if update.values is not memory.values:
-            fields = layout.pack_values(update.values)
+            fields = pack_values(update.values)
             ledger += chain(*fields.items())
             # The next trip is prepared before this one is back, so take it to succeed.
             handle.note_values(fields["values_tag"], update.values)
@@ -134,8 +136,8 @@ class Transaction(ABC):
         if decisions and self.script == "decide":
             show = update.decisions[decisions[0]].show
             chunk = pack_chunk(show.decided_at, show.feedback_until, update.decisions)
-        early = list(chain(*layout.pack_early(update.early))) if update.early else ()
-        additions = layout.pack_additions(update.changes, handle.campaign.arms)
+        early = list(chain(*pack_early(update.early))) if update.early else ()
+        additions = pack_additions(update.changes, handle.campaign.arms)
         self.argument = *checks, ledger, decisions, chunk, early, additions, update.feedback_read_to
 
     def take(self, reply: Any, clock_lead: float) -> None:
@@ -147,16 +149,14 @@ class Transaction(ABC):
         elif isinstance(reply, list):
             tag, values, offsets, decisions, early = reply
             handle.clock_lead = clock_lead
-            handle.note_values(
-                tag, layout.unpack_values(values) if values else self._values_assumed
-            )
+            handle.note_values(tag, unpack_values(values) if values else self._values_assumed)
             if self.script == "decide":
                 handle.ids_were_new = not (decisions or early)
             last = {field.decode(): int(offset) for field, offset in pairs(offsets).items()}
-            fields = {p: layout.offset_field(self._topic_id, p) for p in self._first_offsets}
+            fields = {p: offset_field(self._topic_id, p) for p in self._first_offsets}
             memory = Memory(
                 {digest: unpack_decision(v) for digest, v in pairs(decisions).items()},
-                layout.unpack_early(early),
+                unpack_early(early),
                 handle.guess.values,
                 {p: last[field] for p, field in fields.items() if field in last},
             )

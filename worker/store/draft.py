@@ -13,14 +13,16 @@ from worker.core.model import Decision
 from worker.core.rules import Early
 from worker.core.table import CLICK_TOTALS, Ints, Table
 from worker.core.tally import Tally
-from worker.store import layout
 from worker.store.connection import Connection
 from worker.store.decisions import expiry_chunk
 from worker.store.definitions import version_tag
+from worker.store.early import pack_early
 from worker.store.keys import CAMPAIGN_KEYS, KEY_INDEX, campaign_key, keys_with_draft
+from worker.store.ledger import count_field, offset_field, pack_values
 from worker.store.merging import Merger
 from worker.store.packed_decisions import pack_decisions
 from worker.store.scripts import MOST_IDS_PER_CALL, Argument, commands, packed
+from worker.store.slices import TABLES, pack_starts, slice_field, unpack_starts
 from worker.store.states import StoredState
 from worker.store.tables import Field, OvertakenError, in_writes, read_slices
 
@@ -95,15 +97,15 @@ class Draft:
 
     def remember_early(self, early: Early) -> None:
         """This needs no draft: it changes no count, and is true whether or not the repair ends."""
-        self._write("ZADD", KEY_INDEX["early"], layout.pack_early(early), "GT")
+        self._write("ZADD", KEY_INDEX["early"], pack_early(early), "GT")
 
     def copy_tables(self) -> None:
         """Begin with the campaign's own, which must be fenced. Its recent counts stay with it."""
         key = self._keys[KEY_INDEX["tables"] - 1]
         for name, starts in self._starts(key).items():
             slices = read_slices(self._redis, key, name, starts)
-            self._write_tables((layout.slice_field(name, s.start), s.pack()) for s in slices)
-            self._write_tables([(name, layout.pack_starts(starts))])
+            self._write_tables((slice_field(name, s.start), s.pack()) for s in slices)
+            self._write_tables([(name, pack_starts(starts))])
 
     def fold(self, tally: Tally, viewers: Sequence[Ints]) -> None:
         """Add the tally's recent rows and these viewers to the draft's tables."""
@@ -116,8 +118,8 @@ class Draft:
         self._write("HDEL", _DRAFT["tables"], zip(merger.emptied))
 
     def _starts(self, key: str) -> dict[str, list[int]]:
-        found = self._redis.command("HMGET", key, *layout.TABLES)
-        return dict(zip(layout.TABLES, map(layout.unpack_starts, found), strict=True))
+        found = self._redis.command("HMGET", key, *TABLES)
+        return dict(zip(TABLES, map(unpack_starts, found), strict=True))
 
     def _write_tables(self, fields: Iterable[Field]) -> None:
         try:
@@ -133,7 +135,7 @@ class Draft:
             if measure in CLICK_TOTALS or totals:
                 self._write("HSET", _DRAFT[measure], [(arm, totals[arm]) for arm in tally.arms])
         ledger: dict[str, Argument] = {
-            **layout.pack_values(tally.values),
+            **pack_values(tally.values),
             "folded_at": tally.folded_at,
             "read_to": tally.read_to,
             "forgotten_through": state.forgotten_through,
@@ -143,9 +145,9 @@ class Draft:
         }
         if state.incomplete:
             ledger["incomplete"] = 1
-        ledger |= {layout.count_field(*count): n for count, n in tally.counts.items()}
+        ledger |= {count_field(*count): n for count, n in tally.counts.items()}
         for topic_id, offsets in state.applied.items():
-            ledger |= {layout.offset_field(topic_id, p): n for p, n in offsets.items()}
+            ledger |= {offset_field(topic_id, p): n for p, n in offsets.items()}
         self._write("HSET", _DRAFT["ledger"], ledger.items())
 
     def put_in_place(self, holds: Literal["nothing", "changed", "everything"]) -> Release:

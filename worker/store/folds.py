@@ -7,11 +7,12 @@ from functools import partial
 
 from schemas.campaign import Campaign
 from worker.core.table import Table
-from worker.store import layout
 from worker.store.connection import Connection
 from worker.store.definitions import version_tag
 from worker.store.keys import KEY_INDEX, campaign_key, campaign_keys, folding_key
+from worker.store.ledger import count_field
 from worker.store.merging import Merger
+from worker.store.recent import unpack_viewers
 from worker.store.scripts import commands, packed
 from worker.store.states import StoredState, read_for_fold
 from worker.store.tables import OvertakenError, in_writes, read_slices
@@ -34,7 +35,7 @@ def _fold(redis: Connection, campaign: Campaign, state: StoredState) -> None:
     fold_id, now, folding = uuid.uuid4().hex, state.fold_second, folding_key(namespace, name)
     read = partial(read_slices, redis, campaign_key(namespace, name, "tables"))
     merger = Merger(read, dict(state.starts), tally)
-    viewers = layout.unpack_viewers(state.recent_fields)
+    viewers = unpack_viewers(state.recent_fields)
     # A large fold sets its slices aside as it goes, so that they still take effect in one step.
     set_aside: list[str] = []
     for fields, is_last in in_writes(merger.fields(Table.joined(*tally.recent), viewers, now)):
@@ -43,7 +44,7 @@ def _fold(redis: Connection, campaign: Campaign, state: StoredState) -> None:
                 raise OvertakenError
             set_aside += (field for field, _ in fields)
 
-    delays = [layout.count_field(*count) for count in tally.delays_of_removed()]
+    delays = [count_field(*count) for count in tally.delays_of_removed()]
     writes = commands("HSET", KEY_INDEX["tables"], fields)
     writes += commands("HDEL", KEY_INDEX["tables"], zip(merger.emptied))
     writes += commands("HDEL", KEY_INDEX["ledger"], zip(delays))

@@ -10,8 +10,7 @@ import numpy as np
 from worker.core.periods import FOLDINGS, is_kept, period_starts
 from worker.core.table import ROWS_AT_ONCE, Columns, Ints, Pairs, Table
 from worker.core.tally import SHED_TABLES, Tally
-from worker.store import layout
-from worker.store.slices import Slice, as_table
+from worker.store.slices import Slice, as_table, pack_starts, slice_field
 from worker.store.tables import Field
 
 ReadSlices = Callable[[str, Sequence[int]], Iterator[Slice]]
@@ -87,10 +86,10 @@ class Merger:
                 held, own, rows, first = [], [], 0, target + 1
                 while merged:
                     written.add(start := merged[-1].start)
-                    yield layout.slice_field(name, start), merged.pop().pack()
-        self.emptied += (layout.slice_field(name, start) for start in moves.keys() - written)
+                    yield slice_field(name, start), merged.pop().pack()
+        self.emptied += (slice_field(name, start) for start in moves.keys() - written)
         self._starts[name] = sorted({*self._starts[name]}.difference(moves) | written)
-        yield name, layout.pack_starts(self._starts[name])
+        yield name, pack_starts(self._starts[name])
 
     def _merged(self, name: str, stored: Sequence[Slice], new: Columns) -> list[Slice]:
         parts: dict[int, list[Slice]] = defaultdict(list)

@@ -20,8 +20,9 @@ from schemas.limits import (
 from worker.core.model import DIGEST_BYTES
 from worker.core.rules import ANY_FEEDBACK, NOT_SHOWN
 from worker.core.table import TOTALS, Table
-from worker.store import layout, packed_decisions
+from worker.store import packed_decisions
 from worker.store.keys import CAMPAIGN_KEYS
+from worker.store.recent import UNFOLDED_VIEWERS
 
 Argument = bytes | str | int
 
@@ -57,7 +58,7 @@ _CONSTANTS = {
     "ANY_FEEDBACK, NOT_SHOWN": f"'\\{ANY_FEEDBACK}', '\\{NOT_SHOWN}'",
     "MAX_SLOTS": MAX_SLOTS,
     "SHORTEST_GRACE_MS, LONGEST_GRACE_MS": f"{SHORTEST_GRACE_MS}, {LONGEST_GRACE_MS}",
-    "UNFOLDED_VIEWERS": f"'{layout.UNFOLDED_VIEWERS.decode()}'",
+    "UNFOLDED_VIEWERS": f"'{UNFOLDED_VIEWERS.decode()}'",
     "EARLY_FEEDBACK_MS": EARLY_FEEDBACK_MS,
     "CLOCK_SKEW_MS": CLOCK_SKEW_MS,
 }

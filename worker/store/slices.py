@@ -4,6 +4,7 @@ They hold each column in the narrowest type that fits. As a table, the same rows
 the memory.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -13,6 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worker.core.table import ROWS_AT_ONCE, AnyTable, Column, Columns
+from worker.core.tally import Tally
+
+TABLES = ("timeline", "days", "cohorts", "pairs")
+"""Those of a tally, as the tables hash has them: in a slice per period, or for pairs per arm."""
 
 
 class Slice(NamedTuple):
@@ -111,3 +116,37 @@ def _record_type(heading: bytes) -> np.dtype[np.void]:
 @lru_cache(maxsize=1024)
 def _heading(types: np.dtype[np.void]) -> bytes:
     return ",".join(f"{name}:{types[name].str[1:]}" for name in types.names or ()).encode()
+
+
+def slice_field(table: str, start: int) -> str:
+    """In the tables hash. The field with the table's bare name lists the starts.
+
+    A slice's start is the number that all its rows have in the first dimension.
+    """
+    return f"{table}:{start}"
+
+
+def pack_tables(tally: Tally) -> dict[str, bytes]:
+    """The whole of the tables hash, for a tally that is folded."""
+    return {
+        field: value
+        for name in TABLES
+        for field, value in pack_table(name, getattr(tally, name)).items()
+    }
+
+
+def pack_table(name: str, table: Columns) -> dict[str, bytes]:
+    """The fields for its slices, and the list of starts."""
+    parts = table.split()
+    fields = {
+        slice_field(name, start): Slice.of(start, rows).pack() for start, rows in parts.items()
+    }
+    return fields | {name: pack_starts(parts)}
+
+
+def pack_starts(starts: Iterable[int]) -> bytes:
+    return json.dumps(sorted(starts), separators=(",", ":")).encode()
+
+
+def unpack_starts(packed: bytes | None) -> list[int]:
+    return list(json.loads(packed or b"[]"))

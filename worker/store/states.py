@@ -27,10 +27,11 @@ from worker.core.table import (
     Table,
 )
 from worker.core.tally import Part, Tally
-from worker.store import layout
 from worker.store.connection import Call, Connection, pairs
 from worker.store.keys import campaign_key, campaign_keys
-from worker.store.slices import Slice, as_pieces, as_table
+from worker.store.ledger import unpack_values
+from worker.store.recent import unpack_cells, unpack_viewers
+from worker.store.slices import TABLES, Slice, as_pieces, as_table, unpack_starts
 from worker.store.spool import Spool
 from worker.store.tables import OvertakenError, read_slices
 
@@ -151,7 +152,7 @@ def _summed_pairs(stored: Sequence[Slice]) -> Pairs:
 
 
 def _known_viewers(state: StoredState) -> list[Ints]:
-    viewers = layout.unpack_viewers(state.recent_fields)
+    viewers = unpack_viewers(state.recent_fields)
     return [rows[rows[:, 2] < len(state.tally.arms)] for rows in viewers]
 
 
@@ -163,7 +164,7 @@ def _read(
     options: Callable[[Campaign], Sequence[str]] = lambda _: (),
 ) -> Iterator[tuple[StoredState, dict[str, Kept]]]:
     """Each state with no tables, and what `keep` makes of each table's slices."""
-    keys, wanted = partial(campaign_keys, redis.namespace), [n for n in layout.TABLES if n in parts]
+    keys, wanted = partial(campaign_keys, redis.namespace), [n for n in TABLES if n in parts]
     calls = [Call("state", keys(c.name), [*parts, *options(c)]) for c in campaigns]
     replies = redis.call_all(calls)[::-1]
     for campaign, call in zip(campaigns, calls, strict=True):
@@ -216,19 +217,19 @@ def _state(
     recent = pairs(flat_recent[1:])
     tally = Tally(
         campaign.arms,
-        layout.unpack_values(ledger.get("values", b"")),
+        unpack_values(ledger.get("values", b"")),
         {
             measure: Counter({arm.decode(): int(n) for arm, n in pairs(flat).items()})
             for measure, flat in zip(TOTALS, totals, strict=True)
         },
         counts,
-        recent=[_of_known_arms(layout.unpack_cells(recent), len(campaign.arms))],
+        recent=[_of_known_arms(unpack_cells(recent), len(campaign.arms))],
         folded_at=int(ledger.get("folded_at", 0)),
         read_to=int(ledger.get("read_to", 0)),
         removed=campaign.removed_numbers,
         claims=_claims(claims, len(campaign.arms)),
     )
-    by_name = dict(zip(layout.TABLES, tables, strict=True))
+    by_name = dict(zip(TABLES, tables, strict=True))
     state = StoredState(
         tally,
         now,
@@ -243,7 +244,7 @@ def _state(
         fold_id=ledger.get("fold", b""),
         recent_fields=recent,
         has_more_recent=bool(flat_recent[0]),
-        starts={name: layout.unpack_starts(table[0]) for name, table in by_name.items()},
+        starts={name: unpack_starts(table[0]) for name, table in by_name.items()},
     )
     return state, {name: table[1:] for name, table in by_name.items()}
 

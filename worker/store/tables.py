@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from schemas.errors import UnavailableError
-from worker.store import layout
 from worker.store.connection import Connection
 from worker.store.scripts import MOST_BYTES_PER_CALL, MOST_IDS_PER_CALL
-from worker.store.slices import Slice
+from worker.store.slices import Slice, slice_field
 
 Field = tuple[str, bytes]
 """The name of a field in such a hash, and its value."""
@@ -20,7 +19,7 @@ class OvertakenError(UnavailableError):
 def read_slices(redis: Connection, key: str, table: str, starts: Sequence[int]) -> Iterator[Slice]:
     done = 0
     while some := starts[done : done + MOST_IDS_PER_CALL]:
-        found = redis.call("slices", [key], *(layout.slice_field(table, start) for start in some))
+        found = redis.call("slices", [key], *(slice_field(table, start) for start in some))
         if None in found:
             raise OvertakenError
         done += len(found)

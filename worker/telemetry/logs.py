@@ -5,9 +5,9 @@ import logging
 import sys
 import time
 
+from schemas.printing import printable
 from schemas.settings import Settings
 from schemas.times import rfc3339
-from schemas.values import printable
 from worker.telemetry import metrics
 
 log = logging.getLogger("worker")

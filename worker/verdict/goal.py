@@ -9,6 +9,7 @@ from worker.core.table import Column, Floats, Ints, Mask, Table
 from worker.core.tally import Tally
 from worker.model.condensing import condensed
 from worker.model.goal import as_clicks
+from worker.model.pieces import converted, overview_of
 from worker.model.positions import by_worth, in_one_position, measure_positions
 from worker.verdict.baskets import Baskets
 from worker.verdict.design_effect import design_effects
@@ -55,7 +56,7 @@ class GoalView:
         """Of its logarithm. All ads share it, so it widens their ranges and decides nothing."""
         self.headroom = 1.0
         """It raises the upper end of a range, since a total is low if it lacks its rare orders."""
-        overview = tally.overview()
+        overview = overview_of(tally)
         shown, clicks, orders = (int(overview[x].sum()) for x in ("shown", "clicks", "converted"))
         self.clicks_per_show = max(clicks, orders) / max(shown, 1)
         """The real ones, whatever the goal is. Swings are timed by them."""
@@ -93,7 +94,8 @@ class GoalView:
         if not len(tally.cohorts) or not len(rows := tally.timeline):
             return tally
         share = rows["shown"].sum() / (rows["shown"] @ self.by_arm.design_effect[rows["arm"]])
-        return tally.converted(
+        return converted(
+            tally,
             lambda rows: rows.scaled(share, "shown", "clicks", "extra_weight"),
             lambda pairs: pairs.scaled(share, "shown", "clicks"),
         )

@@ -14,11 +14,12 @@ from schemas.campaign import SEGMENT
 from worker.core.context import Values
 from worker.core.table import CLICK_TOTALS, Columns, Pairs, Table
 from worker.core.tally import Tally
-from worker.store import layout
 from worker.store.connection import Connection, pairs
 from worker.store.keys import KEY_INDEX, campaign_key, campaign_keys, names_key, workers_key
+from worker.store.ledger import count_field, pack_values
 from worker.store.presence import Presence
 from worker.store.scripts import Argument, Command, commands, packed
+from worker.store.slices import pack_tables
 
 _RECENT_FIELD = np.dtype(
     [("second", "<u4"), ("arm", "<u2"), ("segment", "u1"), ("holdout", "u1"), ("is_click", "u1")]
@@ -98,10 +99,10 @@ def _converted(
     hashes: dict[str, dict[Argument, Argument]] = {
         "campaign": {f: value for f, value in campaign.items() if not f.startswith(b"arm:")},
         "ledger": {_ledger_field(field.decode()): value for field, value in ledger.items()},
-        "tables": dict(layout.pack_tables(tally).items()),
+        "tables": dict(pack_tables(tally).items()),
     }
     hashes["ledger"]["folded_at"] = tally.folded_at
-    hashes["ledger"].update(layout.pack_values(tally.values).items())
+    hashes["ledger"].update(pack_values(tally.values).items())
     return [
         command
         for key, fields in hashes.items()
@@ -112,9 +113,9 @@ def _converted(
 def _ledger_field(old: str) -> str:
     match old.split(":"):
         case "count", outcome:
-            return layout.count_field("outcome", outcome)
+            return count_field("outcome", outcome)
         case "delay", bin_:
-            return layout.count_field("delay", bin_)
+            return count_field("delay", bin_)
     return "baselines" if old == "notes" else old
 
 

@@ -1,24 +1,15 @@
-"""The bytes and field names of a tally in Redis. The scripts get their constants from here."""
+"""New counts, as workers add them to the recent hash and as a fold reads them back."""
 
-import json
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
-from hashlib import blake2b
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from worker.core.changes import Changes, viewer_rows
-from worker.core.context import Values
-from worker.core.rules import Early
-from worker.core.table import CLICK_TOTALS, TOTALS, Columns, Ints, Table
-from worker.core.tally import Tally
+from worker.core.table import CLICK_TOTALS, TOTALS, Ints, Table
 from worker.store.keys import KEY_INDEX
-from worker.store.slices import Slice
-
-TABLES = ("timeline", "days", "cohorts", "pairs")
-"""Those of a tally, as the tables hash has them: in a slice per period, or for pairs per arm."""
+from worker.store.ledger import count_field
 
 _CELL = np.dtype(
     {
@@ -40,7 +31,6 @@ _VIEWER_TYPES: dict[int, np.dtype[np.integer]] = {
 }
 UNFOLDED_VIEWERS = b"rows"
 """The field of the recent hash that counts their rows after the first, for an early fold."""
-_MOST_CACHED_BYTES = 8000
 _RECENT, _LEDGER = KEY_INDEX["recent"], KEY_INDEX["ledger"]
 
 
@@ -80,22 +70,6 @@ def _pack_viewers(viewers: Mapping[tuple[int, ...], int]) -> bytes:
     return bytes([letter, rows.shape[1]]) + rows.astype(_VIEWER_TYPES[letter]).tobytes()
 
 
-def pack_early(early: Early) -> list[tuple[int | bytes, ...]]:
-    """Scores and members. A member is a digest, and a byte for the kind."""
-    return [
-        (at, digest + bytes([kind]))
-        for digest, kinds in early.items()
-        for kind, at in kinds.items()
-    ]
-
-
-def unpack_early(members_and_scores: Sequence[bytes]) -> Early:
-    early: Early = {}
-    for member, score in zip(members_and_scores[::2], members_and_scores[1::2], strict=True):
-        early.setdefault(member[:-1], {})[member[-1]] = int(float(score))
-    return early
-
-
 def unpack_cells(recent: Mapping[bytes, bytes]) -> Table:
     fields = [field for field in recent if field[0] < len(Table.MEASURES)]
     cells = structured_to_unstructured(np.frombuffer(b"".join(fields), _CELL), np.int64)
@@ -116,64 +90,3 @@ def unpack_viewers(recent: Mapping[bytes, bytes]) -> list[Ints]:
         rows[:, 1] *= np.repeat([int(recent[field]) for field in fields], sizes)
         found.append(rows)
     return found
-
-
-def slice_field(table: str, start: int) -> str:
-    """In the tables hash. The field with the table's bare name lists the starts.
-
-    A slice's start is the number that all its rows have in the first dimension.
-    """
-    return f"{table}:{start}"
-
-
-def pack_tables(tally: Tally) -> dict[str, bytes]:
-    """The whole of the tables hash, for a tally that is folded."""
-    return {
-        field: value
-        for name in TABLES
-        for field, value in pack_table(name, getattr(tally, name)).items()
-    }
-
-
-def pack_table(name: str, table: Columns) -> dict[str, bytes]:
-    """The fields for its slices, and the list of starts."""
-    parts = table.split()
-    fields = {
-        slice_field(name, start): Slice.of(start, rows).pack() for start, rows in parts.items()
-    }
-    return fields | {name: pack_starts(parts)}
-
-
-def pack_starts(starts: Iterable[int]) -> bytes:
-    return json.dumps(sorted(starts), separators=(",", ":")).encode()
-
-
-def unpack_starts(packed: bytes | None) -> list[int]:
-    return list(json.loads(packed or b"[]"))
-
-
-def pack_values(values: Values) -> dict[str, bytes]:
-    """For the ledger. The tag tells them from any others, so that a check need not send them."""
-    packed = json.dumps(values.names, ensure_ascii=False, separators=(",", ":")).encode()
-    return {"values": packed, "values_tag": blake2b(packed, digest_size=8).hexdigest().encode()}
-
-
-def unpack_values(packed: bytes) -> Values:
-    """Many campaigns' values are read again and again. Long lists would make the cache large."""
-    return (_cached_values if len(packed) <= _MOST_CACHED_BYTES else _values)(packed)
-
-
-def _values(packed: bytes) -> Values:
-    return Values(map(tuple, json.loads(packed or b"[]")))
-
-
-_cached_values = lru_cache(maxsize=256)(_values)
-
-
-def count_field(histogram: str, label: str) -> str:
-    return f"count:{histogram}:{label}"
-
-
-@lru_cache(maxsize=4096)
-def offset_field(topic_id: str, partition: int) -> str:
-    return f"offset:{topic_id}:{partition}"

@@ -23,7 +23,7 @@ from worker.kafka.reader import read_range
 from worker.kafka.types import Record
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
-from worker.store.migrations import needs_migration
+from worker.store.migrations import pending_migration
 from worker.store.presence import redis_now
 
 _SAMPLE = 100
@@ -176,7 +176,7 @@ class EventCheck:
 
     def _unknown_campaigns(self, topic: Topic, names: set[str]) -> Iterator[Finding]:
         unknown = names - self._campaigns.keys()
-        if unknown and self._redis and not needs_migration(self._redis):
+        if unknown and self._redis and not pending_migration(self._redis):
             fate = "ignored" if self._settings.unknown_campaigns == "ignore" else "dead-lettered"
             detail = f"{len(unknown)} campaigns, such as {min(unknown)!r}, do not exist"
             yield Finding("warning", topic.name, f"{detail} and would be {fate}")

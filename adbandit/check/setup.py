@@ -24,7 +24,7 @@ from worker.kafka.admin import Admin
 from worker.kafka.topics import how_to_create, wanted_topic
 from worker.store.connection import Connection
 from worker.store.health import denied_commands, rehearse, require_safe_redis
-from worker.store.migrations import NOT_MIGRATED, needs_migration
+from worker.store.migrations import pending_migration
 from worker.store.presence import redis_now
 
 _CLIENT_ID = "adbandit-check"
@@ -75,8 +75,8 @@ def _redis(redis: Connection) -> Iterator[Finding]:
         yield Finding("warning", "Redis", f"this user's permissions are not checked: {error}")
     rehearse(redis)
     yield Finding("ok", "Redis", "the scripts run" + ", on shards" * redis.is_sharded)
-    if needs_migration(redis):
-        yield Finding("ok", "Redis", f"{NOT_MIGRATED}; the first worker migrates them")
+    if pending := pending_migration(redis):
+        yield Finding("ok", "Redis", f"{pending}; the first worker migrates them")
     if abs(skew := redis_now(redis) - time.time() * 1000) > CLOCK_SKEW_MS:
         yield Finding(
             "warning", "Clocks", f"Redis is {skew / 1000:+.0f} s from this machine: use NTP"
@@ -130,7 +130,7 @@ def _client(settings: Settings) -> Iterator[Finding]:
 def _binding(redis: Connection, admin: Admin) -> Iterator[Finding]:
     require_same_binding(redis, admin)
     # Campaigns and workers are not looked for in a Redis that has yet to be migrated.
-    if not needs_migration(redis):
+    if not pending_migration(redis):
         campaigns = Campaigns(redis, admin)
         if why := campaigns.why_not_their_redis():
             raise UserError(why)

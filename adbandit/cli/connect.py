@@ -7,7 +7,7 @@ from schemas.errors import UnavailableError, UserError
 from schemas.settings import Settings
 from worker.kafka.admin import Admin
 from worker.store.connection import Connection
-from worker.store.migrations import NOT_MIGRATED, migrate_if_idle, needs_migration
+from worker.store.migrations import migrate_if_idle, pending_migration
 
 
 @contextmanager
@@ -17,6 +17,6 @@ def connect(settings: Settings, may_migrate: bool = True) -> Iterator[tuple[Conn
         with suppress(UnavailableError):
             if may_migrate:
                 migrate_if_idle(redis)
-            elif needs_migration(redis):
-                raise UserError(f"{NOT_MIGRATED}. A worker of this version migrates them")
+            elif pending := pending_migration(redis):
+                raise UserError(f"{pending}. A worker of this version migrates them")
         yield redis, admin

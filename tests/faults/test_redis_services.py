@@ -64,7 +64,7 @@ def test_a_cluster_is_resharded_under_traffic(kafka_address, tmp_path):
     ):
         rig.start(RATE)
         namespace = rig.world.settings.namespace
-        for key in (*rig.campaigns, f"{namespace}:v2:workers"):
+        for key in (*rig.campaigns, f"{namespace}:v3:workers"):
             with cluster.moving(key, cluster.nodes[2]) as move_keys:
                 move_keys(3)
                 time.sleep(0.3)

@@ -141,7 +141,7 @@ def test_retried_dead_letters_bring_in_all_that_they_would_have_earned(world, mo
     worker.stop()
     world.redis.delete(*(key for key in world.redis_keys() if "spring" in key))
     world.store.command_all([("RESTORE", key, 0, value) for key, value in backup.items()])
-    world.redis.hset(f"{world.settings.namespace}:{{spring}}:v2:ledger", "server", "another")
+    world.redis.hset(f"{world.settings.namespace}:{{spring}}:v3:ledger", "server", "another")
     said(world.start_worker(env=env), "against the topics")
     assert_exact()
     world.run("rebuild", "spring", env=env)

@@ -214,6 +214,6 @@ def test_a_retried_click_counts_once_beside_an_expired_partition_and_survives_a_
     worker.stop()
     world.redis.delete(*(key for key in world.redis_keys() if "spring" in key))
     world.store.command_all([("RESTORE", key, 0, value) for key, value in backup.items()])
-    world.redis.hset(f"{world.settings.namespace}:{{spring}}:v2:ledger", "server", "another")
+    world.redis.hset(f"{world.settings.namespace}:{{spring}}:v3:ledger", "server", "another")
     said(world.start_worker(env=FIXED), "against the topics")
     assert world.total("clicks") == 2

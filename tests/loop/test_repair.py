@@ -142,7 +142,7 @@ def test_a_rebuild_that_is_killed_leaves_no_draft_and_stops_nothing(world):
     rebuild = world.start_command("rebuild", "spring")
     eventually(lambda: read_repairs(world.store, ["spring"])[0].repairer)
     rebuild.stop(0)
-    world.redis.hset(f"{world.settings.namespace}:{{spring}}:v2:draft:decisions", "id", "half")
+    world.redis.hset(f"{world.settings.namespace}:{{spring}}:v3:draft:decisions", "id", "half")
     world.worker.process.send_signal(signal.SIGCONT)
     play(world, "second")
     assert totals(world) == (200, 50)

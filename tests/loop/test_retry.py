@@ -60,7 +60,7 @@ def test_a_click_that_arrived_in_time_counts_once_after_a_late_retry(world, twis
         worker.stop()
         world.redis.delete(*(key for key in world.redis_keys() if "spring" in key))
         world.store.command_all([("RESTORE", key, 0, value) for key, value in backup.items()])
-        world.redis.hset(f"{world.settings.namespace}:{{spring}}:v2:ledger", "server", "another")
+        world.redis.hset(f"{world.settings.namespace}:{{spring}}:v3:ledger", "server", "another")
         said(world.start_worker(env=FIXED), "against the topics")
     expected = {"credited": 10, "duplicate": 2, "unmatched": 2}
     for command in (["audit", "spring"], ["dead-letters", "retry"], ["rebuild", "spring"]):

@@ -116,7 +116,7 @@ def test_a_worker_does_not_wait_for_one_of_its_own_that_is_stuck_or_has_died(
         world.campaigns().on_topic.owner(),
         redis_now(world.store) - 1000 * silent_seconds,
     )
-    world.store.command("HSET", f"{world.settings.namespace}:v2:workers", "adbandit-1", last_beat)
+    world.store.command("HSET", f"{world.settings.namespace}:v3:workers", "adbandit-1", last_beat)
     monkeypatch.setattr(world.kafka, "members", lambda: ["adbandit-1"])
     with nullcontext() if may_join else pytest.raises(UnavailableError, match=ADVICE):
         strangers.require_right_to_join(world.store, world.kafka, owner)

@@ -22,7 +22,7 @@ from worker.replay.rewrite import Rewrite, Rewritten, Task
 from worker.store.connection import Connection
 from worker.store.definitions import Definitions
 from worker.store.draft import ClaimLostError, Draft, read_repairs
-from worker.store.migrations import migrate_again
+from worker.store.migrations import migrate_campaign
 from worker.store.presence import redis_now
 from worker.store.states import read_without_tables
 
@@ -95,7 +95,7 @@ class Repair:
     def _stored(self, name: str) -> Campaign | None:
         if stored := self._definitions.get(name):
             return stored
-        migrate_again(self._redis, name)
+        migrate_campaign(self._redis, name)
         return self._definitions.get(name)
 
     def take_over(self, campaign: Campaign) -> bool:

@@ -7,13 +7,14 @@ from schemas.campaign import Campaign
 from worker.core.table import CLICK_TOTALS, TOTALS
 from worker.store.connection import Connection
 from worker.store.keys import (
+    EARLIER_FORMATS,
     announcements_key,
     binding_key,
     campaign_key,
     campaign_keys,
     folding_key,
     keys_with_draft,
-    lock_out_key,
+    lock_out_keys,
     names_key,
     plan_key,
     waiting_key,
@@ -74,7 +75,7 @@ class Definitions:
         return bool(
             self._redis.call(
                 "define",
-                [*campaign_keys(self._namespace, name), lock_out_key(self._namespace, name)],
+                [*campaign_keys(self._namespace, name), *lock_out_keys(self._namespace, name)],
                 version_tag(replacing),
                 version_tag(campaign),
                 campaign.model_dump_json(),
@@ -87,8 +88,8 @@ class Definitions:
 
     def remove(self, campaign: Campaign) -> None:
         name, namespace = campaign.name, self._namespace
-        keys = keys_with_draft(namespace, name)
-        keys += (key(namespace, name) for key in (folding_key, plan_key, lock_out_key))
+        keys = keys_with_draft(namespace, name) + lock_out_keys(namespace, name)
+        keys += folding_key(namespace, name), plan_key(namespace, name)
         if self._redis.call("remove", keys, campaign.generation):
             self._redis.command("SREM", names_key(namespace), name)
 
@@ -96,8 +97,7 @@ class Definitions:
         for campaign in self.all().values():
             self.remove(campaign)
         namespace = self._namespace
-        keys = (
-            key(namespace) for key in (workers_key, waiting_key, binding_key, announcements_key)
-        )
-        for key in (*keys, names_key(namespace, "v1")):
+        keys = [names_key(namespace, format_) for format_ in EARLIER_FORMATS]
+        keys += (k(namespace) for k in (workers_key, waiting_key, binding_key, announcements_key))
+        for key in keys:
             self._redis.command("DEL", key)

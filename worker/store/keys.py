@@ -2,7 +2,9 @@
 
 from worker.core.table import CLICK_TOTALS, TOTALS
 
-FORMAT = "v2"
+FORMAT = "v3"
+EARLIER_FORMATS = {"v1": "0.1.0", "v2": "0.2.0"}
+"""Each with the release that wrote it."""
 
 CAMPAIGN_KEYS = (
     *CLICK_TOTALS,
@@ -52,9 +54,9 @@ def plan_key(namespace: str, name: str) -> str:
     return campaign_key(namespace, name, "plan")
 
 
-def lock_out_key(namespace: str, name: str) -> str:
-    """Where version 0.1.0 looks for the definition. It finds a set, and stops with WRONGTYPE."""
-    return campaign_key(namespace, name, "campaign", "v1")
+def lock_out_keys(namespace: str, name: str) -> list[str]:
+    """Where earlier versions look for the definition. They find a set, and stop with WRONGTYPE."""
+    return [campaign_key(namespace, name, "campaign", format_) for format_ in EARLIER_FORMATS]
 
 
 def names_key(namespace: str, format_: str = FORMAT) -> str:
@@ -62,7 +64,8 @@ def names_key(namespace: str, format_: str = FORMAT) -> str:
 
 
 def binding_key(namespace: str) -> str:
-    return f"{namespace}:{FORMAT}:binding"
+    """It keeps its name, since a worker must check it before it may migrate anything."""
+    return f"{namespace}:v2:binding"
 
 
 def workers_key(namespace: str, format_: str = FORMAT) -> str:
@@ -73,5 +76,5 @@ def announcements_key(namespace: str) -> str:
     return f"{namespace}:{FORMAT}:plans"
 
 
-def waiting_key(namespace: str) -> str:
-    return f"{namespace}:{FORMAT}:waiting"
+def waiting_key(namespace: str, format_: str = FORMAT) -> str:
+    return f"{namespace}:{format_}:waiting"

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Writes a campaign's definition, unless someone else has changed it.
 -- Includes:  clock, guard
--- Keys:      the campaign's, then the one that locks version 0.1.0 out
+-- Keys:      the campaign's, then those that lock earlier versions out
 -- Arguments: the version that was read ('' for none), the new version, the definition, 1 if the
 --            campaign starts from nothing, how many of the totals it uses, 1 if arms have just been
 --            removed, then the arms that are not removed
@@ -11,7 +11,7 @@ local version = redis.call('HGET', CAMPAIGN, 'version') or ''
 if version == ARGV[2] and redis.call('HGET', CAMPAIGN, 'definition') == ARGV[3] then return 1 end
 if version ~= ARGV[1] then return 0 end
 
-redis.call('SADD', KEYS[CAMPAIGN_KEYS + 1], 'locked')
+for i = CAMPAIGN_KEYS + 1, #KEYS do redis.call('SADD', KEYS[i], 'locked') end
 if ARGV[4] == '1' then
   redis.call('UNLINK', unpack(KEYS, 1, CAMPAIGN_KEYS))
   redis.call('HSET', LEDGER, 'server', server_id(), 'written_at', whole(now_ms()))

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Deletes a campaign, unless it has been created again since.
--- Keys:      the campaign's, those of its draft, a fold and its plan, and the one that locks version 0.1.0 out
+-- Keys:      the campaign's first, then all the others that it may have
 -- Arguments: the newest generation to delete
 -- Result:    1 if it is gone
 

@@ -4,43 +4,61 @@ import logging
 import time
 
 from schemas.errors import UserError
-from worker.store.connection import Connection
-from worker.store.migrations import v1
-from worker.store.presence import BEAT_LASTS_MS
+from worker.store.connection import Connection, pairs
+from worker.store.keys import EARLIER_FORMATS, names_key, waiting_key, workers_key
+from worker.store.migrations import v1, v2
+from worker.store.presence import BEAT_LASTS_MS, Presence
 
 log = logging.getLogger(__name__)
 
-NOT_MIGRATED = "Redis holds campaigns in the format of version 0.1.0"
+
+def pending_migration(redis: Connection) -> str | None:
+    """A clause that says what has yet to be migrated, or None."""
+    for format_, release in EARLIER_FORMATS.items():
+        if redis.call("migrations/pending", [names_key(redis.namespace, format_)]):
+            return f"Redis holds campaigns in the format of version {release}"
+    return None
 
 
-def needs_migration(redis: Connection) -> bool:
-    return v1.any_left(redis)
-
-
-def migrate_again(redis: Connection, name: str) -> None:
-    """One shard of a Cluster may have gone back to before the migration. Nothing is lost then."""
+def migrate_campaign(redis: Connection, name: str) -> bool:
+    """True if this call moved it. A repair calls it too, since one shard may have gone back."""
     v1.move(redis, name)
+    moved = v2.move(redis, name)
+    for format_ in EARLIER_FORMATS:
+        redis.command("HDEL", names_key(redis.namespace, format_), name)
+    return moved
 
 
 def migrate(redis: Connection) -> None:
-    """Any workers of 0.1.0 exit. It is safe to interrupt this, and to run it twice at once."""
-    if names := v1.lock_out(redis):
-        moved = sum(v1.move(redis, name) for name in names)
-        v1.remove_workers(redis)
-        log.info("Migrated %d campaigns from format v1", moved)
+    """Workers of earlier versions exit. It can be interrupted, or run twice at once."""
+    namespace, names = redis.namespace, set[bytes]()
+    for format_ in EARLIER_FORMATS:
+        names.update(pairs(redis.call("migrations/lock_names", [names_key(namespace, format_)])))
+    if names := names - {b""}:
+        moved = sum(migrate_campaign(redis, name.decode()) for name in sorted(names))
+        for format_ in EARLIER_FORMATS:
+            for key in (workers_key, waiting_key):
+                redis.command("DEL", key(namespace, format_))
+        log.info("Migrated %d campaigns", moved)
 
 
 def migrate_if_idle(redis: Connection) -> None:
     """For a command, which must not stop the workers that are answering impressions."""
-    if not needs_migration(redis):
+    if not (pending := pending_migration(redis)):
         return
     # A worker that was killed seems to be alive until its last beat has run out.
     deadline = time.monotonic() + BEAT_LASTS_MS / 1000 + 1
-    while v1.in_use(redis):
+    while any(_is_in_use(redis, format_) for format_ in EARLIER_FORMATS):
         if time.monotonic() > deadline:
             raise UserError(
-                f"{NOT_MIGRATED}, whose workers are still running. Start a worker of this "
+                f"{pending}, whose workers are still running. Start a worker of this "
                 "version, which migrates the campaigns and takes over"
             )
         time.sleep(0.2)
     migrate(redis)
+
+
+def _is_in_use(redis: Connection, format_: str) -> bool:
+    """Whether a worker or a rebuild that writes this format has reported in the last seconds."""
+    beats = Presence(redis, format_).read()
+    return any(map(beats.is_alive, beats.by_id))

@@ -15,9 +15,12 @@ from worker.core.context import Values
 from worker.core.table import CLICK_TOTALS, Columns, Pairs, Table
 from worker.core.tally import Tally
 from worker.store.connection import Connection, pairs
-from worker.store.keys import KEY_INDEX, campaign_key, campaign_keys, names_key, workers_key
+from worker.store.keys import (
+    CAMPAIGN_KEYS,
+    KEY_INDEX,
+    campaign_key,
+)
 from worker.store.ledger import count_field, pack_values
-from worker.store.presence import Presence
 from worker.store.scripts import Argument, Command, commands, packed
 from worker.store.slices import pack_tables
 
@@ -42,24 +45,8 @@ class _OldTable(Columns):
         return Pairs.of(len(rows), value=rows["segment"], other=rows["segment"], **kept)
 
 
-def any_left(redis: Connection) -> bool:
-    return bool(redis.call("migrations/v1_pending", [names_key(redis.namespace, "v1")]))
-
-
-def in_use(redis: Connection) -> bool:
-    """Whether a worker or a rebuild of 0.1.0 has reported in the last few seconds."""
-    beats = Presence(redis, "v1").read()
-    return any(map(beats.is_alive, beats.by_id))
-
-
-def lock_out(redis: Connection) -> list[str]:
-    """Make 0.1.0 stop in this namespace. Returns the campaigns that have yet to be moved."""
-    names = pairs(redis.call("migrations/v1_names", [names_key(redis.namespace, "v1")]))
-    return [name.decode() for name in names if name]
-
-
-def move(redis: Connection, name: str) -> bool:
-    """Each step can be repeated, also by several workers at once. True if this call moved it."""
+def move(redis: Connection, name: str) -> None:
+    """Into format v2. Each step can be repeated, also by several workers at once."""
 
     def old(*parts: str) -> list[str]:
         return [campaign_key(redis.namespace, name, part, "v1") for part in parts]
@@ -67,19 +54,10 @@ def move(redis: Connection, name: str) -> bool:
     campaign, ledger, recent = redis.call(
         "migrations/v1_freeze", old("campaign", "ledger", "recent", "frozen")
     )
-    if campaign:
-        redis.call("register", [names_key(redis.namespace)], name)
-    keys = campaign_keys(redis.namespace, name)
+    keys = [campaign_key(redis.namespace, name, part, "v2") for part in CAMPAIGN_KEYS]
     keys += old("frozen", *_RENAMED, "ledger", "recent", *_DRAFTS)
-    moved = redis.call(
-        "migrations/v1_move", keys, packed(_converted(pairs(campaign), pairs(ledger), recent))
-    )
-    redis.command("HDEL", names_key(redis.namespace, "v1"), name)
-    return bool(moved)
-
-
-def remove_workers(redis: Connection) -> None:
-    redis.command("DEL", workers_key(redis.namespace, "v1"))
+    converted = _converted(pairs(campaign), pairs(ledger), recent)
+    redis.call("migrations/v1_move", keys, packed(converted))
 
 
 def _converted(

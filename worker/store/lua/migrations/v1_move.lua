@@ -1,9 +1,8 @@
 #!lua flags=allow-oom
 -- Puts a frozen v1 campaign in place as v2, in one step, and deletes what is left of it.
 -- Includes:  clock, commands, guard
--- Keys:      the campaign's; then v1's frozen definition, decisions, expiry, early and all the rest
+-- Keys:      the campaign's in v2; then v1's frozen definition, decisions, expiry, early and all the rest
 -- Arguments: the commands that write the converted definition, ledger and tables
--- Result:    1, or 0 if another worker has done it
 
 local FROZEN = CAMPAIGN_KEYS + 1
 local is_ours = redis.call('EXISTS', KEYS[FROZEN]) == 1 and redis.call('EXISTS', CAMPAIGN) == 0
@@ -19,4 +18,3 @@ if is_ours then
   end
 end
 redis.call('UNLINK', unpack(KEYS, FROZEN))
-return is_ours and 1 or 0

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
--- Turns format v1's set of campaign names into a hash of those that have yet to be migrated.
--- Version 0.1.0 cannot use a hash there, so its workers exit and its commands create nothing.
--- Keys:      v1's names
+-- Turns an earlier format's set of campaign names into a hash of those that have yet to be migrated.
+-- The version that wrote it cannot use a hash there, so its workers exit and its commands create nothing.
+-- Keys:      that format's names
 -- Result:    {name, 1…}, with one empty name, since Redis would delete an empty hash
 
 local fields = redis.pcall('HGETALL', KEYS[1])

@@ -9,7 +9,7 @@ import pytest
 from schemas.errors import UnavailableError
 from tests.support.releases import environment_of
 from tests.support.world import said
-from worker.store.migrations import migrate, v1
+from worker.store.migrations import migrate, pending_migration
 
 RELEASE = "047ca20"
 NOT_COMPARED = {
@@ -167,7 +167,7 @@ def test_an_interrupted_migration_is_finished_with_no_history_in_kafka(
                 migrate(world.store)
                 break
             except UnavailableError:
-                assert v1.any_left(world.store)
+                assert pending_migration(world.store)
         migrate(world.store)
         migrate(world.store)
         tally = world.state().as_last_written()

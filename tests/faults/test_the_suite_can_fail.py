@@ -35,9 +35,9 @@ def test_broken_deduplication_is_caught(rig, tmp_path):
 
 
 def test_committing_first_is_caught(rig, tmp_path):
-    poll = "records = self._poll(poll_seconds)"
+    poll = "records = self._poll(min(poll_seconds, turn_in))"
     # The pause widens the gap in which a kill loses records.
-    committing = f"{poll}; self.consumer.commit(self._admin.settings.topics); time.sleep(0.3)"
+    committing = f"{poll}; self.consumer.commit({{}}); time.sleep(0.3)"
     break_worker(rig, tmp_path, "pipeline/pipeline.py", poll, committing)
     rig.start()
     for _ in range(3):

@@ -1,6 +1,7 @@
 import json
 import time
 from collections import Counter
+from itertools import cycle
 
 import jsonschema
 import pytest
@@ -169,20 +170,32 @@ def test_logged_probabilities_are_true(world, policy):
 def test_segments_learn_their_own_best_ad_and_a_holdout_measures_the_lift(world):
     world.create(holdout=0.2)
     world.start_worker()
+    liked = {"de": "A", "fr": "B"}
     for round_ in range(10):
-        for segment, liked in (("de", "A"), ("fr", "B")):
-            decisions = world.decide(*numbered(400, f"{segment}{round_}"), segment=segment)
-            world.click(*(d["impression_id"] for d in decisions[::2] if d["arm"] == liked))
+        # They come mixed. In separate waves each ad would swing, as the clock cut the periods.
+        segments = dict(zip(numbered(800, f"r{round_}"), cycle(liked)))
+        events = (
+            {"impression_id": i, "campaign": "spring", "segment": s} for i, s in segments.items()
+        )
+        world.send(world.topics.impressions, *events)
+        world.settle()
+        decisions = [
+            d for d in world.read(world.topics.decisions) if d["impression_id"] in segments
+        ]
+        world.click(
+            *[d["impression_id"] for d in decisions if d["arm"] == liked[d["segment"]]][::2]
+        )
     world.settle()
-    chosen = Counter(decision["arm"] for decision in decisions if not decision["holdout"])
-    assert chosen["B"] > 0.9 * chosen.total() and decisions[0]["segment"] == "fr"
+    for segment, arm in liked.items():
+        chosen = Counter(
+            d["arm"] for d in decisions if d["segment"] == segment and not d["holdout"]
+        )
+        assert chosen[arm] > 0.9 * chosen.total()
     # The latest shows are not judged while their clicks could still be on their way.
     eventually(lambda: world.json("stats", "spring")["judged_shown"], equals=8000)
     stats = world.json("stats", "spring")
     assert {s["segment"]: s["most_shown"] for s in stats["segments"]} == {"de": "A", "fr": "B"}
-    assert 0.2 < stats["lift"]["value"] < 1.6
-    # On a busy machine the traffic can last over 30 s, and the report then allows for wobble.
-    assert stats["is_young"] or 0.2 < stats["lift"]["low"] < stats["lift"]["value"]
+    assert 0.2 < stats["lift"]["low"] < stats["lift"]["value"] < 1.6
 
 
 def test_an_impression_can_name_the_partition_of_its_answer(make_world, client):

@@ -51,17 +51,16 @@ class Capped:
         self._ended.set()
 
     def _measure(self):
+        """Whether it is still running."""
         pid = self.child.process.pid
-        if not (peak := _megabytes(pid, "status", "VmHWM")):
-            return False
-        together = _megabytes(pid, "status", "VmRSS")
+        peak, together = (_megabytes(pid, "status", field) for field in ("VmHWM", "VmRSS"))
         with suppress(psutil.NoSuchProcess):
             for child in psutil.Process(pid).children():
                 peak = max(peak, _megabytes(child.pid, "status", "VmHWM"))
                 # The pages that a fork still shares are counted with its parent.
                 together += _megabytes(child.pid, "smaps_rollup", "Private_(?:Clean|Dirty)")
         self.peak_mb = max(self.peak_mb, peak, together)
-        return True
+        return self.child.process.poll() is None
 
     def until(self, is_done, seconds=300):
         """Fails as soon as the process has ended."""

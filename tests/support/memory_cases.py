@@ -123,7 +123,9 @@ def compressed_backlog(world, start, records):
 
 def left_by_the_release(world, start, impressions, released, dies_at_mb):
     """Version 0.2.0 is given traffic until it has taken too much memory, and is killed."""
-    TWENTY_SLOTS.create(world)
+    attributes = [word for name in TWENTY_SLOTS.attributes for word in ("--context", name)]
+    arms = [word for name in TWENTY_SLOTS.arms for word in ("--arm", name)]
+    world.run("campaign", "create", "spring", *arms, *attributes, "--max-age", "1h", env=released)
     old = Capped(world, "worker", env=released, cap_mb=dies_at_mb)
     play(world, old, TWENTY_SLOTS, range(20))
     send_compressed(

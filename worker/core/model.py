@@ -171,8 +171,7 @@ class Order(NamedTuple):
     key: bytes
     """A digest of the event id."""
     show: int
-    """Its index among the decision's shows."""
-    """Of its show among the decision's, or UNNAMED."""
+    """Its index among the decision's shows, or UNNAMED."""
     needs_click: bool
     """It came after the click window."""
     arrived: int

@@ -129,9 +129,8 @@ def _admit_values(
     for value, count in met.most_common():
         if value in update.values.numbers:
             continue
-        if count + waiting.get(value, 0) >= update.values.impressions_needed(
-            value[0], len(campaign.kept_arms)
-        ):
+        needed = update.values.impressions_needed(value[0], len(campaign.kept_arms))
+        if count + waiting.get(value, 0) >= needed:
             update.values = update.values.plus(value)
         else:
             update.uncounted[value] = count

@@ -3,6 +3,7 @@
 It has a real Redis and the campaigns' plans, but no Kafka client and no learner beside it.
 """
 
+import gc
 import time
 from itertools import count
 
@@ -45,8 +46,14 @@ def microseconds(world, shape, answerer, each=1, batches=60):
         now = redis_now(world.store)
         values = [shape.impression(n)[1] for _ in range(each) for n in range(shape.campaigns)]
         records = [Record("t", 0, next(_OFFSETS), now, None, value.encode()) for value in values]
+        # As in a worker, the collector runs between batches.
+        gc.collect(0)
+        gc.disable()
         began = time.thread_time()
         answerer.apply(records, outbox := Outbox(10_000, send=len))
+        while answerer.backlog.campaigns:
+            answerer.apply([], outbox)
         spent.append(time.thread_time() - began)
+        gc.enable()
         assert len(outbox.latencies_ms) == len(records)
     return 1e6 * np.median(spent[_WARM_UP:]) / len(records)

@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import io
 import json
+import re
 import sys
 import tempfile
 import time
@@ -26,6 +27,7 @@ from benchmarks.load import Audience, Shape, pour, time_decisions
 from benchmarks.versus import compare_with
 from schemas.limits import MAX_ARMS
 from tests.store.bench import Bench as StoreBench
+from tests.support.http import get
 from tests.support.memory import Shape as AtTheLimits
 from tests.support.memory import send_compressed
 from tests.support.ports import free_port
@@ -73,7 +75,7 @@ FEATURES = {
 # As shares of the plain throughput.
 MANY_CAMPAIGNS_TARGET, FEATURE_TARGET = 0.7, 0.5
 # With seven attributes: throughput over Vowpal Wabbit's, and bytes per remembered decision.
-OVER_VOWPAL_TARGET, CONTEXT_BYTES_TARGET = 2, 160
+OVER_VOWPAL_TARGET, CONTEXT_BYTES_TARGET = 3, 160
 # Of p50 and p99, as multiples of the copy loop's.
 LATENCY_TARGETS = (1.5, 2)
 # In seconds since a new worker's first answer. By the second span, it is folding as well.
@@ -213,6 +215,19 @@ class Bench:
         print(f"{each:.0f} bytes of Redis per remembered decision (target {CONTEXT_BYTES_TARGET})")
         self._compare_latency(shape._replace(campaigns=200))
 
+    def learning(self, rate=3000, seconds=60):
+        """The age of the oldest plan in use, over 200 aged campaigns with seven attributes."""
+        shape, ages = SHAPES["seven attributes"]._replace(campaigns=200), []
+        with self._world(CLIENTS[1], shape) as world, ThreadPoolExecutor() as threads:
+            world.start_worker("--http-port", port := free_port())
+            traffic = threads.submit(time_decisions, world, shape, rate, seconds)
+            while not traffic.done():
+                time.sleep(0.25)
+                ages += re.findall(r"\nadbandit_plan_age_seconds (.*)", get(port, "/metrics")[1])
+            traffic.result()
+        median, longest = np.percentile(list(map(float, ages)), [50, 100])
+        print(f"The oldest plan: {median:.1f} s at the median, and {longest:.1f} s at most")
+
     def gateway(self):
         """For one aged campaign, with the worker and the gateway on the same client."""
         for client in self._clients:
@@ -227,7 +242,8 @@ class Bench:
                 worker = psutil.Process(world.start_worker().process.pid)
                 time_decisions(world, shape, 1000, 2)
                 time.sleep(50)
-                print(f"{client}: idle at {worker.cpu_percent(15):.1f}% of a core")
+                busy = sum(each.cpu_percent(10) for each in (worker, *worker.children()))
+                print(f"{client}: idle at {busy:.1f}% of a core, with its learner")
 
     def paused(self, rate=1500, seconds=10):
         """One campaign's latency, beside another with ten active ads and many paused ones."""
@@ -368,7 +384,7 @@ class Bench:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["throughput", "shapes", "latency", "idle", "paused", "rebuild", "costs", "memory"]
-    parts += ["features", "context", "gateway", "python", "burst", "batches"]
+    parts += ["features", "context", "gateway", "python", "burst", "batches", "learning"]
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--versus", metavar="COMMIT")

@@ -22,7 +22,7 @@ from worker.core.users import Lottery
 # A draw takes several arrays of impressions × arms, so more than this are drawn in parts.
 _MOST_CHANCES = 250_000
 # So many take a few milliseconds at most.
-_CHANCES_BETWEEN_LOOKS_AT_THE_CLOCK = 20_000
+_CHANCES_BEFORE_A_LOOK_AT_THE_CLOCK = 20_000
 
 
 class Sampler:
@@ -66,12 +66,13 @@ class Sampler:
     def propose_within(self, seconds: float, impressions: Sequence[Impression]) -> list[Proposal]:
         """For as many of the first ones as take about this long to compute, and at least one."""
         each = len(self._arms) * max([impression.slots for impression in impressions])
-        step = _CHANCES_BETWEEN_LOOKS_AT_THE_CLOCK // (each + 1) + 1
-        if len(impressions) <= step:
+        first = _CHANCES_BEFORE_A_LOOK_AT_THE_CLOCK // (each + 1) + 1
+        if len(impressions) <= first:
             return self.propose(impressions)
-        deadline, proposals = time.thread_time() + seconds, self.propose(impressions[:step])
-        while len(proposals) < len(impressions) and time.thread_time() < deadline:
-            proposals += self.propose(impressions[len(proposals) : len(proposals) + step])
+        began, proposals = time.thread_time(), self.propose(impressions[:first])
+        # Each round takes about as long as all those before it.
+        while len(proposals) < len(impressions) and 2 * (time.thread_time() - began) < seconds:
+            proposals += self.propose(impressions[len(proposals) : 2 * len(proposals)])
         return proposals
 
     def _begin(self, impression: Impression) -> Proposal:

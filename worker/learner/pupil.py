@@ -25,7 +25,7 @@ _LARGE_NEWS = 0.05
 # News gets a plan once the learner has been idle for this many times as long as it last worked.
 _IDLENESS_FOR_LARGE_NEWS, _IDLENESS_FOR_SLIGHT_NEWS = 2, 9
 # However busy the learner is, no news waits for longer.
-_LONGEST_WAIT_SECONDS = 7.5
+_LONGEST_WAIT_SECONDS = 6.5
 # A campaign is folded about this often, or sooner while it has this many recent counts.
 _FOLD_SECONDS, _BUSY_FOLD_SECONDS, _MOST_UNFOLDED = 30, 2, 2000
 # Large tables take long however little they have gained, so their work is followed by a rest.

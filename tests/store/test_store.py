@@ -17,7 +17,7 @@ from worker.store.decisions import revive
 from worker.store.definitions import Definitions
 from worker.store.draft import ClaimLostError, Draft
 from worker.store.health import require_safe_redis
-from worker.store.keys import CAMPAIGN_KEYS
+from worker.store.keys import CAMPAIGN_KEYS, EARLIER_FORMATS
 from worker.store.packed_decisions import pack_decisions, unpack_decision
 from worker.store.scripts import MOST_IDS_PER_CALL
 
@@ -320,7 +320,7 @@ def test_deleting_leaves_no_key(connection, direct):
     bench.feedback(bench.click("nobody"))
     bench.fold()
     bench.decide(bench.impression("b"))
-    assert len(direct.keys(f"*{bench.campaign.name}*")) == len(CAMPAIGN_KEYS) + 1
+    assert len(direct.keys(f"*{bench.campaign.name}*")) == len(CAMPAIGN_KEYS) + len(EARLIER_FORMATS)
     Definitions(connection).remove(bench.campaign)
     assert direct.keys(f"*{bench.campaign.name}*") == []
 

@@ -1,5 +1,6 @@
 """The process in which a worker's learner runs."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -31,6 +32,8 @@ class LearnerProcess:
         self._process = context.Process(
             target=_learn, args=(self._settings, self._worker_id), name="learner", daemon=True
         )
+        # A search for garbage writes to every object, which would end that sharing.
+        gc.freeze()
         self._process.start()
         self._started_at = time.monotonic()
 

@@ -1,7 +1,9 @@
 """One campaign, as a learner looks after it: when it is folded, and when it gets a new plan."""
 
+import ctypes
 import logging
 import math
+import platform
 import random
 import time
 from collections.abc import Callable
@@ -43,6 +45,12 @@ def fit_from_redis(redis: Connection, scope: Scope) -> Fit:
     return fit
 
 
+def _give_back_memory() -> None:
+    """glibc would keep what large tables have taken, while the worker may need it for a repair."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class _Job:
     """A campaign's folds, or its fits. Times are those of `time.monotonic`."""
 
@@ -64,6 +72,8 @@ class _Job:
             self.trouble = f"the {self.name} failed with {type(error).__name__}: {error}"
             log.debug("A %s failed", self.name, exc_info=True)
         self.seconds = time.thread_time() - computed
+        if self.seconds > _SLOW_SECONDS:
+            _give_back_memory()
         rest = _REST_PER_SECOND_OF_WORK * self.seconds + _RETRY_SECONDS * bool(self.trouble)
         self.rests_until = time.monotonic() + rest
 

@@ -14,7 +14,7 @@ from worker.core.table import Floats, Ints, Mask
 from worker.core.tally import Tally
 from worker.model.crosses import find_crosses, with_cells
 from worker.model.levels import Levels
-from worker.model.regression import regress
+from worker.model.regression import few_arms, regress
 
 # A fit's time goes by the ads, and those with less traffic than these tell little of tastes.
 _MOST_ARMS = 200
@@ -104,13 +104,15 @@ class Tastes:
         """On the log rate."""
         given, variances = self._given(shows), _FIRST_VARIANCES.repeat(len(self.spans), axis=1)
         each, is_sibling = np.einsum("aii->ai", shows) + _NEAR_ZERO, self._members @ self._members.T
+        information = np.empty((*self.effects.shape, len(self._groups)))
         for _ in range(_MOST_STEPS):
             shares = self._mean(shows, given)[1]
             due = shares * totals[:, None]
-            # Each ad has a rate of its own, so an effect counts from the mean of its attribute.
-            centred = self._coding - (is_sibling * shares[:, None, :]) @ self._coding
-            scaled = np.sqrt(due / each)[:, :, None] * centred
-            information = scaled.swapaxes(1, 2) @ shows @ scaled
+            for some in few_arms(information):
+                # Each ad has a rate of its own, so an effect counts from the mean of its attribute.
+                centred = self._coding - (is_sibling * shares[some, None, :]) @ self._coding
+                scaled = np.sqrt(due[some] / each[some])[:, :, None] * centred
+                information[some] = scaled.swapaxes(1, 2) @ shows[some] @ scaled
             scores = (clicks - due) @ self._coding + (information @ self.effects[..., None])[..., 0]
             effects, self._roots, variances = regress(
                 information, scores, self._groups, np.minimum(variances, _HIGHEST_VARIANCE)

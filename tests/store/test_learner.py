@@ -66,6 +66,17 @@ def test_a_learner_with_no_time_to_spare_learns_within_ten_seconds(connection, b
     assert attend(connection, pupil, 0)
 
 
+def test_a_busy_learner_fits_each_campaign_at_its_own_turn(connection, time):
+    benches, fitted_at = [Bench(connection), Bench(connection)], [[], []]
+    some = [Pupil(connection, b.campaign.name, turn=0.25 + n / 2) for n, b in enumerate(benches)]
+    for time.now in range(17):
+        for bench, pupil, times in zip(benches, some, fitted_at, strict=True):
+            show(bench, 1)
+            if attend(connection, pupil, 0) and pupil.fitted_at == time.now:
+                times.append(time.now)
+    assert fitted_at == [[0, 2, 10], [0, 6, 14]]
+
+
 def test_an_edit_gets_a_plan_at_once(connection, bench, pupil):
     Definitions(connection).save(edited := bench.campaign.revised(paused=["A"]), bench.campaign)
     assert attend(connection, pupil, 0)

@@ -1,6 +1,7 @@
 """A learner: it takes its share of the campaigns, and attends to each in turn."""
 
 import math
+import random
 import threading
 import time
 from collections.abc import Collection, Iterable
@@ -62,8 +63,11 @@ class Learner:
             names = Definitions(self._redis).names()
         if (shared := (sorted(beats.learners), names)) != self._shared:
             self._shared, known = shared, self._pupils
-            mine = share_of(self._id, *shared)
-            self._pupils = {name: known.get(name) or Pupil(self._redis, name) for name in mine}
+            # The turns differ, since hundreds of fits in a row would take a core from decisions.
+            self._pupils = {
+                name: known.get(name) or Pupil(self._redis, name, turn=random.random())
+                for name in share_of(self._id, *shared)
+            }
 
     def _work(self, slow: bool) -> None:
         worked_for, idle_since = 0.0, -math.inf

@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 _LARGE_NEWS = 0.05
 # News gets a plan once the learner has been idle for this many times as long as it last worked.
 _IDLENESS_FOR_LARGE_NEWS, _IDLENESS_FOR_SLIGHT_NEWS = 2, 9
-# However busy the learner is, no news waits for longer.
-_LONGEST_WAIT_SECONDS = 6.5
+# However busy the learner is, each campaign's news is fitted once in a round of this length.
+_ROUND_SECONDS = 8
 # A campaign is folded about this often, or sooner while it has this many recent counts.
 _FOLD_SECONDS, _BUSY_FOLD_SECONDS, _MOST_UNFOLDED = 30, 2, 2000
 # Large tables take long however little they have gained, so their work is followed by a rest.
@@ -79,11 +79,13 @@ class _Job:
 
 
 class Pupil:
-    def __init__(self, redis: Connection, name: str) -> None:
+    """`turn` says how far into each round it is fitted, from 0 to 1."""
+
+    def __init__(self, redis: Connection, name: str, turn: float = 0) -> None:
         self.name = name
         self.pulse = Pulse()
         """The latest, which the learner sets."""
-        self._redis = redis
+        self._redis, self._turn = redis, turn
         self._campaign: Campaign | None = None
         self._folds, self._fits = _Job("fold"), _Job("fit")
         self._fold_at = math.inf
@@ -146,7 +148,10 @@ class Pupil:
             return False
         is_large = abs(pulse.events - planned.events) > _LARGE_NEWS * planned.events
         needed = _IDLENESS_FOR_LARGE_NEWS if is_large else _IDLENESS_FOR_SLIGHT_NEWS
-        return idleness >= needed or now > self.fitted_at + _LONGEST_WAIT_SECONDS
+        return idleness >= needed or self._round_at(now) > self._round_at(self.fitted_at)
+
+    def _round_at(self, seconds: float) -> int:
+        return math.floor(seconds / _ROUND_SECONDS - self._turn)
 
     def _is_planned_for(self, running: Campaign) -> bool:
         """A flight that starts or ends changes the active ads, and not the version."""

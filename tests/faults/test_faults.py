@@ -29,8 +29,15 @@ ON_SOME_WORKERS = {
     ],
 }
 # These strike every worker, so the clients share a run.
-ON_KAFKA = [faults.transactions_and_codecs, faults.restart_kafka, faults.kafka_away]
-ON_GATEWAYS = [faults.kill_gateway, faults.stop_gateway]
+ON_KAFKA = {
+    "restarts": [
+        faults.kill_gateway,
+        faults.stop_gateway,
+        faults.transactions_and_codecs,
+        faults.restart_kafka,
+    ],
+    "stays away": [faults.kafka_away],
+}
 ON_REDIS = {
     "keeps its data": [
         faults.forget_scripts,
@@ -45,7 +52,7 @@ ON_REDIS = {
 
 
 def test_every_fault_has_a_short_run():
-    groups = [*ON_SOME_WORKERS.values(), ON_KAFKA, ON_GATEWAYS, *ON_REDIS.values()]
+    groups = [*ON_SOME_WORKERS.values(), *ON_KAFKA.values(), *ON_REDIS.values()]
     assert {fault for group in groups for fault in group} == set(faults.FAULTS)
 
 
@@ -61,15 +68,17 @@ def assert_counts_stay_exact(rig, group, gateways=False):
 
 
 @LANES[0]
-def test_counts_stay_exact_when_kafka_fails(tmp_path):
+@pytest.mark.parametrize("group", ON_KAFKA)
+def test_counts_stay_exact_when_kafka_fails(group, tmp_path):
     kafka = local_kafka(tmp_path / "kafka")
     with (
         running([kafka], keep_data=False),
         breakable_rig(tmp_path, kafka.address, clients=BOTH_CLIENTS) as rig,
     ):
         rig.broker = kafka
-        assert_counts_stay_exact(rig, ON_GATEWAYS + ON_KAFKA, gateways=True)
-        assert rig.callers.outcomes["unavailable"], "with Kafka away, the gateways refuse"
+        assert_counts_stay_exact(rig, ON_KAFKA[group], gateways=True)
+        if group == "stays away":
+            assert rig.callers.outcomes["unavailable"], "with Kafka away, the gateways refuse"
 
 
 @LANES[0]

@@ -7,6 +7,7 @@ import pytest
 from schemas.errors import UnavailableError
 from tests.support.releases import environment_of
 from tests.support.world import said
+from worker.store.keys import workers_key
 from worker.store.migrations import migrate, pending_migration
 
 ORDER = {"type": "conversion", "event_id": "order", "value": 2}
@@ -62,6 +63,8 @@ def test_a_new_worker_takes_over_and_the_old_version_can_write_nothing(world, ol
     world.create("autumn")
     worker.stop()
     before = dumped(world)
+    # An old process still writes its own beat, which only old processes read.
+    before.pop(workers_key(world.store.namespace, "v2"), None)
     for command in (
         ["worker"],
         ["rebuild", "--all"],

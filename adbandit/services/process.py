@@ -21,6 +21,7 @@ _PACKAGES = {
     "mvn": ("maven", "maven"),
     "redis-server": ("redis-server", "redis"),
 }
+_given_ports: set[int] = set()
 
 
 def require_process_groups() -> None:
@@ -41,8 +42,13 @@ def find_program(name: str) -> str:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Never the same one twice, since the system offers a port again until its server starts."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port: int = listener.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return port
 
 
 def is_listening(port: int) -> bool:

@@ -24,6 +24,8 @@ _NICENESS = 5
 class LearnerProcess:
     def __init__(self, settings: Settings, worker_id: str, presence: Presence) -> None:
         self._settings, self._worker_id, self._presence = settings, worker_id, presence
+        # A search for garbage writes to every object, so a fork would soon copy the imports' pages.
+        gc.freeze()
         self._start()
 
     def _start(self) -> None:
@@ -32,8 +34,6 @@ class LearnerProcess:
         self._process = context.Process(
             target=_learn, args=(self._settings, self._worker_id), name="learner", daemon=True
         )
-        # A search for garbage writes to every object, which would end that sharing.
-        gc.freeze()
         self._process.start()
         self._started_at = time.monotonic()
 
